@@ -1,0 +1,22 @@
+"""Dreamer and its exploration variants as a Stable-Baselines3 algorithm."""
+
+from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.envs import make_env
+from sb3_dreamer.exploration import Explorer
+from sb3_dreamer.policies import CnnPolicy, DreamerPolicy, MlpPolicy, MultiInputPolicy
+from sb3_dreamer.replay import SequenceReplayBuffer
+from sb3_dreamer.version import __version__
+from sb3_dreamer.world.representation import Representation
+
+__all__ = [
+    "CnnPolicy",
+    "Dreamer",
+    "DreamerPolicy",
+    "Explorer",
+    "MlpPolicy",
+    "MultiInputPolicy",
+    "Representation",
+    "SequenceReplayBuffer",
+    "__version__",
+    "make_env",
+]

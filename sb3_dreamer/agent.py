@@ -1,0 +1,79 @@
+"""All networks of a Dreamer: one step of acting, and the losses of one batch. Plain PyTorch."""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from sb3_dreamer.behavior.actor import Actor, action_noise
+from sb3_dreamer.behavior.actor_critic import Stream, actor_critic_losses
+from sb3_dreamer.behavior.critic import Critic
+from sb3_dreamer.exploration import EXPLORATIONS, Explorer, Intrinsic, Strategy
+from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.settings import Settings
+from sb3_dreamer.world.model import Named, WorldModel
+from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec
+
+_GREEDY = Strategy()
+
+
+class Outcome(NamedTuple):
+    losses: Named
+    metrics: Named
+    feature: Tensor
+    """(T, B, F): the batch's posterior states."""
+
+
+class Agent(nn.Module):
+    def __init__(self, observations: dict[str, ObservationSpec], action: ActionSpec, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.world = WorldModel(observations, action, settings)
+        self.sizes = self.world.sizes
+        self.actor = Actor(self.sizes, settings.policy_kwargs)
+        self.critic = Critic(self.sizes, settings)
+        choice = settings.exploration
+        kind = EXPLORATIONS[choice] if isinstance(choice, str) else choice
+        self.exploration: Strategy = Intrinsic(kind, self.sizes, settings) if issubclass(kind, Explorer) else kind()
+
+    def draw(self, rows: int, runtime: Runtime) -> tuple[Tensor, Tensor]:
+        """The random numbers for one call of `act`."""
+        return runtime.uniform(rows, self.world.rssm.variables), action_noise(self.sizes.action, runtime, rows)
+
+    def act(
+        self,
+        state: Tensor,
+        previous_action: Tensor,
+        observation: Named,
+        is_first: Tensor,
+        draws: tuple[Tensor, Tensor] | None,
+        explore: bool,
+    ) -> tuple[Tensor, Tensor]:
+        """The next state and the action to take in it. Without `draws`, both are modes."""
+        uniform, noise = draws or (None, None)
+        state = self.world.step(state, previous_action, observation, is_first, uniform)
+        return state, self._strategy(explore).act(self.actor, state, noise)
+
+    def losses(self, batch: Batch, explore: bool, runtime: Runtime) -> Outcome:
+        """Every loss term of one update. Their sum is what is minimised."""
+        strategy = self._strategy(explore)
+        observed = self.world.observe(batch, runtime)
+        losses, metrics = self.world.losses(observed, runtime)
+        parts = [(strategy.losses(self.world, observed, runtime), strategy.metrics())]
+        for name, (actor, streams) in strategy.behaviors(
+            self.actor, Stream("critic", self.critic, on_replay=True)
+        ).items():
+            parts.append(actor_critic_losses(name, actor, streams, self.world, observed, self.settings, runtime))
+        for more_losses, more_metrics in parts:
+            if repeated := losses.keys() & more_losses.keys():
+                raise ValueError(f"Two loss terms are called {min(repeated)!r}. Give yours another name.")
+            losses, metrics = losses | more_losses, metrics | more_metrics
+        return Outcome(losses, metrics, observed.feature.detach())
+
+    def groups(self, explore: bool) -> dict[str, nn.Module]:
+        """The parts that an update trains, each with an optimiser of its own."""
+        groups: dict[str, nn.Module] = {"world": self.world, "actor": self.actor, "critic": self.critic}
+        parts = self._strategy(explore).named_children()
+        return groups | {f"exploration_{name}": part for name, part in parts if any(True for _ in part.parameters())}
+
+    def _strategy(self, explore: bool) -> Strategy:
+        return self.exploration if explore else _GREEDY

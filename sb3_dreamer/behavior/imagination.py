@@ -1,0 +1,60 @@
+"""Rollouts of an actor inside the world model."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sb3_dreamer.behavior.actor import Actor, action_noise
+from sb3_dreamer.nn.layers import frozen
+from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.world.model import WorldModel
+from sb3_dreamer.world.rssm import RSSM
+
+
+class Imagined(NamedTuple):
+    """Row t of an (H, N, ...) tensor belongs to the step from state t to state t + 1."""
+
+    feature: Tensor
+    """(H + 1, N, F), with the starts in row 0."""
+    action: Tensor
+    log_prob: Tensor
+    entropy: Tensor
+    reward: Tensor
+    """The task's reward on arriving at state t + 1."""
+    discount: Tensor
+    """The discount on arriving at state t + 1."""
+    survival: Tensor
+    """The product of the discounts of states 0 to t, without a gradient."""
+
+
+def imagine(
+    world: WorldModel, actor: Actor, start: Tensor, horizon: int, differentiable: bool, runtime: Runtime
+) -> Imagined:
+    """Rolls out from (N, F) states. No gradient reaches the world model's parameters or the starts.
+
+    If `differentiable`, gradients flow from later states and rewards through the dynamics to earlier actions.
+    """
+    noise = action_noise(actor.spec, runtime, horizon, len(start))
+    uniform = runtime.uniform(horizon, len(start), world.rssm.variables)
+    # The first step asks for a gradient as the later ones do, so that one compiled graph serves them all.
+    states, choices = [start.detach().requires_grad_(differentiable)], []
+    with frozen(world.rssm, world.reward_head, world.continue_head):
+        for draws in zip(noise, uniform, strict=True):
+            state, *choice = runtime.run(_step, world.rssm, actor, states[-1], *draws, differentiable)
+            states.append(state)
+            choices.append(choice)
+        feature = torch.stack(states)
+        predictions = runtime.run_rows(world.predict, feature.flatten(0, 1), floats_per_row=start.shape[1])
+    reward, discount = (x.view(horizon + 1, -1) for x in predictions)
+    action, log_prob, entropy = map(torch.stack, zip(*choices, strict=True))
+    return Imagined(feature, action, log_prob, entropy, reward[1:], discount[1:], discount[:-1].detach().cumprod(0))
+
+
+def _step(
+    rssm: RSSM, actor: Actor, state: Tensor, noise: Tensor, uniform: Tensor, differentiable: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    action, log_prob, entropy = actor(state.detach(), noise)
+    if not differentiable:
+        action = action.detach()
+    return rssm.imagine(state, action, uniform), action, log_prob, entropy

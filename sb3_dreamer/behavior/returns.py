@@ -1,0 +1,43 @@
+"""Returns, and the running scale that makes them comparable between tasks."""
+
+import torch
+from torch import Tensor, nn
+
+
+def lambda_returns(reward: Tensor, discount: Tensor, value: Tensor, lam: Tensor | float) -> Tensor:
+    """Returns for states 0..H-1, from (H, N) inputs whose row t describes arriving at state t + 1.
+
+    R[t] = reward[t] + discount[t] ((1 - λ) value[t] + λ R[t + 1]), and the last row bootstraps from its value alone.
+    """
+    carry = discount * lam
+    immediate = reward + (discount - carry) * value
+    returns = [value[-1]]
+    for row, weight in zip(immediate.unbind()[::-1], carry.unbind()[::-1], strict=True):
+        returns.append(torch.addcmul(row, weight, returns[-1]))
+    return torch.stack(returns[:0:-1])
+
+
+def move_towards(average: Tensor, value: Tensor, rate: Tensor | float) -> None:
+    """One step of a moving average, in place. A value that is not finite leaves it as it was."""
+    average.copy_(torch.where(value.isfinite(), average + rate * (value - average), average))
+
+
+class ReturnScale(nn.Module):
+    """The range between moving averages of the 5th and 95th percentile, and at least 1."""
+
+    percentiles: Tensor
+    levels: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("percentiles", torch.zeros(2))
+        self.register_buffer("levels", torch.tensor([0.05, 0.95]), persistent=False)
+
+    @torch.no_grad()
+    def forward(self, returns: Tensor) -> Tensor:
+        """Takes in a batch of returns, and gives the scale with them included."""
+        ordered = returns.flatten().sort().values
+        position = self.levels * (len(ordered) - 1)
+        quantiles = ordered[position.floor().long()].lerp(ordered[position.ceil().long()], position.frac())
+        move_towards(self.percentiles, quantiles, 0.01)
+        return (self.percentiles[1] - self.percentiles[0]).clamp(min=1)

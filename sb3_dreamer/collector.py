@@ -1,0 +1,103 @@
+"""Steps of the environments, made ready for the replay."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.policies import DreamerPolicy, State
+from sb3_dreamer.replay import Steps, Windows
+from sb3_dreamer.replay.buffer import Arrays
+from sb3_dreamer.spaces.structure import BARE_KEY
+
+
+class Collected(NamedTuple):
+    """One step, as the `VecEnv` gave it and as the replay takes it."""
+
+    actions: np.ndarray
+    new_obs: Any
+    rewards: np.ndarray
+    dones: np.ndarray
+    infos: list[dict[str, Any]]
+    steps: Steps
+
+
+class Collector:
+    """Holds the recurrent state of the training environments, apart from the policy, which evaluations use too."""
+
+    def __init__(self, policy: DreamerPolicy) -> None:
+        self.policy = policy
+        self.draws = Runtime(torch.device("cpu"))
+        self.state: State | None = None
+
+    def step(
+        self,
+        env: VecEnv,
+        normalizer: VecNormalize | None,
+        observation: Any,
+        starts: np.ndarray,
+        explore: bool,
+        runtime: Runtime,
+        timestep: int,
+    ) -> Collected:
+        """Acts on `observation`. The replay gets values from before `normalizer`, whose statistics drift."""
+        policy = self.policy
+        stored = arrays = self._encode(observation, timestep)
+        if normalizer is not None:
+            stored = self._encode(normalizer.get_original_obs(), timestep)
+        state = policy.initial_state(env.num_envs) if self.state is None or starts.all() else self.state
+        self.state = feature, action = policy.step(arrays, state, starts, self.draws, explore, runtime)
+        actions = policy.action_codec.decode(action)
+        new_obs, rewards, dones, infos = env.step(actions)
+
+        timestep += env.num_envs
+        arrival = self._encode(new_obs if normalizer is None else normalizer.get_original_obs(), timestep)
+        reward = _finite_reward(rewards if normalizer is None else normalizer.get_original_reward(), timestep)
+        done = np.array(dones, bool)
+        terminal = done.copy()
+        for i in np.flatnonzero(done):
+            # The VecEnv has reset already, and put the episode's last observation aside.
+            if (last := infos[i].get("terminal_observation")) is None:
+                raise ValueError(f"Environment {i} ended an episode without info['terminal_observation'].")
+            last = self._encode(last if normalizer is None else normalizer.unnormalize_obs(last), timestep)
+            for key, array in arrival.items():
+                array[i] = last[key][0]
+            terminal[i] = not infos[i].get("TimeLimit.truncated", False)
+        packed = {key: x.numpy() for key, x in policy.agent.world.rssm.pack(torch.from_numpy(feature)).items()}
+        steps = Steps(stored, starts, packed, action, arrival, reward, done, terminal)
+        return Collected(actions, new_obs, rewards, dones, list(infos), steps)
+
+    def _encode(self, observation: Any, timestep: int) -> Arrays:
+        try:
+            return self.policy.observation_codec.encode(observation)[0]
+        except ValueError as error:
+            raise ValueError(f"At timestep {timestep}: {error} It was not stored.") from None
+
+
+def _finite_reward(rewards: np.ndarray, timestep: int) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        reward = np.array(rewards, np.float32).reshape(-1)
+    for i in np.flatnonzero(~np.isfinite(reward)):
+        raise ValueError(
+            f"At timestep {timestep}: The 'reward' of environment {i} is {rewards[i]}, which is not a finite float32. "
+            "It was not stored."
+        )
+    return reward
+
+
+def normalized_keys(normalizer: VecNormalize | None) -> list[str]:
+    if normalizer is None or not normalizer.norm_obs:
+        return []
+    return list(normalizer.obs_rms) if isinstance(normalizer.obs_rms, dict) else [BARE_KEY]
+
+
+def normalize(windows: Windows, normalizer: VecNormalize) -> Windows:
+    """Replayed values as the normaliser would give them now."""
+    observation: Any = windows.observation
+    if normalizer.norm_obs and isinstance(normalizer.obs_rms, dict):
+        observation = normalizer.normalize_obs(observation)
+    elif normalizer.norm_obs:
+        observation = {BARE_KEY: normalizer.normalize_obs(observation[BARE_KEY])}
+    return windows._replace(observation=observation, reward=normalizer.normalize_reward(windows.reward))

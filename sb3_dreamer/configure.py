@@ -1,0 +1,144 @@
+"""From `Dreamer`'s arguments to `Settings`."""
+
+import dataclasses
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args, get_type_hints
+
+from sb3_dreamer.exploration import EXPLORATIONS, Explorer
+from sb3_dreamer.settings import Settings
+from sb3_dreamer.settings.presets import PRESETS, SIZES
+from sb3_dreamer.settings.schema import FIXED
+from sb3_dreamer.settings.validation import Weight, as_mapping, build, check_keys, checked, suggestion
+from sb3_dreamer.world.model import REPRESENTATIONS
+from sb3_dreamer.world.representation import Representation
+from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
+
+
+def resolve(arguments: Mapping[str, Any]) -> Settings:
+    """The preset, overridden by the size and then by the other arguments. None means "not given"."""
+    given = _given(arguments)
+    if "net_arch" in as_mapping(given.get("policy_kwargs", {}), "policy_kwargs"):
+        raise ValueError("Dreamer has no policy_kwargs['net_arch']. Set size=, or 'units' and 'actor_layers'.")
+    values = _choose(PRESETS, given.setdefault("preset", "fast"), "preset")
+    if "size" in given:
+        values = _merge(values, _choose(SIZES, given["size"], "size"))
+    return from_plain(_merge(values, given))
+
+
+def from_plain(values: Mapping[str, Any]) -> Settings:
+    """Settings from nested dicts, with every option of the explorer and the representation filled in."""
+    settings = build(Settings, values)
+    representation = _choose(REPRESENTATIONS, settings.representation, "representation", Representation)
+    exploration = _choose(EXPLORATIONS, settings.exploration, "exploration", Explorer)
+    options = {
+        "representation_kwargs": _options(representation, 2, settings.representation_kwargs, "representation_kwargs"),
+        "exploration_kwargs": _exploration_options(exploration, settings),
+    }
+    return build(Settings, {**values, **options})
+
+
+def to_plain(settings: Any) -> dict[str, Any]:
+    """The inverse of `from_plain`."""
+    values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
+    return {
+        key: dict(value) if isinstance(value, Mapping) else to_plain(value) if _is_group(value) else value
+        for key, value in values.items()
+    }
+
+
+def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
+    """Saved settings with some changed. A change that the saved weights would not fit is refused."""
+    given = {key: value for key, value in arguments.items() if value is not None or key == "explore_until"}
+    revised = from_plain(_merge(to_plain(settings), given))
+    for name, old, new in _fixed_changes(settings, revised, ""):
+        raise ValueError(f"{name} cannot change when loading: the model was built with {old!r}, not {new!r}.")
+    return revised
+
+
+def refuse_ignored(
+    arguments: Mapping[str, Any], settings: Settings, observations: Mapping[str, ObservationSpec], action: ActionSpec
+) -> None:
+    """Raises if an argument was given that would have no effect on these spaces."""
+    kinds = {spec.kind for spec in observations.values()}
+    rules = [
+        ("image" not in kinds, "no observation is read as an image", "image_network image_depth image_scale"),
+        ("vector" not in kinds, "no observation is read as a vector", "vector_scale"),
+        ("symbols" not in kinds, "no observation is read as symbols", "symbols_scale"),
+        (kinds == {"image"}, "every observation is read as an image", "encoder_layers decoder_layers"),
+        (not action.continuous, "no action is continuous", "min_std max_std"),
+        (not settings.actor_critic_kwargs.slow_scale, "slow_scale is 0", "slow_rate"),
+    ]
+    for group in ("policy_kwargs", "model_kwargs", "actor_critic_kwargs"):
+        for key in arguments.get(group) or ():
+            for applies, reason, keys in rules:
+                if applies and key in keys.split():
+                    raise ValueError(f"{group}[{key!r}] would be ignored, because {reason}. Leave it out.")
+
+
+def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in arguments.items() if value is not None}
+
+
+def _is_group(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and type(value).__module__ == Settings.__module__
+
+
+def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = _merge(merged[key], value) if nested else value
+    return merged
+
+
+def _choose(known: Mapping[str, Any], choice: Any, name: str, base: type | None = None) -> Any:
+    if base is not None and not isinstance(choice, str):
+        if isinstance(choice, type) and issubclass(choice, base):
+            return choice
+        raise TypeError(f"{name} must be a name or a subclass of {base.__name__}, but is {choice!r}.")
+    if not isinstance(choice, str) or choice not in known:
+        raise ValueError(f"Unknown {name} {choice!r}. {suggestion(choice, known)}")
+    return known[choice]
+
+
+def _options(cls: type, skip: int, given: Mapping[str, Any], name: str, also: tuple[str, ...] = ()) -> dict[str, Any]:
+    """The keyword arguments of a class after its first `skip`, checked against their annotations."""
+    constructor = inspect.getattr_static(cls, "__init__")
+    parameters = list(inspect.signature(constructor).parameters.values())[1 + skip :]
+    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        return dict(given)
+    check_keys(given, [*(p.name for p in parameters), *also], name)
+    try:
+        annotations = get_type_hints(constructor, include_extras=True)
+    except NameError:  # Annotations that exist for a type checker only.
+        annotations = {}
+    values = {p.name: p.default for p in parameters if p.default is not p.empty} | dict(given)
+    return {key: checked(value, annotations.get(key, Any), f"{name}[{key!r}]") for key, value in values.items()}
+
+
+def _exploration_options(kind: type, settings: Settings) -> dict[str, Any]:
+    given = settings.exploration_kwargs
+    if not issubclass(kind, Explorer):
+        where = f"exploration={settings.exploration!r}"
+        if given:
+            raise ValueError(f"exploration_kwargs[{next(iter(given))!r}] would be ignored: {where} has no options.")
+        if settings.explore_until is not None and not inspect.getattr_static(kind, "explores"):
+            raise ValueError(f"explore_until would be ignored: with {where} the task's actor always collects.")
+        return {}
+    shared = checked(given.get("shared_behavior", False), bool, "exploration_kwargs['shared_behavior']")
+    defaults = {"intrinsic_weight": 0.5, "task_weight": 0.5} if shared else {"intrinsic_weight": 1, "task_weight": 0}
+    weights = {key: checked(given.get(key, w), Weight, f"exploration_kwargs[{key!r}]") for key, w in defaults.items()}
+    if not any(weights.values()):
+        raise ValueError("exploration_kwargs: intrinsic_weight and task_weight are both 0, which leaves no reward.")
+    options = _options(kind, 1, given, "exploration_kwargs", also=("shared_behavior", *weights))
+    return options | weights | {"shared_behavior": shared}
+
+
+def _fixed_changes(old: Any, new: Any, prefix: str) -> Iterator[tuple[str, Any, Any]]:
+    for key, annotation in get_type_hints(type(old), include_extras=True).items():
+        name, before, after = f"{prefix}[{key!r}]" if prefix else key, getattr(old, key), getattr(new, key)
+        if _is_group(before):
+            yield from _fixed_changes(before, after, name)
+        elif FIXED in get_args(annotation) and before != after:
+            yield name, before, after

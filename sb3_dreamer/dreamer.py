@@ -1,0 +1,481 @@
+"""The Stable-Baselines3 algorithm: it collects, schedules updates, logs and saves. The mathematics is elsewhere."""
+
+import sys
+import time
+import warnings
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.utils import configure_logger, safe_mean
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from sb3_dreamer import persistence, startup
+from sb3_dreamer.collector import Collector, normalize, normalized_keys
+from sb3_dreamer.configure import refuse_ignored, resolve
+from sb3_dreamer.environment import as_vec_env, fitted
+from sb3_dreamer.interrupts import uninterrupted
+from sb3_dreamer.learner import Learner
+from sb3_dreamer.policies import DreamerPolicy, State
+from sb3_dreamer.replay import SequenceReplayBuffer
+from sb3_dreamer.replay.file import read_replay, write_replay
+from sb3_dreamer.replay.store import Column
+from sb3_dreamer.saving.files import File, reading, writing
+from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, checked, suggestion
+from sb3_dreamer.spaces.observations import observation_specs
+from sb3_dreamer.spaces.structure import adapted_space
+from sb3_dreamer.world.specs import ObservationSpec
+
+_MAX_SKIPPED_UPDATES = 10
+
+
+def _setting(name: str) -> property:
+    return property(lambda self: getattr(self.settings, name), doc=f"`settings.{name}`, which is read-only.")
+
+
+class Dreamer(BaseAlgorithm):
+    """Learns a model of the environment, and learns to act inside that model.
+
+    An argument that is None takes the preset's value. The outcome is `model.settings`.
+
+    :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy". The networks follow the observation space under all
+        three. "CnnPolicy" asks for pixels when `env` is an id, and otherwise requires an image or a grid.
+    :param env: An id, which goes through `make_env`, a `gymnasium.Env` or a `VecEnv`.
+    :param preset: "fast", a small model that learns on a laptop, or "v3", DreamerV3 as published.
+    :param size: The networks' widths: "1M", "12M", "25M", "50M", "100M", "200M" or "400M".
+    :param exploration: Who collects the data: "greedy", "random", "disag" or a subclass of `Explorer`.
+    :param exploration_kwargs: `intrinsic_weight`, `task_weight`, `shared_behavior` and the explorer's own options.
+    :param explore_until: The number of steps, over the model's whole life, after which the task's actor collects and
+        the explorer stops training. None means never.
+    :param representation: What the state is trained to keep: "reconstruction" or a subclass of `Representation`.
+    :param representation_kwargs: The representation's own options.
+    :param learning_rate: The world model's rate, or a function of the remaining progress from 1 to 0. The other
+        networks keep their ratio to it.
+    :param buffer_size: The rows that the replay keeps: one for each step, and one more for each episode.
+    :param learning_starts: The steps that the replay must hold before `learn` starts to update.
+    :param batch_size: The windows in an update.
+    :param batch_length: The steps in a window.
+    :param train_ratio: Replayed steps per collected step. Each step brings
+        `train_ratio / (batch_size * batch_length)` updates.
+    :param horizon: The steps of an imagined rollout.
+    :param gamma: The discount.
+    :param replay_buffer_class: A subclass of `SequenceReplayBuffer`.
+    :param replay_buffer_kwargs: Further arguments of the replay buffer.
+    :param policy_kwargs: The shapes of encoder, decoder, actor and critic, and how observation keys are read.
+    :param model_kwargs: The latent state, the heads and the world model's loss.
+    :param actor_critic_kwargs: Learning in imagination.
+    :param precision: The format of matrix products: "float32", "bfloat16", or "auto" for bfloat16 where it is faster.
+    :param compile: Whether to use `torch.compile`. "auto" does for runs that are long enough to repay it.
+    :param stats_window_size: The number of episodes over which the `rollout/` figures are averaged.
+    :param tensorboard_log: The folder for TensorBoard's logs.
+    :param verbose: 0 for silence, 1 for the start-up summary and the logs.
+    :param seed: The seed of the networks, the environments and all random draws.
+    :param device: "cpu", "cuda" or "auto".
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(
+        ("MlpPolicy", "CnnPolicy", "MultiInputPolicy"), DreamerPolicy
+    )
+    policy: DreamerPolicy
+    policy_class: type[DreamerPolicy]
+    replay_buffer: SequenceReplayBuffer
+    gamma = _setting("gamma")
+    batch_size = _setting("batch_size")
+    batch_length = _setting("batch_length")
+    buffer_size = _setting("buffer_size")
+    learning_starts = _setting("learning_starts")
+    train_ratio = _setting("train_ratio")
+    horizon = _setting("horizon")
+    explore_until = _setting("explore_until")
+
+    def __init__(
+        self,
+        policy: str | type[DreamerPolicy],
+        env: GymEnv | str | None,
+        *,
+        preset: str = "fast",
+        size: str | None = None,
+        exploration: str | type = "greedy",
+        exploration_kwargs: dict[str, Any] | None = None,
+        explore_until: float | None = None,
+        representation: str | type = "reconstruction",
+        representation_kwargs: dict[str, Any] | None = None,
+        learning_rate: float | Schedule | None = None,
+        buffer_size: float | None = None,
+        learning_starts: float | None = None,
+        batch_size: int | None = None,
+        batch_length: int | None = None,
+        train_ratio: float | None = None,
+        horizon: int | None = None,
+        gamma: float | None = None,
+        replay_buffer_class: type[SequenceReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        model_kwargs: dict[str, Any] | None = None,
+        actor_critic_kwargs: dict[str, Any] | None = None,
+        precision: Literal["auto", "float32", "bfloat16"] = "auto",
+        compile: Literal["auto"] | bool = "auto",
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        _init_setup_model: bool = True,
+        **unknown: Any,
+    ) -> None:
+        arguments = {key: value for key, value in locals().items() if key in persistence.SETTINGS}
+        check_keys(unknown, [*persistence.SETTINGS, *persistence.OPTIONS, "device"], "the arguments of Dreamer")
+        if isinstance(policy, str) and policy not in self.policy_aliases:
+            raise ValueError(f"Policy {policy} unknown. {suggestion(policy, self.policy_aliases)}")
+        if callable(learning_rate):
+            arguments["learning_rate"] = learning_rate(1.0)
+        self.settings = resolve(arguments)
+        # SB3's own handling of the environment refuses spaces that Dreamer takes.
+        super().__init__(
+            policy,
+            env=None,
+            learning_rate=learning_rate if callable(learning_rate) else self.settings.learning_rate,
+            policy_kwargs=policy_kwargs,
+            stats_window_size=checked(stats_window_size, Count, "stats_window_size"),
+            tensorboard_log=tensorboard_log,
+            device=device,
+            support_multi_env=True,
+            seed=checked(seed, Natural | None, "seed"),
+        )
+        self.verbose = verbose
+        self.replay_buffer_class = replay_buffer_class
+        self.replay_buffer_kwargs = dict(replay_buffer_kwargs or {})
+        self._specs: dict[str, ObservationSpec] = {}
+        self._lifetime_steps, self._update_credit, self._skipped_in_a_row = 0, 0.0, 0
+        if env is not None:
+            self._use_env(as_vec_env(env, pixels=policy == "CnnPolicy"))
+            self._read_spaces(needs_image=policy == "CnnPolicy")
+        if _init_setup_model:
+            if env is None:
+                raise ValueError("Dreamer needs an environment to build its networks. Only Dreamer.load works without.")
+            self._setup_model()
+            refuse_ignored(arguments, self.settings, self._specs, self.policy.action_codec.spec)
+
+    def _use_env(self, env: VecEnv) -> None:
+        self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
+
+    def _read_spaces(self, needs_image: bool) -> None:
+        assert self.env is not None
+        self.observation_space, self.action_space = adapted_space(self.env.observation_space), self.env.action_space
+        overrides = self.settings.policy_kwargs.observations
+        self._specs = observation_specs(self.observation_space, overrides, normalized_keys(self._vec_normalize_env))
+        if needs_image and not any(len(spec.shape) >= 2 for spec in self._specs.values()):
+            raise ValueError(
+                f"'CnnPolicy' needs an image or a grid, but the observation space is {self.observation_space}. Use "
+                "'MlpPolicy', or learn from rendered frames with Dreamer('CnnPolicy', make_env(env_id, pixels=True))."
+            )
+
+    def _setup_model(self) -> None:
+        self._setup_lr_schedule()
+        super().set_random_seed(self.seed)
+        self.policy = self.policy_class(self.observation_space, self.action_space, self.settings, self._specs)
+        self.policy.to(self.device)
+        self.learner = Learner(self.policy.agent, self.device)
+        self._collector = Collector(self.policy)
+        self.replay_buffer = self._new_buffer()
+        self._seed_generators(int(torch.randint(2**62, ())) if self.seed is None else self.seed)
+        self._logger = configure_logger(verbose=0)
+        if self.policy.action_codec.unbounded:
+            warnings.warn(
+                f"The action space {self.action_space} lacks bounds. Dreamer keeps such actions between -1 and 1, or "
+                "within 2 of their one bound. Give the space finite bounds to choose the range.",
+                stacklevel=3,
+            )
+        if self.verbose >= 1:
+            print(startup.describe(self.policy, self.learner, self.replay_buffer))
+
+    def _new_buffer(self) -> SequenceReplayBuffer:
+        agent, codec = self.policy.agent, self.policy.observation_codec
+        buffer_class = self.replay_buffer_class or SequenceReplayBuffer
+        if not (isinstance(buffer_class, type) and issubclass(buffer_class, SequenceReplayBuffer)):
+            raise TypeError(f"replay_buffer_class must be a subclass of SequenceReplayBuffer, but is {buffer_class}.")
+        if buffer_class is SequenceReplayBuffer:
+            check_keys(self.replay_buffer_kwargs, ["online"], "replay_buffer_kwargs")
+        state = {key: x.numpy() for key, x in agent.world.rssm.pack(torch.zeros(agent.sizes.feature)).items()}
+        return buffer_class(
+            self.settings.buffer_size,
+            {key: Column(spec.shape, codec.dtypes[key]) for key, spec in codec.specs.items()},
+            agent.sizes.action.size,
+            {key: Column(x.shape, x.dtype) for key, x in state.items()},
+            self.n_envs,
+            self.settings.batch_length,
+            **self.replay_buffer_kwargs,
+        )
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if seed is not None:
+            self._seed_generators(seed)
+
+    def _seed_generators(self, seed: int) -> None:
+        *seeds, replay_seed = np.random.SeedSequence(seed).generate_state(4).tolist()
+        for runtime, own_seed in zip(persistence.runtimes(self).values(), seeds, strict=True):
+            runtime.generator.manual_seed(own_seed)
+        self.replay_buffer.generator = np.random.default_rng(replay_seed)
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        return as_vec_env(env, monitor=monitor_wrapper)
+
+    def _fitted_env(self, env: GymEnv | str) -> VecEnv:
+        pixels = any(spec.kind == "image" for spec in self._specs.values())
+        return fitted(as_vec_env(env, pixels), self.observation_space, self.action_space)
+
+    def set_env(self, env: GymEnv | str, force_reset: bool = True) -> None:
+        """Replaces the environment by one with the same spaces and the same number of copies.
+
+        :param env: The new environment.
+        :param force_reset: Whether the next `learn` resets it, even with `reset_num_timesteps=False`.
+        """
+        vec_env = self._fitted_env(env)
+        if vec_env.num_envs != self.n_envs:
+            raise ValueError(
+                f"The model has {self.n_envs} environments, and set_env was given {vec_env.num_envs}. "
+                "To change their number, use Dreamer.load(path, env)."
+            )
+        self._use_env(vec_env)
+        if force_reset:
+            self._last_obs = None
+
+    @property
+    def _exploring(self) -> bool:
+        until = self.settings.explore_until
+        return self.policy.agent.exploration.explores and (until is None or self._lifetime_steps < until)
+
+    def learn(
+        self,
+        total_timesteps: float,
+        callback: MaybeCallback = None,
+        log_interval: int | None = 4,
+        tb_log_name: str = "Dreamer",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Collects steps and trains on them. After Ctrl-C the model can be saved, and `learn` called again.
+
+        :param total_timesteps: The calls of `env.step` to make, summed over the environments.
+        :param callback: An SB3 callback, a list of them, or a function.
+        :param log_interval: The episodes between two logs, or None for no logs.
+        :param tb_log_name: The run's name in TensorBoard.
+        :param reset_num_timesteps: Whether `num_timesteps` and schedules start again. The replay is kept either way.
+        :param progress_bar: Whether to show a progress bar.
+        :return: The model.
+        """
+        steps = int(checked(total_timesteps, Weight, "total_timesteps"))
+        if self.env is None:
+            raise ValueError("The model has no environment. Pass one to Dreamer.load(path, env), or call set_env(env).")
+        self._prepare_run(steps)
+        total_timesteps, callback = self._setup_learn(steps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        callback.on_training_start(locals(), globals())
+        try:
+            while self.num_timesteps < total_timesteps and self._collect_step(callback, total_timesteps, log_interval):
+                buffer = self.replay_buffer
+                if buffer.full or buffer.size() >= self.settings.learning_starts:
+                    self._catch_up()
+        except KeyboardInterrupt:
+            # Callbacks close what they opened here: without it, a progress bar would block the next one.
+            callback.on_training_end()
+            raise
+        callback.on_training_end()
+        return self
+
+    def _prepare_run(self, steps: int) -> None:
+        if self._n_updates and not self.replay_buffer.size():
+            warnings.warn(
+                "The model continues with an empty replay, and may forget what it learned. Save the replay with "
+                "save_replay_buffer(), and restore it with load_replay_buffer().",
+                stacklevel=3,
+            )
+        startup.warn_of_memory(self.replay_buffer, steps)
+        self.learner.plan(steps * self._updates_per_step)
+        if self.verbose >= 1:
+            print(
+                "Compiling on the first update." if self.learner.runtime.compiling else "Running without compilation."
+            )
+
+    @property
+    def _updates_per_step(self) -> float:
+        return self.settings.train_ratio / (self.settings.batch_size * self.settings.batch_length)
+
+    def _collect_step(self, callback: BaseCallback, total_timesteps: int, log_interval: int | None) -> bool:
+        """Stores one step of every environment. Returns whether the callback wants training to go on."""
+        env, starts = self.env, self._last_episode_starts
+        assert env is not None
+        assert starts is not None
+        callback.on_rollout_start()
+        observation, explore = self._last_obs, self._exploring
+        try:
+            actions, new_obs, rewards, dones, infos, steps = self._collector.step(
+                env, self._vec_normalize_env, observation, starts, explore, self.learner.runtime, self.num_timesteps
+            )
+            with uninterrupted():
+                self.replay_buffer.add(steps)
+                self._last_obs, self._last_episode_starts = new_obs, steps.done
+                self.num_timesteps += env.num_envs
+                self._lifetime_steps += env.num_envs
+        except BaseException:
+            # The environments may be a step ahead of the replay, so the next `learn` must reset them.
+            self._last_obs = None
+            raise
+        self._update_info_buffer(infos, dones)
+        self._update_current_progress_remaining(min(self.num_timesteps, total_timesteps), total_timesteps)
+        callback.update_locals(locals())
+        if not callback.on_step():
+            return False
+        for _ in range(steps.done.sum()):
+            self._episode_num += 1
+            if log_interval and self._episode_num % log_interval == 0:
+                self.dump_logs()
+        callback.on_rollout_end()
+        return True
+
+    def _catch_up(self) -> None:
+        """Makes the updates that the last step has earned, and carries the fraction over."""
+        due, self._update_credit = divmod(self._update_credit + self.n_envs * self._updates_per_step + 1e-9, 1)
+        if due and self.replay_buffer.can_sample():
+            self.train(int(due))
+
+    def train(self, gradient_steps: int) -> None:
+        """Makes that many updates from the replay, whatever `learning_starts` is.
+
+        :param gradient_steps: The number of updates.
+        """
+        gradient_steps = checked(gradient_steps, Natural, "gradient_steps")
+        rate = checked(self.lr_schedule(self._current_progress_remaining), Weight, "learning_rate")
+        self.learner.set_learning_rate(rate)
+        self.learner.plan(gradient_steps)
+        for _ in range(gradient_steps):
+            windows = self.replay_buffer.sample(self.settings.batch_size)
+            if self._vec_normalize_env is not None:
+                windows = normalize(windows, self._vec_normalize_env)
+            tensors, states = self.learner.update(self.learner.batch(windows), self._exploring)
+            metrics = dict(zip(tensors, torch.stack(list(tensors.values())).tolist(), strict=True))
+            self.logger.record_mean("train/skipped", metrics["skipped"])
+            if metrics.pop("skipped"):
+                self._count_skipped(metrics)
+                continue
+            self._n_updates, self._skipped_in_a_row = self._n_updates + 1, 0
+            self.replay_buffer.refresh(windows.rows, {key: x.cpu().numpy() for key, x in states.items()})
+            for key, value in metrics.items():
+                self.logger.record_mean(f"train/{key}", value)
+        self.logger.record("train/learning_rate", rate)
+        self.logger.record("train/n_updates", self._n_updates)
+
+    def _count_skipped(self, metrics: dict[str, float]) -> None:
+        self._skipped_in_a_row += 1
+        if self._skipped_in_a_row >= _MAX_SKIPPED_UPDATES:
+            faulty = ", ".join(key for key, value in metrics.items() if not np.isfinite(value))
+            raise FloatingPointError(
+                f"{self._skipped_in_a_row} updates in a row were skipped, because these are not finite: {faulty}. The "
+                "weights are those of the last good update. Lower learning_rate, or try precision='float32'."
+            )
+
+    def dump_logs(self) -> None:
+        """Writes out the `rollout/`, `time/` and `train/` figures."""
+        elapsed = max((time.time_ns() - self.start_time) / 1e9, sys.float_info.epsilon)
+        record = self.logger.record
+        if self.ep_info_buffer:
+            record("rollout/ep_rew_mean", safe_mean([info["r"] for info in self.ep_info_buffer]))
+            record("rollout/ep_len_mean", safe_mean([info["l"] for info in self.ep_info_buffer]))
+        if self.ep_success_buffer:
+            record("rollout/success_rate", safe_mean(self.ep_success_buffer))
+        if self.policy.agent.exploration.explores:
+            collector = startup.exploration_name(self.settings.exploration) if self._exploring else "task"
+            record("rollout/collector", collector, exclude="tensorboard")
+            record("rollout/exploring", int(self._exploring))
+        record("time/episodes", self._episode_num, exclude="tensorboard")
+        record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / elapsed))
+        record("time/time_elapsed", int(elapsed), exclude="tensorboard")
+        record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
+        self.logger.dump(step=self.num_timesteps)
+
+    def predict(
+        self,
+        observation: Any,
+        state: State | None = None,
+        episode_start: np.ndarray | bool | None = None,
+        deterministic: bool = False,
+        *,
+        explore: bool = False,
+    ) -> tuple[np.ndarray, State]:
+        """Chooses actions. The policy is recurrent: pass the returned state to the next call.
+
+        :param observation: One observation or a batch, as the environment or as `make_env(env)` gives it.
+        :param state: What the previous call returned, or None at first.
+        :param episode_start: For each environment, whether the observation is an episode's first.
+        :param deterministic: Whether to take the modes of the latent state and of the actor.
+        :param explore: Whether to use the explorer's actor, and not the task's.
+        :return: The action and the next state. A batch of Dict or Tuple actions is an array of objects.
+        """
+        return self.policy.predict(observation, state, episode_start, deterministic, explore=explore)
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "learner"], []
+
+    def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """Saves all training state but the replay. The file at `path` is replaced only by a whole new one.
+
+        :param path: A path, which gets ".zip" if it has no suffix, or a binary file.
+        :param exclude: Attributes to leave out.
+        :param include: Attributes to add. "replay_buffer" puts the replay into the same file.
+        """
+        persistence.save(self, path, set(exclude or ()), set(include or ()))
+
+    @classmethod
+    def load(
+        cls,
+        path: File,
+        env: GymEnv | str | None = None,
+        device: torch.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        *,
+        allow_pickle: bool = False,
+        **kwargs: Any,
+    ) -> Self:
+        """Builds a model from a file. No code from the file runs unless `allow_pickle` is set.
+
+        :param path: A path, with or without ".zip", or a binary file.
+        :param env: The environment to go on training in, with any number of copies. `predict` needs none.
+        :param device: "cpu", "cuda" or "auto".
+        :param custom_objects: Values to use in place of the file's, such as `{"exploration": MyExplorer}`.
+        :param print_system_info: Whether to print this machine's versions and those in the file.
+        :param force_reset: Whether the next `learn` resets the environment.
+        :param allow_pickle: Whether to unpickle your own classes, if the model has any. That can run any code.
+        :param kwargs: Arguments of `Dreamer` to change. One that the weights would not fit is refused by name.
+        :return: The model.
+        """
+        model = cls("MlpPolicy", None, device=device, _init_setup_model=False)
+        persistence.load(model, path, env, custom_objects or {}, print_system_info, force_reset, allow_pickle, kwargs)
+        return model
+
+    def save_replay_buffer(self, path: File) -> None:
+        """Saves the filled part of the replay, atomically.
+
+        :param path: A path or a binary file. As in SB3, a path with no suffix gets ".pkl", but nothing is pickled.
+        """
+        with writing(path, ".pkl") as archive:
+            write_replay(self.replay_buffer, archive)
+
+    def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:
+        """Replaces the replay by a saved one, which may come from any number of environments.
+
+        :param path: A path, with or without ".pkl", or a binary file.
+        :param truncate_last_traj: Whether episodes that were under way end there. Pass False only if the environments
+            go on from the very step at which the replay was saved.
+        """
+        buffer = self._new_buffer()
+        with reading(path, ".pkl", "replay") as archive:
+            read_replay(buffer, archive, continues=not truncate_last_traj)
+        self.replay_buffer = buffer

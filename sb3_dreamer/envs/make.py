@@ -1,0 +1,133 @@
+"""`make_env`."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, Literal, overload
+
+import gymnasium as gym
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_dreamer.envs import dm_control, minigrid
+from sb3_dreamer.envs.wrappers import ActionRepeat, Pixels, Size
+from sb3_dreamer.settings.validation import Count, checked
+from sb3_dreamer.spaces.readings import guess
+from sb3_dreamer.spaces.structure import adapt, leaves
+
+Quality = Literal["fast", "full"]
+
+
+@overload
+def make_env(env: Any, pixels: bool = False, n_envs: None = None, **options: Any) -> gym.Env: ...
+@overload
+def make_env(env: Any, pixels: bool = False, *, n_envs: int, **options: Any) -> VecEnv: ...
+@overload
+def make_env(env: Any, pixels: bool, n_envs: int, **options: Any) -> VecEnv: ...
+def make_env(
+    env: Any,
+    pixels: bool = False,
+    n_envs: int | None = None,
+    *,
+    state: bool | None = None,
+    image_size: int | Size | None = None,
+    camera: int | str | None = None,
+    render_quality: Quality | None = None,
+    action_repeat: int | None = None,
+    seed: int | None = None,
+    **env_kwargs: Any,
+) -> gym.Env | VecEnv:
+    """Makes an environment with its suite's usual preprocessing, and with observations that SB3's helpers take.
+
+    Text becomes tokens, and nested observations become one flat Dict with keys such as "arm/angle".
+
+    :param env: An id, a `gymnasium.Env`, a raw dm_control environment, or a function that returns one of these.
+    :param pixels: Whether to observe rendered frames. An environment that gives images already keeps them.
+    :param n_envs: If given, the result is a `VecEnv` of that many monitored copies.
+    :param state: Whether to keep the usual observation beside the frames, which then have the key "pixels".
+    :param image_size: The frames' side, or their height and width. The default is 64.
+    :param camera: dm-control's camera, by number or name.
+    :param render_quality: For dm-control. The default, "fast", leaves out shadows, reflections and antialiasing.
+    :param action_repeat: How often each action is taken. The default is 2 for a dm-control id or a raw dm_control
+        environment, and otherwise 1.
+    :param seed: The seed of the first episode. Copy i of a `VecEnv` gets `seed + i`.
+    :param env_kwargs: Passed to `gymnasium.make`, with an id.
+    :return: A `gymnasium.Env`, or a `VecEnv` if `n_envs` is given.
+    """
+    checked(pixels, bool, "pixels")
+    view = {"image_size": image_size, "camera": camera, "render_quality": render_quality}
+    if not pixels:
+        _refuse(view | {"state": False if state is False else None}, "pixels is False")
+    action_repeat = checked(action_repeat, Count | None, "action_repeat")
+    make = functools.partial(_make_one, env, view if pixels else None, bool(state), action_repeat, env_kwargs)
+    if n_envs is None:
+        single = make()
+        if seed is not None:
+            single.reset(seed=seed)
+            single.action_space.seed(seed)
+        return single
+    if checked(n_envs, Count, "n_envs") > 1 and not (isinstance(env, str) or callable(env)):
+        raise ValueError(f"n_envs={n_envs} needs an id or a function that makes the environment, not one instance.")
+    return make_vec_env(make, int(n_envs), seed)
+
+
+def _refuse(options: dict[str, Any], reason: str) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise ValueError(f"{name}={value!r} would be ignored, because {reason}.")
+
+
+def _make_one(
+    source: Any, view: dict[str, Any] | None, state: bool, repeat: int | None, env_kwargs: dict[str, Any]
+) -> gym.Env:
+    if callable(source):
+        source = source()
+    is_control = dm_control.is_raw(source) or (isinstance(source, str) and source.startswith("dm_control/"))
+    if isinstance(source, str):
+        env = _from_id(source, env_kwargs)
+    else:
+        _refuse(env_kwargs, "the environment is made already")
+        env = dm_control.wrap(source) if is_control else source
+    if not isinstance(env, gym.Env):
+        raise TypeError(f"Expected an id, a gymnasium.Env or a dm_control environment, but got {env!r}.")
+    # Inside the rendering, so that skipped frames are not drawn.
+    repeat = repeat or (dm_control.ACTION_REPEAT if is_control else 1)
+    if repeat > 1:
+        env = ActionRepeat(env, repeat)
+    return adapt(env if view is None else _with_pixels(env, state, **view))
+
+
+def _from_id(env_id: str, env_kwargs: dict[str, Any]) -> gym.Env:
+    if env_id.startswith("dm_control/"):
+        dm_control.register()
+    elif env_id.startswith(minigrid.PREFIXES):
+        minigrid.register()
+    # As in SB3: frames are on offer, for videos, if the environment has them.
+    if "render_mode" not in env_kwargs:
+        try:
+            return gym.make(env_id, render_mode="rgb_array", **env_kwargs)
+        except TypeError as error:
+            if "render_mode" not in str(error):
+                raise
+    return gym.make(env_id, **env_kwargs)
+
+
+def _with_pixels(env: gym.Env, state: bool, image_size: Any, camera: Any, render_quality: Any) -> gym.Env:
+    sides = image_size if isinstance(image_size, tuple | list) else [64 if image_size is None else image_size] * 2
+    if len(sides) != 2:
+        raise ValueError(f"image_size must be one side, or a height and a width, but is {image_size!r}.")
+    size: Size = checked(sides[0], Count, "image_size"), checked(sides[1], Count, "image_size")
+    flat = leaves(env.observation_space, "observation")
+    if any(guess(leaf, beside_mission="mission" in flat) == "image" for leaf in flat.values()):
+        _refuse({"image_size": image_size, "camera": camera, "render_quality": render_quality}, "it has images already")
+        return env
+    if dm_control.is_wrapped(env):
+        quality = checked(render_quality or "fast", Quality, "render_quality")
+        return Pixels(env, dm_control.camera_view(env, size, camera, quality), size, state)
+    _refuse({"camera": camera, "render_quality": render_quality}, "the environment is not from dm-control")
+    if minigrid.is_minigrid(env):
+        return Pixels(env, minigrid.agent_view(size), size, state, keep=minigrid.UNSEEN)
+    if env.render_mode != "rgb_array":
+        raise ValueError(f"pixels=True needs an environment with render_mode='rgb_array', not {env.render_mode!r}.")
+    render: Callable[[Any], Any] = operator.methodcaller("render")
+    return Pixels(env, render, size, state)

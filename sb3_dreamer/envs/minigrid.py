@@ -1,0 +1,34 @@
+"""MiniGrid and BabyAI."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sb3_dreamer.envs.wrappers import Size
+
+PREFIXES = ("MiniGrid-", "BabyAI-")
+# What the agent's view does not show, and so stays beside its pixels.
+UNSEEN = ("direction", "mission")
+
+
+def register() -> None:
+    importlib.import_module("minigrid")
+
+
+def is_minigrid(env: gym.Env) -> bool:
+    module = sys.modules.get("minigrid.minigrid_env")
+    return module is not None and isinstance(env.unwrapped, module.MiniGridEnv)
+
+
+def agent_view(size: Size) -> Callable[[Any], np.ndarray]:
+    return functools.partial(_draw, side=max(size))
+
+
+def _draw(env: Any, side: int) -> np.ndarray:
+    grid = env.unwrapped
+    return grid.get_frame(tile_size=-(-side // grid.agent_view_size), agent_pov=True)

@@ -1,0 +1,58 @@
+"""Wrappers that several suites use."""
+
+from collections.abc import Callable, Collection
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from PIL import Image
+
+Size = tuple[int, int]
+
+
+class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Takes each action several times, or until the episode ends, and sums the rewards."""
+
+    def __init__(self, env: gym.Env, repeat: int) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat)
+        gym.Wrapper.__init__(self, env)
+        self.action_repeat = repeat
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        total = 0.0
+        for _ in range(self.action_repeat):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info
+
+
+class Pixels(gym.ObservationWrapper):
+    """Observes the frames that `draw` makes of the environment.
+
+    With `state`, or with keys to `keep`, the observation is a Dict whose key "pixels" is the frame.
+    """
+
+    def __init__(
+        self, env: gym.Env, draw: Callable[[Any], Any], size: Size, state: bool, keep: Collection[str] = ()
+    ) -> None:
+        super().__init__(env)
+        self._draw, self._size = draw, size
+        inner = env.observation_space
+        self._is_dict = isinstance(inner, spaces.Dict)
+        parts = inner.spaces if isinstance(inner, spaces.Dict) else {"state": inner}
+        kept = {key: space for key, space in parts.items() if state or key in keep}
+        if "pixels" in kept:
+            raise ValueError("The observation has a key 'pixels' already. Leave out pixels=True.")
+        self._kept = list(kept)
+        frame = spaces.Box(0, 255, (*size, 3), np.uint8)
+        self.observation_space = spaces.Dict({**kept, "pixels": frame}) if kept else frame
+
+    def observation(self, observation: Any) -> Any:
+        frame = np.ascontiguousarray(self._draw(self.env))
+        if frame.shape[:2] != self._size:
+            frame = np.array(Image.fromarray(frame).resize(self._size[::-1], Image.Resampling.BOX))
+        parts = observation if self._is_dict else {"state": observation}
+        return {**{key: parts[key] for key in self._kept}, "pixels": frame} if self._kept else frame

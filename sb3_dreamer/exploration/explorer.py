@@ -1,0 +1,25 @@
+"""The interface of an explorer: a source of intrinsic reward."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor, nn
+
+from sb3_dreamer.behavior.imagination import Imagined
+from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.world.model import WorldModel
+from sb3_dreamer.world.specs import Observed, Sizes
+
+
+class Explorer(nn.Module, ABC):
+    """A subclass takes its options as further keyword arguments, which users give in `exploration_kwargs`."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+
+    def losses(self, world: WorldModel, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
+        """Named scalars that train this module's parameters. `world` is frozen and `observed` detached."""
+        return {}
+
+    @abstractmethod
+    def reward(self, imagined: Imagined, runtime: Runtime) -> Tensor:
+        """(H, N): the reward for each step from state t to state t + 1. Its scale and offset do not matter."""

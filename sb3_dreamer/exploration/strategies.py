@@ -1,0 +1,118 @@
+"""How each kind of exploration acts, and what it adds to an update."""
+
+import torch
+from torch import Tensor, nn
+
+from sb3_dreamer.behavior.actor import Actor, uniform_action
+from sb3_dreamer.behavior.actor_critic import Stream
+from sb3_dreamer.behavior.critic import Critic
+from sb3_dreamer.behavior.imagination import Imagined
+from sb3_dreamer.behavior.returns import move_towards
+from sb3_dreamer.exploration.explorer import Explorer
+from sb3_dreamer.nn.layers import frozen
+from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.settings import Settings
+from sb3_dreamer.world.model import Named, WorldModel
+from sb3_dreamer.world.specs import Observed, Sizes
+
+# Each actor that an update trains, by name, with the rewards that it pursues.
+Behaviors = dict[str, tuple[Actor, list[Stream]]]
+
+
+class Strategy(nn.Module):
+    """`greedy`, and the base of the others: the task's actor collects, and nothing is added to an update."""
+
+    explores = False
+
+    def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None) -> Tensor:
+        return task_actor(feature, noise).action
+
+    def behaviors(self, task_actor: Actor, task: Stream) -> Behaviors:
+        return {"actor": (task_actor, [task])}
+
+    def losses(self, world: WorldModel, observed: Observed, runtime: Runtime) -> Named:
+        return {}
+
+    def metrics(self) -> Named:
+        return {}
+
+
+class Uniform(Strategy):
+    """`random`: uniform actions. They have no mode, so asking for one gives the task actor's."""
+
+    explores = True
+
+    def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None) -> Tensor:
+        return super().act(task_actor, feature, noise) if noise is None else uniform_action(task_actor.spec, noise)
+
+
+class Standardizer(nn.Module):
+    """Takes a running mean and deviation out of a reward.
+
+    Without the first, a reward of one sign would pay the agent to end episodes, or never to end them. Without the
+    second, a tiny reward would fall under the floor of the return scale.
+    """
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("count", "mean", "variance"):
+            self.register_buffer(name, torch.zeros(()))
+
+    def forward(self, reward: Tensor, weight: Tensor) -> Tensor:
+        with torch.no_grad():
+            self.count += 1
+            rate, weight = (1 / self.count).clamp(min=0.05), weight / weight.sum()
+            move_towards(self.mean, (weight * reward).sum(), rate)
+            move_towards(self.variance, (weight * (reward - self.mean).square()).sum(), rate)
+            # A constant reward still varies by its rounding, which must not be blown up into a signal.
+            deviation = torch.maximum(self.variance.sqrt(), 1e-4 * self.mean.abs()).clamp(min=1e-20)
+        return (reward - self.mean) / deviation
+
+
+class Intrinsic(Strategy):
+    """An actor pursues an explorer's reward and, with some weight, the task's. Each reward has its own critic."""
+
+    explores = True
+
+    def __init__(self, explorer: type[Explorer], sizes: Sizes, settings: Settings) -> None:
+        super().__init__()
+        options = dict(settings.exploration_kwargs)
+        self.intrinsic_weight, self.task_weight = options.pop("intrinsic_weight"), options.pop("task_weight")
+        shared = options.pop("shared_behavior")
+        self.explorer = explorer(sizes, **options)
+        self.standardizer = Standardizer()
+        self.critic = Critic(sizes, settings)
+        self.actor = None if shared else Actor(sizes, settings.policy_kwargs)
+        self.task_critic = Critic(sizes, settings) if self.task_weight and not shared else None
+
+    def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None) -> Tensor:
+        return (task_actor if self.actor is None else self.actor)(feature, noise).action
+
+    def behaviors(self, task_actor: Actor, task: Stream) -> Behaviors:
+        streams = [Stream("intrinsic_critic", self.critic, self.intrinsic_weight, self._reward)]
+        if self.actor is None:
+            return {"actor": (task_actor, [task._replace(weight=self.task_weight), *streams])}
+        if self.task_critic is not None:
+            streams.append(Stream("explorer_critic", self.task_critic, self.task_weight))
+        return super().behaviors(task_actor, task) | {"explorer_actor": (self.actor, streams)}
+
+    def losses(self, world: WorldModel, observed: Observed, runtime: Runtime) -> Named:
+        with frozen(world):
+            return self.explorer.losses(world, observed.detach(), runtime)
+
+    def metrics(self) -> Named:
+        return {"intrinsic_reward": self.standardizer.mean}
+
+    def _reward(self, imagined: Imagined, runtime: Runtime) -> Tensor:
+        with frozen(self.explorer):
+            reward = self.explorer.reward(imagined, runtime)
+        if reward.shape != imagined.reward.shape:
+            raise ValueError(
+                f"{type(self.explorer).__name__}.reward must return one number for each imagined step, of shape "
+                f"{tuple(imagined.reward.shape)}, but returned shape {tuple(reward.shape)}."
+            )
+        return self.standardizer(reward, imagined.survival)

@@ -1,0 +1,100 @@
+"""One update: a batch in, metrics and fresh states out."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sb3_dreamer.agent import Agent
+from sb3_dreamer.behavior.actor import Actor
+from sb3_dreamer.behavior.critic import Critic
+from sb3_dreamer.hardware import CompilingRuntime, choose_precision
+from sb3_dreamer.interrupts import uninterrupted
+from sb3_dreamer.nn.layers import set_product_dtype
+from sb3_dreamer.nn.optimizer import LaProp
+from sb3_dreamer.replay import Windows
+from sb3_dreamer.world.model import Named
+from sb3_dreamer.world.specs import Batch
+
+# Compiling takes a minute or two on a CPU. It pays once the updates ahead add up to this many replayed steps times
+# parameters, which is 2,000 updates of the `fast` preset.
+_WORK_THAT_REPAYS_COMPILING = 2_000 * 256 * 250_000
+
+
+class Learner:
+    """Owns the optimisers and the update's random numbers, and decides on precision and compilation."""
+
+    def __init__(self, agent: Agent, device: torch.device) -> None:
+        self.agent, self.device, self.settings = agent, device, agent.settings
+        self.runtime = CompilingRuntime(device)
+        self.dtype, min_product = choose_precision(self.settings.precision, device)
+        set_product_dtype(agent, self.dtype, min_product)
+        options = asdict(self.settings.policy_kwargs.optimizer_kwargs)
+        self.optimizers = {
+            name: LaProp({key: p for key, p in part.named_parameters() if p.requires_grad}, **options)
+            for name, part in agent.groups(explore=True).items()
+        }
+        self.parameter_count = sum(sum(optimizer.sizes) for optimizer in self.optimizers.values())
+        self._updates_made = 0
+        self.set_learning_rate(self.settings.learning_rate)
+
+    def set_learning_rate(self, rate: float) -> None:
+        options = self.settings.actor_critic_kwargs
+        ratios: dict[type, float] = {Actor: options.actor_rate, Critic: options.critic_rate}
+        for name, part in self.agent.groups(explore=True).items():
+            self.optimizers[name].learning_rate.fill_(rate * ratios.get(type(part), 1.0))
+
+    def plan(self, updates: float) -> None:
+        """Turns compilation on if it was asked for, or if the updates so far and this many more repay it.
+
+        The choice never depends on a clock, so that a seed gives the same run every time.
+        """
+        settings = self.settings
+        work = (self._updates_made + updates) * settings.batch_size * settings.batch_length * self.parameter_count
+        if settings.compile is True or (settings.compile == "auto" and work >= _WORK_THAT_REPAYS_COMPILING):
+            self.runtime.enable(required=settings.compile is True)
+
+    def batch(self, windows: Windows) -> Batch:
+        def tensor(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array).to(self.device)
+
+        rows = windows.previous_action, windows.reward, windows.is_first, windows.is_last, windows.is_terminal
+        start = self.agent.world.rssm.unpack({key: tensor(x) for key, x in windows.start.items()})
+        return Batch._make(({key: tensor(x) for key, x in windows.observation.items()}, *map(tensor, rows), start))
+
+    def update(self, batch: Batch, explore: bool) -> tuple[Named, Named]:
+        """Metrics and the batch's packed states. If a gradient is not finite, no weight moves and `skipped` is 1."""
+        groups = self.agent.groups(explore)
+        self._updates_made += 1
+        for name in groups:
+            self.optimizers[name].zero_grad()
+        with torch.enable_grad():
+            losses, metrics, feature = self.agent.losses(batch, explore, self.runtime)
+            total = torch.stack(list(losses.values())).sum()
+            total.backward()
+        norms = {name: self.optimizers[name].take_gradients() for name in groups}
+        finite = torch.stack([total.detach(), *norms.values()]).isfinite().all()
+        with uninterrupted():
+            for name, part in groups.items():
+                self.optimizers[name].step(finite, self.runtime)
+                if isinstance(part, Critic):
+                    part.update_slow(finite)
+        metrics |= {f"{name}_loss": loss.detach() for name, loss in losses.items()}
+        metrics |= {f"{name}_grad_norm": norm for name, norm in norms.items()}
+        return metrics | {"loss": total.detach(), "skipped": 1 - finite.float()}, self.agent.world.rssm.pack(feature)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            f"{name}.{key}": value
+            for name, optimizer in self.optimizers.items()
+            for key, value in optimizer.state_dict().items()
+        }
+
+    def load_state_dict(self, state: dict[str, Any], strict: bool = True) -> None:
+        own = self.state_dict()
+        if strict and (odd := own.keys() ^ state.keys()):
+            raise RuntimeError(f"The optimiser state does not fit this model: {', '.join(sorted(odd)[:5])}.")
+        for key in own.keys() & state.keys():
+            own[key].copy_(state[key])

@@ -1,0 +1,1 @@
+"""Layers, distributions and the optimiser. Nothing here knows of reinforcement learning."""

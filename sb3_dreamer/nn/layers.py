@@ -1,0 +1,168 @@
+"""Layers with DreamerV3's initialisation. Feature maps are channels-last, and every layer returns float32."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+# The standard deviation of a unit normal cut to [-2, 2] is 1 / 1.1368.
+_TRUNCATION_GAIN = 1.1368
+
+
+class Affine(nn.Module):
+    """A weight and a bias, and the number format in which the weight is multiplied."""
+
+    def __init__(self, shape: tuple[int, ...], bias: tuple[int, ...], fan_in: int, scale: float) -> None:
+        super().__init__()
+        weight = nn.init.trunc_normal_(torch.empty(shape), a=-2.0, b=2.0)
+        self.weight = nn.Parameter(weight * (scale * _TRUNCATION_GAIN / math.sqrt(fan_in)))
+        self.bias = nn.Parameter(torch.zeros(bias))
+        self.product_dtype = torch.float32
+        self.min_product = 0
+
+    def dtype_for(self, multiplications: int) -> torch.dtype:
+        return self.product_dtype if multiplications >= self.min_product else torch.float32
+
+    def product(self, x: Tensor, weight: Tensor) -> Tensor:
+        dtype = self.dtype_for(x.numel() * weight.shape[-1])
+        return (x.to(dtype) @ weight.to(dtype)).float()
+
+
+def set_product_dtype(module: nn.Module, dtype: torch.dtype, min_product: int) -> None:
+    """Makes every matrix product and convolution of at least `min_product` multiplications run in `dtype`."""
+    for layer in module.modules():
+        if isinstance(layer, Affine):
+            layer.product_dtype, layer.min_product = dtype, min_product
+
+
+@contextmanager
+def frozen(*modules: nn.Module) -> Iterator[None]:
+    """Gradients of what is computed inside pass through these modules without reaching their parameters."""
+    parameters = [p for module in modules for p in module.parameters() if p.requires_grad]
+    try:
+        for parameter in parameters:
+            parameter.requires_grad_(False)
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.requires_grad_(True)
+
+
+class Linear(Affine):
+    def __init__(self, inputs: int, outputs: int, scale: float = 1.0) -> None:
+        super().__init__((inputs, outputs), (outputs,), inputs, scale)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.product(x, self.weight) + self.bias
+
+    def partial(self, x: Tensor, start: int) -> Tensor:
+        """What the inputs from position `start` on, given as `x`, add to the output. Without the bias."""
+        return self.product(x, self.weight[start : start + x.shape[-1]])
+
+
+class BlockLinear(Affine):
+    """Cuts input and output into equal blocks, each with its own matrix. Every block also reads `shared` inputs."""
+
+    def __init__(self, inputs: int, outputs: int, blocks: int, shared: int = 0) -> None:
+        # As in DreamerV3, the fan-in is that of all blocks together.
+        super().__init__((inputs // blocks + shared, outputs), (outputs,), inputs + blocks * shared, 1.0)
+        self.blocks = blocks
+
+    def forward(self, x: Tensor, shared: Tensor | None = None) -> Tensor:
+        """(N, inputs) and (N, shared) to (N, outputs)."""
+        own = x.shape[-1] // self.blocks
+        matrices = self.weight[:own].unflatten(1, (self.blocks, -1)).transpose(0, 1)
+        y = self.product(x.unflatten(1, (self.blocks, own)).transpose(0, 1), matrices).transpose(0, 1).flatten(1)
+        if shared is not None:
+            y = y + self.product(shared, self.weight[own:])
+        return y + self.bias
+
+
+class EnsembleLinear(Affine):
+    """Independent linear maps, run as one batched product: (members, N, inputs) to (members, N, outputs)."""
+
+    def __init__(self, members: int, inputs: int, outputs: int) -> None:
+        super().__init__((members, inputs, outputs), (members, 1, outputs), inputs, 1.0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.product(x, self.weight) + self.bias
+
+
+class Conv(Affine):
+    """A convolution that keeps the resolution, on (N, height, width, channels)."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
+        super().__init__((outputs, inputs, kernel, kernel), (outputs,), kernel * kernel * inputs, 1.0)
+
+    def convolve(self, x: Tensor, weight: Tensor) -> Tensor:
+        dtype = self.dtype_for(x.numel() // x.shape[-1] * weight.numel())
+        weight = weight.to(dtype).contiguous(memory_format=torch.channels_last)
+        y = F.conv2d(x.to(dtype).permute(0, 3, 1, 2), weight, padding=weight.shape[-1] // 2)
+        return y.permute(0, 2, 3, 1).float()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.convolve(x, self.weight) + self.bias
+
+
+class UpsampleConv(Conv):
+    """Nearest-neighbour doubling, then a 5×5 convolution.
+
+    Neighbouring taps read the same source pixel, so this equals a 3×3 convolution at the source's resolution with one
+    set of outputs for each of the four positions in a doubled pixel, at 9/25 of the work.
+    """
+
+    taps: Tensor
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 5)
+        source = (torch.arange(2)[:, None] + torch.arange(5)) // 2
+        self.register_buffer("taps", F.one_hot(source, 3).float(), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = torch.einsum("oiyx,pyv,qxw->pqoivw", self.weight, self.taps, self.taps).flatten(0, 2)
+        return from_patches(self.convolve(x, weight), 2) + self.bias
+
+
+def to_patches(x: Tensor, side: int) -> Tensor:
+    """(N, H, W, C) to (N, H / side, W / side, side² C)."""
+    return x.unflatten(2, (-1, side)).unflatten(1, (-1, side)).transpose(2, 3).flatten(3)
+
+
+def from_patches(x: Tensor, side: int) -> Tensor:
+    """The inverse of `to_patches`."""
+    return x.unflatten(3, (side, side, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+
+
+class NormAct(nn.Module):
+    """RMS norm over the last axis, then SiLU."""
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(shape))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.silu(x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-4) * self.gain)
+
+
+class Dense(nn.Module):
+    """DreamerV3's layer: linear, RMS norm, SiLU."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.linear = Linear(inputs, outputs)
+        self.norm = NormAct(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(self.linear(x))
+
+
+class MLP(nn.Sequential):
+    """`layers` dense layers, then a linear output if `outputs` is given."""
+
+    def __init__(self, inputs: int, units: int, layers: int, outputs: int | None = None, scale: float = 1.0) -> None:
+        super().__init__(*(Dense(units if i else inputs, units) for i in range(layers)))
+        if outputs is not None:
+            self.add_module("output", Linear(units, outputs, scale))

@@ -1,0 +1,51 @@
+"""What an update needs from its surroundings: random draws, and a way to run its hot functions."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
+
+Result = TypeVar("Result")
+
+
+class Runtime:
+    """Draws from one generator and runs functions as they are. The learner supplies one that compiles them."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.generator = torch.Generator(device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.device)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator, device=self.device)
+
+    def run(self, function: Callable[..., Result], *args: Any) -> Result:
+        """Calls a function or method that is pure, has static shapes and never reads a tensor's value in Python."""
+        return function(*args)
+
+    def run_rows(self, function: Callable[..., Result], *args: Any, floats_per_row: int) -> Result:
+        """As `run`, for a function that treats the rows of all its tensors independently.
+
+        A CPU gets the rows in equal pieces whose widest temporary, of `floats_per_row`, stays in the cache.
+        """
+        tensors, structure = tree_flatten(args)
+        rows = len(tensors[0])
+        wanted = -(-rows * floats_per_row // 2**21) if self.device.type == "cpu" else 1
+        pieces = next((n for n in range(wanted, 2 * wanted) if rows % n == 0), 1)
+        if pieces == 1:
+            return self.run(function, *args)
+        chunks = zip(*(tensor.chunk(pieces) for tensor in tensors), strict=True)
+        results = [self.run(function, *tree_unflatten(chunk, structure)) for chunk in chunks]
+        return tree_map(lambda *parts: torch.cat(parts), *results)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"device": self.device.type, "generator": self.generator.get_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        # Each kind of device has its own generator, whose state means nothing to another.
+        if state["device"] == self.device.type:
+            self.generator.set_state(state["generator"].cpu())

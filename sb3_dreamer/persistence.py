@@ -1,0 +1,126 @@
+"""What of a `Dreamer` goes into its file, and how it comes back."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from stable_baselines3.common.utils import get_system_info
+
+from sb3_dreamer.configure import from_plain, refuse_ignored, revise
+from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.policies import DreamerPolicy, saved_specs
+from sb3_dreamer.replay import SequenceReplayBuffer
+from sb3_dreamer.replay.file import read_replay, write_replay
+from sb3_dreamer.saving.archive import read_contents, write_contents
+from sb3_dreamer.saving.data import to_data
+from sb3_dreamer.saving.files import File, reading, writing
+from sb3_dreamer.saving.schedules import schedule_from_data, schedule_to_data
+from sb3_dreamer.settings import Settings
+from sb3_dreamer.settings.validation import check_keys
+
+if TYPE_CHECKING:
+    from sb3_dreamer.dreamer import Dreamer
+
+SETTINGS = [field.name for field in dataclasses.fields(Settings)]
+# The other arguments of Dreamer that loading may change, and the attribute that holds each.
+OPTIONS = {
+    "replay_buffer_class": "replay_buffer_class",
+    "replay_buffer_kwargs": "replay_buffer_kwargs",
+    "stats_window_size": "_stats_window_size",
+    "tensorboard_log": "tensorboard_log",
+    "verbose": "verbose",
+    "seed": "seed",
+}
+# Attributes that have a form of their own in the file, or that are built from those that do.
+_REBUILT = {
+    *("policy", "policy_class", "learner", "_collector", "replay_buffer", "settings", "_specs"),
+    *("observation_space", "action_space", "learning_rate", "lr_schedule", "ep_info_buffer", "n_envs"),
+}
+
+
+def runtimes(model: "Dreamer") -> dict[str, Runtime]:
+    return {"update": model.learner.runtime, "collect": model._collector.draws, "predict": model.policy.draws}
+
+
+def save(model: "Dreamer", path: File, exclude: set[str], include: set[str]) -> None:
+    left_out = ((exclude | set(model._excluded_save_params())) - include) | _REBUILT
+    always = include | set(OPTIONS.values())
+    attributes = {k: v for k, v in vars(model).items() if k not in left_out and (k in always or _is_data(v))}
+    if attributes.get("replay_buffer_class") is SequenceReplayBuffer:
+        attributes["replay_buffer_class"] = None
+    if (episodes := model.ep_info_buffer) is not None:
+        # A Monitor may have been told to copy anything into these.
+        kept = ({key: value for key, value in info.items() if _is_data(value)} for info in episodes)
+        attributes["ep_info_buffer"] = type(episodes)(kept, episodes.maxlen)
+    data = model.policy.description() | {
+        "policy_class": None if model.policy_class is DreamerPolicy else model.policy_class,
+        "learning_rate": schedule_to_data(model.learning_rate),
+        "n_envs": model.n_envs,
+        "attributes": attributes,
+        "collector_state": model._collector.state,
+        "generators": {name: runtime.state_dict() for name, runtime in runtimes(model).items()},
+        "replay_generator": model.replay_buffer.generator.bit_generator.state,
+    }
+    with writing(path, ".zip") as archive:
+        write_contents(archive, "model", data, model.get_parameters())
+        if "replay_buffer" in include:
+            write_replay(model.replay_buffer, archive, "replay/")
+
+
+def load(
+    model: "Dreamer",
+    path: File,
+    env: Any,
+    custom_objects: dict[str, Any],
+    print_system_info: bool,
+    force_reset: bool,
+    allow_pickle: bool,
+    arguments: dict[str, Any],
+) -> None:
+    """Fills a model that has not been set up."""
+    check_keys(arguments, [*SETTINGS, *OPTIONS], "the arguments of Dreamer.load")
+    rate = arguments.pop("learning_rate", None)
+    rate = custom_objects.get("learning_rate") if rate is None else rate
+    replacements = {key: value for key, value in custom_objects.items() if key != "learning_rate"}
+    replacements |= {OPTIONS[key]: value for key, value in arguments.items() if key in OPTIONS}
+    with reading(path, ".zip", "model") as archive:
+        data, params = read_contents(archive, "model", replacements, allow_pickle)
+        if print_system_info:
+            print("== CURRENT SYSTEM INFO ==")
+            get_system_info()
+            print("== SAVED MODEL SYSTEM INFO ==", archive.read("system_info.txt").decode(), sep="\n")
+
+        vars(model).update(data["attributes"])
+        vars(model).update({OPTIONS[key]: value for key, value in arguments.items() if key in OPTIONS})
+        model.replay_buffer_kwargs = dict(model.replay_buffer_kwargs or {})
+        model.learning_rate = schedule_from_data(data["learning_rate"] if rate is None else rate)
+        changes = {key: value for key, value in arguments.items() if key in SETTINGS}
+        changes["learning_rate"] = model.learning_rate(1.0) if callable(model.learning_rate) else model.learning_rate
+        model.settings = revise(from_plain(data["settings"]), changes)
+        model.policy_class = data["policy_class"] or DreamerPolicy
+        model.observation_space, model.action_space = data["observation_space"], data["action_space"]
+        model._specs, model.n_envs = saved_specs(data), data["n_envs"]
+        env = model.env if env is None else env
+        if env is not None:
+            model._use_env(model._fitted_env(env))
+        continues = not (env is not None and force_reset) and model.n_envs == data["n_envs"]
+        if not continues:
+            model._last_obs = None
+
+        model._setup_model()
+        refuse_ignored(changes, model.settings, model._specs, model.policy.action_codec.spec)
+        model.set_parameters(params)
+        model._collector.state = data["collector_state"]
+        model.replay_buffer.generator.bit_generator.state = data["replay_generator"]
+        for name, runtime in runtimes(model).items():
+            runtime.load_state_dict(data["generators"][name])
+        if "replay/header.json" in archive.namelist():
+            read_replay(model.replay_buffer, archive, continues, "replay/")
+    model.set_random_seed(arguments.get("seed"))
+
+
+def _is_data(value: Any) -> bool:
+    try:
+        to_data(value, may_pickle=False)
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,180 @@
+"""Observations in, actions out, with the recurrent state explicit."""
+
+import warnings
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.utils import get_device
+from torch import Tensor
+
+from sb3_dreamer.agent import Agent
+from sb3_dreamer.configure import from_plain, to_plain
+from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.saving.archive import read_contents, write_contents
+from sb3_dreamer.saving.files import File, reading, writing
+from sb3_dreamer.settings import Settings
+from sb3_dreamer.spaces.actions import ActionCodec
+from sb3_dreamer.spaces.observations import ObservationCodec
+from sb3_dreamer.world.specs import ObservationSpec
+
+State = tuple[np.ndarray, ...]
+
+_FORGETS = """Dreamer is recurrent, and predict() without `state` forgets the episode so far. Pass the state along:
+
+    state, start = None, True
+    while True:
+        action, state = model.predict(obs, state=state, episode_start=start)
+        obs, reward, terminated, truncated, info = env.step(action)
+        start = terminated or truncated
+        if start:
+            obs, info = env.reset()
+"""
+
+
+class DreamerPolicy(BasePolicy):
+    """The networks of a Dreamer, and the conversions between them and an environment.
+
+    `MlpPolicy`, `CnnPolicy` and `MultiInputPolicy` are all this class, because the encoder follows the space.
+
+    :param observation_space: The observation space.
+    :param action_space: The action space.
+    :param settings: The model's resolved settings.
+    :param specs: How each observation key is read.
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        settings: Settings,
+        specs: dict[str, ObservationSpec],
+    ) -> None:
+        super().__init__(observation_space, action_space)
+        self.settings = settings
+        self.observation_codec = ObservationCodec(observation_space, specs)
+        self.action_codec = ActionCodec(action_space)
+        self.agent = Agent(specs, self.action_codec.spec, settings)
+        # Draws for `predict` alone, so that evaluating never changes the course of training.
+        self.draws = Runtime(torch.device("cpu"))
+        self.draws.generator.manual_seed(int(torch.randint(2**62, ())))
+        self._stateless_calls, self._warned = 0, False
+
+    def predict(
+        self,
+        observation: Any,
+        state: State | None = None,
+        episode_start: np.ndarray | bool | None = None,
+        deterministic: bool = False,
+        *,
+        explore: bool = False,
+    ) -> tuple[np.ndarray, State]:
+        """See `Dreamer.predict`."""
+        if explore and not self.agent.exploration.explores:
+            raise ValueError("predict(explore=True) needs an explorer, but the model has exploration='greedy'.")
+        arrays, batched = self._encode(observation)
+        count = len(next(iter(arrays.values())))
+        starts = np.zeros(count, bool) if episode_start is None else np.array(episode_start, bool).reshape(-1)
+        if len(starts) not in (1, count):
+            raise ValueError(f"episode_start has {len(starts)} entries, but there are {count} observations.")
+        self._warn_if_forgetful(state is None and not starts.all())
+        if state is None:
+            state = self.initial_state(count)
+        elif [np.shape(part) for part in state] != (shapes := self._state_shapes(count)):
+            raise ValueError(
+                f"state must be what predict() returned for as many environments, with shapes {shapes}, but has "
+                f"shapes {[np.shape(part) for part in state]}. Pass None at first."
+            )
+        starts = starts if len(starts) == count else starts.repeat(count)
+        state = self.step(arrays, state, starts, None if deterministic else self.draws, explore)
+        actions = self.action_codec.decode(state[1])
+        if batched:
+            return actions, state
+        return actions[0] if actions.dtype == object else actions[0, ...], state
+
+    def initial_state(self, count: int) -> State:
+        """The state before an episode: the latent state and the previous action, encoded, all zero."""
+        return tuple(np.zeros(shape, np.float32) for shape in self._state_shapes(count))
+
+    def step(
+        self,
+        observation: dict[str, np.ndarray],
+        state: State,
+        starts: np.ndarray,
+        draws: Runtime | None,
+        explore: bool,
+        runtime: Runtime | None = None,
+    ) -> State:
+        """The state after encoded observations. Its second part is the action to take."""
+        device = self.agent.critic.two_hot.bins.device
+        feature, action = (torch.as_tensor(part, dtype=torch.float32, device=device) for part in state)
+        tensors = {key: torch.as_tensor(array, device=device) for key, array in observation.items()}
+        noise = draws and tuple(x.to(device) for x in self.agent.draw(len(starts), draws))
+        arguments = feature, action, tensors, torch.as_tensor(starts, device=device), noise, explore
+        with torch.no_grad():
+            return tuple(x.cpu().numpy() for x in (runtime or self.draws).run(self.agent.act, *arguments))
+
+    def _state_shapes(self, count: int) -> list[tuple[int, int]]:
+        return [(count, self.agent.sizes.feature), (count, self.agent.sizes.action.size)]
+
+    def _encode(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
+        try:
+            return self.observation_codec.encode(observation)
+        except ValueError as error:
+            # A Tuple space may have this form too, so it counts as the mistake only if it does not fit.
+            if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+                raise ValueError(
+                    "You have passed a tuple to the predict() function instead of a Numpy array or a Dict. Gymnasium's "
+                    "reset() returns two things, `obs, info = env.reset()`, and a VecEnv's only `obs`."
+                ) from error
+            raise
+
+    def _warn_if_forgetful(self, stateless: bool) -> None:
+        self._stateless_calls = self._stateless_calls + 1 if stateless else 0
+        if self._stateless_calls > 1 and not self._warned:
+            self._warned = True
+            warnings.warn(_FORGETS, stacklevel=4)
+
+    def _predict(self, observation: Any, deterministic: bool = False) -> Tensor:
+        raise NotImplementedError("DreamerPolicy is recurrent: call predict(observation, state, episode_start).")
+
+    def description(self) -> dict[str, Any]:
+        """What a file needs in order to build this policy again."""
+        return {
+            "observation_space": self.observation_space,
+            "action_space": self.action_space,
+            "settings": to_plain(self.settings),
+            "readings": {key: asdict(spec) for key, spec in self.observation_codec.specs.items()},
+        }
+
+    def save(self, path: File) -> None:
+        """Saves the policy alone, which is enough for `predict`."""
+        with writing(path, "") as archive:
+            write_contents(archive, "policy", self.description(), {"policy": self.state_dict()})
+
+    @classmethod
+    def load(
+        cls,
+        path: File,
+        device: torch.device | str = "auto",
+        *,
+        custom_objects: dict[str, Any] | None = None,
+        allow_pickle: bool = False,
+    ) -> Self:
+        """Loads what `save` wrote. The arguments are as in `Dreamer.load`."""
+        with reading(path, "", "policy") as archive:
+            data, params = read_contents(archive, "policy", custom_objects or {}, allow_pickle)
+        policy = cls(data["observation_space"], data["action_space"], from_plain(data["settings"]), saved_specs(data))
+        policy.load_state_dict(params["policy"])
+        return policy.to(get_device(device))
+
+
+def saved_specs(data: dict[str, Any]) -> dict[str, ObservationSpec]:
+    """How a saved policy reads its observations, whatever would be guessed today."""
+    return {key: ObservationSpec(**fields) for key, fields in data["readings"].items()}
+
+
+MlpPolicy = CnnPolicy = MultiInputPolicy = DreamerPolicy

@@ -1,0 +1,190 @@
+"""A replay that stores steps and gives back windows of consecutive rows."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_dreamer.replay.store import Column, MemoryStore
+
+Arrays = dict[str, np.ndarray]
+
+
+class Steps(NamedTuple):
+    """One step of every environment, as (n_envs, ...)."""
+
+    observation: Arrays
+    episode_start: np.ndarray
+    state: Arrays
+    """The recurrent state after `observation`, packed."""
+    action: np.ndarray
+    next_observation: Arrays
+    """At an episode's end, its final observation."""
+    reward: np.ndarray
+    done: np.ndarray
+    terminal: np.ndarray
+    """Done, and not by a time limit."""
+
+
+class Windows(NamedTuple):
+    """Sampled rows, as (T, B, ...). Row t describes arriving at observation t."""
+
+    observation: Arrays
+    previous_action: np.ndarray
+    reward: np.ndarray
+    is_first: np.ndarray
+    is_last: np.ndarray
+    is_terminal: np.ndarray
+    start: Arrays
+    """(B, ...): the state stored with the row before the window."""
+    rows: np.ndarray
+    """The rows' numbers, for `refresh`."""
+
+
+class SequenceReplayBuffer:
+    """Stores each observation once, and samples windows that may cross the ends of episodes.
+
+    A row holds an observation, the reward and flags of arriving at it, the action then taken, and the recurrent state.
+    An episode of n steps has n + 1 rows. Rows are numbered as they arrive, from all environments, and each names the
+    previous row of its own environment. The oldest rows leave first.
+
+    :param buffer_size: The most rows to keep.
+    :param observation: The shape and type of each observation key.
+    :param action_size: The length of an encoded action.
+    :param state: The shape and type of each part of the recurrent state.
+    :param n_envs: The number of environments that add steps.
+    :param batch_length: The rows in a window.
+    :param online: Whether windows that are new come first in a batch, ahead of uniform samples.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation: Mapping[str, Column],
+        action_size: int,
+        state: Mapping[str, Column],
+        n_envs: int,
+        batch_length: int,
+        online: bool = True,
+    ) -> None:
+        if buffer_size < n_envs * (batch_length + 1):
+            raise ValueError(
+                f"batch_length={batch_length} needs {batch_length + 1} stored steps per environment, but "
+                f"buffer_size={buffer_size} with {n_envs} environments holds {buffer_size // n_envs}. "
+                "Raise buffer_size or lower batch_length."
+            )
+        self.buffer_size, self.n_envs, self.batch_length, self.online = buffer_size, n_envs, batch_length, online
+        self._observation_keys, self._state_keys = list(observation), list(state)
+        self.columns = {
+            **{f"observation/{key}": column for key, column in observation.items()},
+            **{f"state/{key}": column for key, column in state.items()},
+            **{flag: Column((), np.dtype(bool)) for flag in ("is_first", "is_last", "is_terminal")},
+            "action": Column((action_size,), np.dtype(np.float32)),
+            "reward": Column((), np.dtype(np.float32)),
+            "previous": Column((), np.dtype(np.int64)),
+        }
+        self.generator = np.random.default_rng()
+        self.reset()
+
+    def reset(self) -> None:
+        """Empties the buffer."""
+        self._store = MemoryStore(self.buffer_size, self.columns)
+        self._oldest = self._end = self._steps = 0
+        # For each environment: its newest row, its rows so far, and whether its episode goes on from that row.
+        self._newest = np.full(self.n_envs, -1)
+        self._lengths = np.zeros(self.n_envs, np.int64)
+        self._open = np.zeros(self.n_envs, bool)
+        self._queue: deque[int] = deque(maxlen=self.buffer_size // (self.batch_length + 1))
+
+    def size(self) -> int:
+        """The environment steps that are stored, summed over the environments."""
+        return self._steps
+
+    @property
+    def full(self) -> bool:
+        return self._end - self._oldest == self.buffer_size
+
+    @property
+    def row_bytes(self) -> int:
+        return self._store.row_bytes
+
+    def add(self, steps: Steps) -> None:
+        """Stores one step of every environment."""
+        everyone = np.arange(self.n_envs)
+        starting = everyone[steps.episode_start | ~self._open[everyone]]
+        if len(starting):
+            # An episode that was cut off by a reset ends where it was left.
+            self._write(self._newest[starting], {"is_last": True})
+            first = {key: x[starting] for key, x in steps.observation.items()}
+            self._append(starting, first, {"reward": 0, "is_first": True, "is_last": False, "is_terminal": False})
+        self._write(self._newest[everyone], {"action": steps.action, **_prefixed("state", steps.state)})
+        flags = {"reward": steps.reward, "is_first": False, "is_last": steps.done, "is_terminal": steps.terminal}
+        self._append(everyone, steps.next_observation, flags)
+        self._steps += self.n_envs
+        self._open[everyone] = ~steps.done
+
+    def can_sample(self) -> bool:
+        """Whether one whole window is stored."""
+        return self._end > 0 and self._trace(self._newest).size > 0
+
+    def sample(self, batch_size: int) -> Windows:
+        rows = np.empty((self.batch_length + 1, 0), np.int64)
+        if self._queue:
+            rows = self._trace(np.array([self._queue.popleft() for _ in range(min(batch_size, len(self._queue)))]))
+        draws = 2 * batch_size
+        while rows.shape[1] < batch_size:
+            found = self._trace(self.generator.integers(self._oldest, self._end, draws)) if self._end else rows
+            if not found.size and not self.can_sample():
+                raise RuntimeError(
+                    f"The replay holds no window yet: batch_length={self.batch_length} needs that many steps from one "
+                    f"environment, and {self._steps} are stored in all. Call learn() or load_replay_buffer() first."
+                )
+            rows, draws = np.concatenate([rows, found], 1)[:, :batch_size], min(2 * draws, 4096)
+        slots, read = rows % self.buffer_size, self._store.read
+        reward, *flags = (read(name, slots[1:]) for name in ("reward", "is_first", "is_last", "is_terminal"))
+        observation = {key: read(f"observation/{key}", slots[1:]) for key in self._observation_keys}
+        start = {key: read(f"state/{key}", slots[0]) for key in self._state_keys}
+        return Windows._make((observation, read("action", slots[:-1]), reward, *flags, start, rows[1:]))
+
+    def refresh(self, rows: np.ndarray, state: Arrays) -> None:
+        """Overwrites the recurrent states of sampled rows with those that the current model gives them."""
+        self._write(rows, _prefixed("state", state))
+
+    def _trace(self, ends: np.ndarray) -> np.ndarray:
+        """(T + 1, n): the row before, and the rows of, each window that is whole, among those that end at `ends`."""
+        rows = np.empty((self.batch_length + 1, len(ends)), np.int64)
+        rows[-1] = ends
+        for t in range(self.batch_length, 0, -1):
+            rows[t - 1] = self._store.read("previous", np.maximum(rows[t], self._oldest) % self.buffer_size)
+        return rows[:, rows.min(0) >= self._oldest]
+
+    def _write(self, rows: np.ndarray, values: Mapping[str, np.ndarray | float]) -> None:
+        kept = rows >= self._oldest
+        if not kept.all():
+            rows, values = rows[kept], {k: x[kept] if isinstance(x, np.ndarray) else x for k, x in values.items()}
+        slots = rows % self.buffer_size
+        for name, value in values.items():
+            self._store.write(name, slots, value)
+
+    def _append(self, envs: np.ndarray, observation: Arrays, arrival: Mapping[str, np.ndarray | float]) -> None:
+        rows = self._end + np.arange(len(envs))
+        self._store.reserve(self._end + len(envs))
+        self._end += len(envs)
+        leaving = np.arange(self._oldest, self._end - self.buffer_size)
+        if len(leaving):
+            self._steps -= int((~self._store.read("is_first", leaving % self.buffer_size)).sum())
+            self._oldest += len(leaving)
+        # The action and the state are known one step later, and never for an episode's last row.
+        unknown = dict.fromkeys(["action", *(f"state/{key}" for key in self._state_keys)], 0.0)
+        self._write(
+            rows, {**_prefixed("observation", observation), **arrival, **unknown, "previous": self._newest[envs]}
+        )
+        self._newest[envs] = rows
+        self._lengths[envs] += 1
+        if self.online:
+            self._queue.extend(rows[self._lengths[envs] % (self.batch_length + 1) == 0].tolist())
+
+
+def _prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}/{key}": array for key, array in arrays.items()}

@@ -1,0 +1,45 @@
+"""SB3's zip layout: a JSON file called `data`, and one `.pth` file for each state dict."""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import stable_baselines3
+import torch
+from stable_baselines3.common.utils import get_system_info
+
+from sb3_dreamer.saving.data import from_data, to_data
+from sb3_dreamer.saving.files import check_header, header
+
+
+def write_contents(archive: zipfile.ZipFile, kind: str, data: Mapping[str, Any], params: Mapping[str, Any]) -> None:
+    archive.writestr("data", json.dumps(header(kind) | to_data(dict(data)), indent=1))
+    for name, state in params.items():
+        with archive.open(f"{name}.pth", "w", force_zip64=True) as file:
+            torch.save(state, file)
+    archive.writestr("_stable_baselines3_version", stable_baselines3.__version__)
+    archive.writestr("system_info.txt", get_system_info(print_info=False)[1])
+
+
+def read_contents(
+    archive: zipfile.ZipFile, kind: str, replacements: Mapping[str, Any], allow_pickle: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The data and the state dicts. An entry of the data or its settings that has a replacement is never decoded."""
+
+    def decode(entries: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: replacements[key] if key in replacements else from_data(value, key, allow_pickle)
+            for key, value in entries.items()
+        }
+
+    saved = json.loads(archive.read("data"))
+    check_header(saved, kind)
+    groups = {key: decode(saved.pop(key)) for key in ("settings", "attributes") if key in saved}
+    params = {
+        name.removesuffix(".pth"): torch.load(io.BytesIO(archive.read(name)), map_location="cpu", weights_only=True)
+        for name in archive.namelist()
+        if name.endswith(".pth")
+    }
+    return decode(saved) | groups, params

@@ -1,0 +1,1 @@
+"""Any Gymnasium space to and from flat named arrays."""

@@ -1,0 +1,75 @@
+"""Encoded actions to the actions of any Gymnasium space."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_dreamer.spaces.readings import is_integer, value_range
+from sb3_dreamer.spaces.structure import children, leaves
+from sb3_dreamer.world.specs import ActionSpec
+
+# An integer Box with more values than this is a rounded continuous action.
+_MAX_BOX_CLASSES = 32
+# Environments write "no bound" as the largest value of their number type too.
+_HUGE = 2.0**31 - 2
+
+
+class ActionCodec:
+    """The elements of all leaves stand in one row. Each is a continuous number or a categorical variable."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space, self.leaves = space, leaves(space, "action")
+        ranges = [[bound.astype(float).ravel() for bound in value_range(leaf)] for leaf in self.leaves.values()]
+        low, high = (np.concatenate(bounds) for bounds in zip(*ranges, strict=True))
+        self.sizes = [len(bounds[0]) for bounds in ranges]
+        self.whole = np.repeat([is_integer(leaf) for leaf in self.leaves.values()], self.sizes)
+        in_box = np.repeat([isinstance(leaf, spaces.Box) for leaf in self.leaves.values()], self.sizes)
+        no_low, no_high = in_box & (low <= -_HUGE), in_box & (high >= _HUGE)
+        self.unbounded = bool((no_low | no_high).any())
+        self.low = np.where(no_low, np.where(no_high, -1, high - 2), low)
+        self.high = np.where(no_high, self.low + 2, high)
+
+        counts = self.high - self.low + 1
+        discrete = self.whole & (~in_box | (counts <= _MAX_BOX_CLASSES))
+        self.continuous = np.flatnonzero(~discrete)
+        self.groups = {int(k): np.flatnonzero(discrete & (counts == k)) for k in np.unique(counts[discrete])}
+        self.spec = ActionSpec(len(self.continuous), tuple((k, len(at)) for k, at in self.groups.items()))
+        # Half a unit more on both sides gives the ends of a rounded range the same share as the other values.
+        self._centre = ((self.low + self.high) / 2)[self.continuous]
+        self._radius = ((self.high - self.low + self.whole) / 2)[self.continuous]
+
+    def decode(self, encoded: np.ndarray) -> np.ndarray:
+        """(N, A) to a batch of actions within the space. For a Dict or a Tuple that is an array of N objects."""
+        row = np.empty((len(encoded), len(self.low)))
+        start = self.spec.continuous
+        row[:, self.continuous] = self._centre + self._radius * encoded[:, :start]
+        for classes, at in self.groups.items():
+            one_hot = encoded[:, start : start + classes * len(at)].reshape(-1, classes, len(at))
+            row[:, at] = self.low[at] + one_hot.argmax(1)
+            start += classes * len(at)
+        row = np.minimum(np.maximum(np.where(self.whole, row.round(), row), self.low), self.high)
+
+        parts, start = {}, 0
+        for (key, leaf), size in zip(self.leaves.items(), self.sizes, strict=True):
+            parts[key] = row[:, start : start + size].reshape(len(row), *leaf.shape or ()).astype(leaf.dtype)
+            start += size
+        if children(self.space) is None:
+            return parts["action"]
+        actions = np.empty(len(row), object)
+        for i in range(len(row)):
+            actions[i] = _nest(self.space, (), parts, i)
+        return actions
+
+    def describe(self) -> str:
+        parts = [f"{self.spec.continuous} continuous"] if self.spec.continuous else []
+        return ", ".join(parts + [f"{count} discrete with {classes} choices" for classes, count in self.spec.groups])
+
+
+def _nest(space: spaces.Space, path: tuple[str, ...], parts: dict[str, np.ndarray], index: int) -> Any:
+    inner = children(space)
+    if inner is None:
+        part = parts["/".join(path)]
+        return part[index] if isinstance(space, spaces.Discrete) else part[index, ...]
+    nested = {key: _nest(child, (*path, str(key)), parts, index) for key, child in inner.items()}
+    return nested if isinstance(space, spaces.Dict) else tuple(nested.values())

@@ -1,0 +1,99 @@
+"""What the networks know of an environment, and the tensors in which its steps reach them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class ObservationSpec:
+    """One observation key. Its tensor keeps the shape that the environment gives it."""
+
+    kind: Literal["vector", "symbols", "image"]
+    shape: tuple[int, ...]
+    classes: int = 0
+    """For symbols, which count from 0: how many there are."""
+    height_axis: int = 0
+    """For images: the width follows this axis, and all other axes are channels."""
+    bounds: tuple[float, float] | None = None
+    """For images: the values of black and white, or None if there are none."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def resolution(self) -> tuple[int, int]:
+        return self.shape[self.height_axis], self.shape[self.height_axis + 1]
+
+    @property
+    def channels(self) -> int:
+        return self.size // math.prod(self.resolution)
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """An encoded action: continuous numbers on a scale of -1 to 1, then groups of one-hot variables."""
+
+    continuous: int
+    groups: tuple[tuple[int, int], ...] = ()
+    """(classes, variables) of each group, which is also its layout before flattening."""
+
+    @property
+    def widths(self) -> list[int]:
+        return [self.continuous, *(classes * variables for classes, variables in self.groups)]
+
+    @property
+    def size(self) -> int:
+        return sum(self.widths)
+
+    @property
+    def variables(self) -> int:
+        return sum(variables for _, variables in self.groups)
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What a representation or an explorer needs in order to shape its networks."""
+
+    observations: Mapping[str, ObservationSpec]
+    action: ActionSpec
+    embed: int
+    deter: int
+    stoch: int
+    units: int
+
+    @property
+    def feature(self) -> int:
+        return self.deter + self.stoch
+
+
+class Batch(NamedTuple):
+    """Replayed windows, as (T, B, ...). Row t describes arriving at observation t."""
+
+    observation: dict[str, Tensor]
+    previous_action: Tensor
+    reward: Tensor
+    is_first: Tensor
+    is_last: Tensor
+    is_terminal: Tensor
+    start: Tensor
+    """(B, F): the state before row 0."""
+
+
+class Observed(NamedTuple):
+    """A batch, and what the world model makes of it."""
+
+    batch: Batch
+    embed: Tensor
+    """(T, B, E)"""
+    feature: Tensor
+    """(T, B, F): the posterior states."""
+    posterior: Tensor
+    """(T, B, K, V): the probabilities from which their stochastic parts were drawn."""
+
+    def detach(self) -> "Observed":
+        return Observed(self.batch, self.embed.detach(), self.feature.detach(), self.posterior.detach())
