@@ -299,9 +299,7 @@ class Dreamer(BaseAlgorithm):
         startup.warn_of_memory(self.replay_buffer, steps)
         self.learner.plan(steps * self._updates_per_step)
         if self.verbose >= 1:
-            print(
-                "Compiling on the first update." if self.learner.runtime.compiling else "Running without compilation."
-            )
+            print(startup.COMPILATION[self.learner.runtime.level])
 
     @property
     def _updates_per_step(self) -> float:

@@ -10,7 +10,8 @@ from torch import Tensor
 from sb3_dreamer.agent import Agent
 from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.critic import Critic
-from sb3_dreamer.hardware import CompilingRuntime, choose_precision
+from sb3_dreamer.compilation import CompilingRuntime, Level
+from sb3_dreamer.hardware import choose_precision, keep_freed_memory
 from sb3_dreamer.interrupts import uninterrupted
 from sb3_dreamer.nn.layers import set_product_dtype
 from sb3_dreamer.nn.optimizer import LaProp
@@ -18,9 +19,9 @@ from sb3_dreamer.replay import Windows
 from sb3_dreamer.world.model import Named
 from sb3_dreamer.world.specs import Batch
 
-# Compiling takes a minute or two on a CPU. It pays once the updates ahead add up to this many replayed steps times
-# parameters, which is 2,000 updates of the `fast` preset.
-_WORK_THAT_REPAYS_COMPILING = 2_000 * 256 * 250_000
+# The work from which each level of compilation repays its time on two CPU cores, in replayed steps times parameters.
+# An update of the `fast` preset is about 8e7.
+_BREAK_EVEN = {Level.LOOPS: 8e10, Level.EVERYTHING: 8e11}
 
 
 class Learner:
@@ -31,6 +32,8 @@ class Learner:
         self.runtime = CompilingRuntime(device)
         self.dtype, min_product = choose_precision(self.settings.precision, device)
         set_product_dtype(agent, self.dtype, min_product)
+        if device.type == "cpu":
+            keep_freed_memory()
         options = asdict(self.settings.policy_kwargs.optimizer_kwargs)
         self.optimizers = {
             name: LaProp({key: p for key, p in part.named_parameters() if p.requires_grad}, **options)
@@ -53,8 +56,11 @@ class Learner:
         """
         settings = self.settings
         work = (self._updates_made + updates) * settings.batch_size * settings.batch_length * self.parameter_count
-        if settings.compile is True or (settings.compile == "auto" and work >= _WORK_THAT_REPAYS_COMPILING):
-            self.runtime.enable(required=settings.compile is True)
+        if settings.compile is True:
+            self.runtime.raise_level(Level.EVERYTHING, required=True)
+        elif settings.compile == "auto":
+            repaid = (level for level, least in _BREAK_EVEN.items() if work >= least)
+            self.runtime.raise_level(max(repaid, default=Level.NOTHING), required=False)
 
     def batch(self, windows: Windows) -> Batch:
         def tensor(array: np.ndarray) -> Tensor:

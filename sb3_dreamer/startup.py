@@ -5,9 +5,16 @@ import warnings
 import psutil
 import torch
 
+from sb3_dreamer.compilation import Level
 from sb3_dreamer.learner import Learner
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay import SequenceReplayBuffer
+
+COMPILATION = {
+    Level.NOTHING: "Running without torch.compile.",
+    Level.LOOPS: "Compiling the loops of the update. The first time, that can take a minute.",
+    Level.EVERYTHING: "Compiling the whole update. The first time, that can take a few minutes.",
+}
 
 
 def _memory(size: float) -> str:

@@ -41,7 +41,7 @@ def imagine(
     states, choices = [start.detach().requires_grad_(differentiable)], []
     with frozen(world.rssm, world.reward_head, world.continue_head):
         for draws in zip(noise, uniform, strict=True):
-            state, *choice = runtime.run(_step, world.rssm, actor, states[-1], *draws, differentiable)
+            state, *choice = runtime.run_step(_step, world.rssm, actor, states[-1], *draws, differentiable)
             states.append(state)
             choices.append(choice)
         feature = torch.stack(states)

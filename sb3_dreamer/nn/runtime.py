@@ -27,6 +27,10 @@ class Runtime:
         """Calls a function or method that is pure, has static shapes and never reads a tensor's value in Python."""
         return function(*args)
 
+    def run_step(self, function: Callable[..., Result], *args: Any) -> Result:
+        """As `run`, for the body of a loop. Those are the first functions to repay compiling."""
+        return function(*args)
+
     def run_rows(self, function: Callable[..., Result], *args: Any, floats_per_row: int) -> Result:
         """As `run`, for a function that treats the rows of all its tensors independently.
 
@@ -39,7 +43,7 @@ class Runtime:
         if pieces == 1:
             return self.run(function, *args)
         chunks = zip(*(tensor.chunk(pieces) for tensor in tensors), strict=True)
-        results = [self.run(function, *tree_unflatten(chunk, structure)) for chunk in chunks]
+        results = [self.run_step(function, *tree_unflatten(chunk, structure)) for chunk in chunks]
         return tree_map(lambda *parts: torch.cat(parts), *results)
 
     def state_dict(self) -> dict[str, Any]:

@@ -24,8 +24,9 @@ def scan(
     states, outputs = [state.detach().requires_grad_(torch.is_grad_enabled())], []
     with frozen(weights):
         for row in zip(*(x.detach() for x in inputs), strict=True):
-            state, output = runtime.run(step, states[-1], *row)
-            states.append(state)
+            state, output = runtime.run_step(step, states[-1], *row)
+            # Through a view, so that the state's gradient leaves out what this step's own output adds to it.
+            states.append(state.view_as(state))
             outputs.append(output)
     looped = torch.stack(states[1:]), torch.stack(outputs)
     if not torch.is_grad_enabled():

@@ -29,7 +29,8 @@ class BlockGRU(nn.Module):
         shared = torch.cat([self.from_deter(deter), self.from_stoch(stoch), action_input], -1)
         gates = self.gates(self.norm(self.mix(deter, shared)))
         reset, candidate, update = gates.unflatten(1, (self.blocks, 3, -1)).unbind(2)
-        candidate = torch.tanh(torch.sigmoid(reset) * candidate)
+        # This is tanh, whose own CPU kernel takes several times as long.
+        candidate = 2 * torch.sigmoid(2 * torch.sigmoid(reset) * candidate) - 1
         previous = deter.unflatten(1, (self.blocks, -1))
         return (previous + torch.sigmoid(update - 1) * (candidate - previous)).flatten(1)
 

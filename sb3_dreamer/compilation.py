@@ -1,0 +1,88 @@
+"""Runs an update's hot functions through `torch.compile`, where that works."""
+
+import enum
+import os
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from sb3_dreamer.nn.runtime import Result, Runtime
+
+
+class Level(enum.IntEnum):
+    """How much is compiled."""
+
+    NOTHING = 0
+    LOOPS = 1
+    EVERYTHING = 2
+
+
+def missing_compiler(device: torch.device) -> str | None:
+    """Why `torch.compile` cannot work on this device, or None if it can."""
+    if device.type == "cuda":
+        from torch.utils._triton import has_triton
+
+        return None if has_triton() else "Triton is missing or does not support this GPU"
+    if device.type != "cpu":
+        return f"it is not supported on {device.type}"
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
+    try:
+        get_cpp_compiler()
+    except (RuntimeError, OSError):
+        return "no C++ compiler was found"
+    return None
+
+
+def _options(device: torch.device) -> dict[str, Any]:
+    # Dynamo's guards check the inputs already. The kernels are small, so calling them from C++ saves a quarter.
+    options = {"size_asserts": False, "alignment_asserts": False}
+    return options | {"cpp_wrapper": device.type == "cpu" and sys.platform == "linux"} | eval(os.environ.get("OPT", "{}"))
+
+
+class CompilingRuntime(Runtime):
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
+        self.level = Level.NOTHING
+        self._compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
+        self._required = self._gave_up = False
+
+    def raise_level(self, level: Level, required: bool) -> None:
+        """Compiles at least this much from now on. If it cannot, that is an error if `required`, else one warning."""
+        self._required = required
+        if level > self.level and not self._gave_up:
+            if reason := missing_compiler(self.device):
+                self._give_up(reason)
+            else:
+                self.level = level
+
+    def run(self, function: Callable[..., Result], *args: Any) -> Result:
+        return self._run_compiled(function, args) if self.level >= Level.EVERYTHING else function(*args)
+
+    def run_step(self, function: Callable[..., Result], *args: Any) -> Result:
+        return self._run_compiled(function, args) if self.level >= Level.LOOPS else function(*args)
+
+    def _run_compiled(self, function: Callable[..., Result], args: tuple[Any, ...]) -> Result:
+        if isinstance(function, types.MethodType):
+            function, args = function.__func__, (function.__self__, *args)
+        if function not in self._compiled:
+            # The recompile limit counts per function. Isolated, it is not used up by other models in the process.
+            self._compiled[function] = torch.compile(
+                function, fullgraph=True, dynamic=False, options=_options(self.device), isolate_recompiles=True
+            )
+        try:
+            return self._compiled[function](*args)
+        except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
+            cause = str(error).strip().partition("\n")[0]
+            self._give_up(f"compiling {function.__qualname__} failed ({cause})")
+            return function(*args)
+
+    def _give_up(self, reason: str) -> None:
+        if self._required:
+            raise RuntimeError(f"compile=True cannot be followed: {reason}. Pass compile='auto' or compile=False.")
+        warnings.warn(f"Dreamer runs without torch.compile, which is slower: {reason}.", stacklevel=2)
+        self.level, self._gave_up = Level.NOTHING, True

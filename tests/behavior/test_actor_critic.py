@@ -1,0 +1,69 @@
+import pytest
+import torch
+
+from sb3_dreamer.behavior.actor import action_noise, uniform_action
+from sb3_dreamer.behavior.imagination import imagine
+from sb3_dreamer.world.specs import ActionSpec
+from tests.support import random_batch, runtime, tiny_agent
+
+MIXED = ActionSpec(2, ((2, 3), (5, 1)))
+
+
+def test_the_actor_gives_the_density_and_entropy_of_its_own_samples():
+    actor = tiny_agent(MIXED).actor
+    feature = torch.randn(1, 28).expand(40_000, -1)
+    choice = actor(feature, action_noise(MIXED, runtime(), 40_000))
+    continuous, binary, five = choice.action.detach().split(MIXED.widths, -1)
+    log_prob = torch.distributions.Normal(continuous.mean(0), continuous.std(0)).log_prob(continuous).sum(-1)
+    log_prob += (binary * binary.mean(0).log()).sum(-1) + (five * five.mean(0).log()).sum(-1)
+    assert (choice.log_prob - log_prob).abs().mean() < 0.03
+    assert choice.entropy[0].item() == pytest.approx(-log_prob.mean().item(), abs=0.03)
+    assert actor(feature[:1], None).log_prob >= choice.log_prob.max()
+
+
+def test_uniform_actions_are_uniform():
+    continuous, binary, five = uniform_action(MIXED, action_noise(MIXED, runtime(), 40_000)).split(MIXED.widths, -1)
+    torch.testing.assert_close(continuous.histc(4, -1, 1) / 80_000, torch.full((4,), 0.25), atol=0.01, rtol=0)
+    torch.testing.assert_close(binary.mean(0), torch.full((6,), 0.5), atol=0.01, rtol=0)
+    torch.testing.assert_close(five.mean(0), torch.full((5,), 0.2), atol=0.01, rtol=0)
+
+
+def test_imagined_rows_line_up():
+    agent, start = tiny_agent(), torch.randn(5, 28)
+    imagined = imagine(agent.world, agent.actor, start, 3, False, runtime())
+    reward, discount = agent.world.predict(imagined.feature)
+    assert torch.equal(imagined.feature[0], start)
+    for t in range(3):
+        deter = agent.world.rssm.imagine(imagined.feature[t], imagined.action[t], None)[:, :16]
+        torch.testing.assert_close(imagined.feature[t + 1, :, :16], deter)
+        torch.testing.assert_close(imagined.reward[t], reward[t + 1])
+        torch.testing.assert_close(imagined.discount[t], discount[t + 1])
+        torch.testing.assert_close(imagined.survival[t], discount[: t + 1].prod(0))
+
+
+def test_the_dynamics_gradient_is_the_slope_of_the_return():
+    # With a uniform prior the drawn states do not depend on the actions, so finite differences are exact.
+    options = {"gradient": "dynamics", "entropy_scale": 0}
+    narrow = {"min_std": 0.01, "max_std": 0.01}
+    agent = tiny_agent(horizon=1, model_kwargs={"unimix": 1}, actor_critic_kwargs=options, policy_kwargs=narrow)
+    batch = random_batch(agent)
+
+    def loss():
+        return agent.losses(batch, False, runtime()).losses["actor"]
+
+    (gradient,) = torch.autograd.grad(loss(), agent.actor.mean.bias)
+    with torch.no_grad():
+        agent.actor.mean.bias[0] += 0.02
+        above = loss()
+        agent.actor.mean.bias[0] -= 0.04
+        assert float(gradient[0]) == pytest.approx(float(above - loss()) / 0.04, rel=0.03)
+    assert gradient[0].abs() > 1e-4
+
+
+def test_the_slow_critic_moves_by_its_rate():
+    critic = tiny_agent().critic
+    slow, online = critic.slow.output.weight.clone(), critic.online.output.weight
+    critic.update_slow(torch.tensor(False))
+    assert torch.equal(critic.slow.output.weight, slow)
+    critic.update_slow(torch.tensor(True))
+    torch.testing.assert_close(critic.slow.output.weight, 0.98 * slow + 0.02 * online)

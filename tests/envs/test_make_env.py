@@ -1,0 +1,149 @@
+import os
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3.common.env_checker import check_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+from sb3_dreamer import make_env
+from sb3_dreamer.envs.wrappers import ActionRepeat
+from tests.support import Counter, Samples, stored, tiny
+
+CARTPOLE, WALKER = "dm_control/cartpole-swingup-v0", "dm_control/walker-walk-v0"
+
+
+def test_action_repeat_sums_rewards_and_stops_at_the_end():
+    env = ActionRepeat(Counter(length=5), 3)
+    env.reset()
+    assert [env.step(0)[1:3] for _ in range(2)] == [(1 + 2 + 3, False), (4 + 5, True)]
+
+
+def test_dm_control_repeats_actions_twice_and_truncates():
+    twice, once = make_env(CARTPOLE, seed=3), make_env(CARTPOLE, action_repeat=1, seed=3)
+    for step in range(1, 501):
+        observation, reward, terminated, truncated, _ = twice.step(np.ones(1))
+        first, second = once.step(np.ones(1)), once.step(np.ones(1))
+        np.testing.assert_equal(observation, second[0])
+        assert (reward, terminated, truncated) == (first[1] + second[1], False, step == 500)
+
+
+def test_dm_control_with_scalar_entries_trains():
+    model = tiny(WALKER).learn(20)
+    assert model.observation_space["height"].shape == ()
+    assert stored(model, "observation/height")[0] == pytest.approx(1.3)
+    assert model._n_updates == 3
+
+
+def test_a_raw_dm_control_environment_is_like_its_id():
+    by_id = make_env(CARTPOLE, seed=1)
+    from dm_control import suite
+
+    raw = make_env(suite.load("cartpole", "swingup"), seed=1)
+    np.testing.assert_equal(raw.step(np.ones(1))[:4], by_id.step(np.ones(1))[:4])
+    assert make_env(raw) is raw
+
+
+@pytest.mark.render
+def test_dm_control_pixels_follow_size_camera_and_quality():
+    frames = [
+        make_env(WALKER, pixels=True, **options).reset(seed=0)[0]
+        for options in ({}, {}, {"camera": "back"}, {"render_quality": "full"}, {"image_size": (32, 700)})
+    ]
+    assert (frames[0].shape, frames[0].dtype, frames[4].shape) == ((64, 64, 3), np.uint8, (32, 700, 3))
+    assert frames[0].std() > 10
+    assert [np.array_equal(frames[0], frame) for frame in frames[1:4]] == [True, False, False]
+
+
+@pytest.mark.render
+def test_dm_control_gives_both_and_draws_only_the_frames_that_are_seen(monkeypatch):
+    env = make_env(CARTPOLE, pixels=True, state=True, action_repeat=4, seed=0)
+    physics, calls = type(env.unwrapped.physics), []
+    render = physics.render
+    monkeypatch.setattr(physics, "render", lambda *args, **kwargs: calls.append(1) or render(*args, **kwargs))
+    observation = env.step(np.ones(1))[0]
+    assert observation.keys() == {"pixels", "position", "velocity"}
+    assert env.observation_space.contains(observation)
+    assert len(calls) == 1
+
+
+@pytest.mark.render
+def test_cnn_policy_asks_an_id_for_pixels():
+    model = tiny(CARTPOLE, "CnnPolicy", exploration="disag").learn(20)
+    assert model.observation_space == spaces.Box(0, 255, (64, 64, 3), np.uint8)
+    assert model._n_updates == 3
+
+
+def run_python(code, **variables):
+    environment = {key: x for key, x in os.environ.items() if key not in ("MUJOCO_GL", "PYOPENGL_PLATFORM")}
+    return subprocess.run([sys.executable, "-c", code], env=environment | variables, capture_output=True, text=True)
+
+
+@pytest.mark.render
+def test_rendering_configures_itself_in_a_new_process():
+    result = run_python(
+        f"from sb3_dreamer import make_env; print(make_env({CARTPOLE!r}, pixels=True).reset()[0].shape)"
+    )
+    assert result.stdout.strip() == "(64, 64, 3)", result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems bring their own OpenGL")
+def test_without_opengl_states_work_and_pixels_say_what_to_install():
+    result = run_python(
+        "from sb3_dreamer import make_env; from sb3_dreamer.envs import opengl; opengl._works = lambda backend: False\n"
+        f"print(sorted(make_env({CARTPOLE!r}).reset()[0])); make_env({CARTPOLE!r}, pixels=True)"
+    )
+    assert result.stdout.strip() == "['position', 'velocity']"
+    assert "apt-get install libegl1" in result.stderr
+
+
+@pytest.mark.filterwarnings("ignore:.*(unconventional|minimal resolution)")
+@pytest.mark.parametrize(("pixels", "key", "shape"), [(False, "image", (7, 7, 3)), (True, "pixels", (64, 64, 3))])
+def test_minigrid_works_with_sb3s_helpers(pixels, key, shape):
+    env = make_env("MiniGrid-Empty-5x5-v0", pixels=pixels)
+    check_env(env, skip_render_check=True)
+    first = env.reset(seed=0)[0]
+    assert {name: np.shape(x) for name, x in first.items()} == {key: shape, "direction": (), "mission": (32,)}
+    assert not np.array_equal(first[key], env.step(1)[0][key])
+    lengths = evaluate_policy(tiny(env), env, 1, return_episode_rewards=True, warn=False)[1]
+    assert 5 <= lengths[0] <= 100
+
+
+def test_any_environment_that_renders_gives_pixels():
+    env = make_env("CartPole-v1", pixels=True, state=True, image_size=(40, 60))
+    observation = env.reset(seed=0)[0]
+    assert {key: x.shape for key, x in observation.items()} == {"pixels": (40, 60, 3), "state": (4,)}
+    assert observation["pixels"].std() > 5
+
+
+def test_an_environment_with_images_keeps_them():
+    env = Samples(spaces.Box(0, 255, (96, 96, 3), np.uint8))
+    assert make_env(env, pixels=True) is env
+
+
+def test_copies_are_monitored_and_seeded_apart():
+    env = make_env("CartPole-v1", n_envs=2, seed=5, max_episode_steps=1)
+    np.testing.assert_equal(env.reset(), [gym.make("CartPole-v1").reset(seed=seed)[0] for seed in (5, 6)])
+    assert env.step(np.zeros(2, int))[3][1]["episode"]["l"] == 1
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "message"),
+    [
+        ("CartPole-v1", {"image_size": 32}, "would be ignored, because pixels is False"),
+        ("CartPole-v1", {"pixels": True, "camera": 1}, "not from dm-control"),
+        ("CartPole-v1", {"pixels": True, "image_size": 0}, "image_size must be at least 1"),
+        ("CartPole-v1", {"action_repeat": 0}, "action_repeat must be at least 1"),
+        (CARTPOLE, {"pixels": True, "camera": "top"}, r"no camera 'top'.*\['fixed', 'lookatcart'\]"),
+        (Samples(), {"pixels": True}, "render_mode='rgb_array'"),
+        (Samples(), {"n_envs": 2}, "needs an id or a function"),
+        (Samples(), {"gravity": 1}, "gravity=1 would be ignored"),
+        (3, {}, "Expected an id"),
+    ],
+)
+def test_a_bad_argument_is_named(env, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make_env(env, **options)

@@ -1,0 +1,242 @@
+import copy
+import io
+import json
+import os
+import pickle
+import shutil
+import zipfile
+
+import cloudpickle
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.utils import LinearSchedule
+
+from sb3_dreamer import Dreamer, DreamerPolicy, Explorer, Representation, SequenceReplayBuffer, make_env
+from sb3_dreamer.settings.presets import PRESETS
+from tests.support import Samples, changed, stored, tiny, training_state
+
+
+@pytest.fixture
+def saved(tmp_path):
+    model = tiny(exploration="disag").learn(30)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "replay")
+    return model, tmp_path / "model.zip", tmp_path / "replay.pkl"
+
+
+def rewrite(path, member, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, change(content) if name == member else content)
+
+
+@pytest.mark.parametrize("one_file", [False, True])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"exploration": "random", "explore_until": 50},
+        {"exploration": "disag", "exploration_kwargs": {"task_weight": 1}, "buffer_size": 25},
+        {"exploration": "disag", "exploration_kwargs": {"shared_behavior": True}, "seed": None},
+    ],
+    ids=str,
+)
+def test_a_loaded_model_continues_as_if_never_stopped(tmp_path, arguments, one_file):
+    model = tiny(make_env(Samples, n_envs=2), **arguments).learn(34)
+    model.save(tmp_path / "a" / "model", include=["replay_buffer"] if one_file else None)
+    model.save_replay_buffer(tmp_path / "a" / "replay")
+    folder = shutil.move(tmp_path / "a", tmp_path / "moved")
+    loaded = Dreamer.load(folder / "model", copy.deepcopy(model.env), force_reset=False)
+    if not one_file:
+        loaded.load_replay_buffer(folder / "replay", truncate_last_traj=False)
+    for each in (model, loaded):
+        each.learn(40, reset_num_timesteps=False)
+    assert not changed(training_state(model), training_state(loaded))
+    assert (loaded.num_timesteps, loaded._n_updates, loaded.settings) == (74, model._n_updates, model.settings)
+    np.testing.assert_equal(*(each.predict(np.zeros((9, 2))) for each in (model, loaded)))
+
+
+def test_resuming_with_other_environments_brings_no_flood_of_updates(saved):
+    model, path, replay = saved
+    loaded = Dreamer.load(path, make_env("Pendulum-v1", n_envs=4))
+    loaded.load_replay_buffer(replay)
+    assert loaded.learn(8)._n_updates == model._n_updates + 2
+    assert np.array_equal(stored(loaded, "reward")[:31], stored(model, "reward"))
+
+
+def test_resuming_without_the_replay_warns_and_waits_for_new_steps(saved):
+    model, path, _ = saved
+    with pytest.warns(UserWarning, match="empty replay"):
+        assert Dreamer.load(path, "Pendulum-v1").learn(7, reset_num_timesteps=False)._n_updates == model._n_updates
+
+
+def test_a_file_does_not_depend_on_todays_presets(saved, monkeypatch):
+    model, path, _ = saved
+    monkeypatch.setitem(PRESETS, "fast", {})
+    assert Dreamer.load(path).settings == model.settings
+
+
+def test_a_changed_setting_is_applied(saved):
+    changes = {"gamma": 0.5, "batch_length": 7, "learning_rate": 0.0, "model_kwargs": {"free_nats": 99}, "verbose": 1}
+    loaded = Dreamer.load(saved[1], **changes)
+    loaded.load_replay_buffer(saved[2])
+    before = loaded.policy.parameters_to_vector()
+    loaded.train(1)
+    assert (loaded.gamma, loaded.verbose, loaded.logger.name_to_value["train/prior_loss"]) == (0.5, 1, 99)
+    assert len(loaded.replay_buffer.sample(1).reward) == 7
+    assert np.array_equal(before[:1000], loaded.policy.parameters_to_vector()[:1000])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"size": "12M"}, "size cannot change"),
+        ({"preset": "v3"}, "preset cannot change"),
+        ({"model_kwargs": {"deter": 32}}, r"model_kwargs\['deter'\] cannot change .* 16, not 32"),
+        ({"policy_kwargs": {"observations": {"observation": "symbols"}}}, r"\['observations'\] cannot change"),
+        ({"exploration": "greedy"}, "exploration"),
+        ({"exploration_kwargs": {"members": 3}}, "exploration_kwargs.* cannot change"),
+        ({"gama": 0.5}, "Did you mean 'gamma'"),
+        ({"env": "CartPole-v1"}, "Observation spaces do not match"),
+        ({"env": Samples(spaces.Box(-np.array([1, 1, 8], "f"), np.array([1, 1, 8], "f")))}, "Action spaces do not"),
+    ],
+)
+def test_a_change_that_cannot_be_applied_is_refused_by_name(saved, changes, message):
+    with pytest.raises(ValueError, match=message):
+        Dreamer.load(saved[1], **changes)
+
+
+@pytest.mark.parametrize("schedule", [LinearSchedule(1e-3, 1e-5, 0.5), lambda left: np.float64(1e-3) * left**2])
+def test_loading_unpickles_nothing_even_with_a_schedule_and_minigrid(tmp_path, monkeypatch, schedule):
+    model = tiny("MiniGrid-Empty-5x5-v0", exploration="disag", learning_rate=schedule).learn(20)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "replay")
+    for module in (pickle, cloudpickle):
+        monkeypatch.delattr(module, "load")
+        monkeypatch.delattr(module, "loads")
+    loaded = Dreamer.load(tmp_path / "model", "MiniGrid-Empty-5x5-v0")
+    loaded.load_replay_buffer(tmp_path / "replay")
+    assert [loaded.lr_schedule(p) for p in (1, 0.777, 0)] == pytest.approx([schedule(p) for p in (1, 0.777, 0)])
+
+
+class Bonus(Explorer):
+    def reward(self, imagined, runtime):
+        return imagined.feature[1:, :, 0]
+
+
+class Compact(Representation):
+    def losses(self, observed, runtime):
+        return {"compact": observed.feature.square().mean()}
+
+
+class OwnPolicy(DreamerPolicy):
+    pass
+
+
+class OwnBuffer(SequenceReplayBuffer):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("argument", "key", "cls"),
+    [
+        ("exploration", "exploration", Bonus),
+        ("representation", "representation", Compact),
+        ("policy", "policy_class", OwnPolicy),
+        ("replay_buffer_class", "replay_buffer_class", OwnBuffer),
+    ],
+)
+def test_a_users_class_needs_consent_or_a_replacement(argument, key, cls):
+    model = tiny(**{argument: cls}).learn(20)
+    model.save(file := io.BytesIO())
+    with pytest.raises(ValueError, match=f"'{key}' holds {cls.__name__}.*allow_pickle=True"):
+        Dreamer.load(file)
+    for options in ({"allow_pickle": True}, {"custom_objects": {key: cls}}):
+        assert not changed(training_state(model), training_state(Dreamer.load(file, **options)))
+
+
+def test_weights_that_hold_code_are_refused(saved, tmp_path):
+    class Marks:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save(Marks(), content := io.BytesIO())
+    rewrite(saved[1], "policy.pth", lambda _: content.getvalue())
+    with pytest.raises(ValueError, match="is damaged"):
+        Dreamer.load(saved[1])
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("error", [OSError("No space left on device"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved, monkeypatch, error):
+    model, path, replay = saved
+    before = {file: file.read_bytes() for file in path.parent.iterdir()}
+
+    def fail(*args):
+        raise error
+
+    model.learn(10)
+    monkeypatch.setattr(os, "fsync", fail)
+    for save, file in ((model.save, path), (model.save_replay_buffer, replay)):
+        with pytest.raises(type(error)):
+            save(file)
+    assert {file: file.read_bytes() for file in path.parent.iterdir()} == before
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped", "foreign", "newer", "swapped", "missing"])
+def test_a_bad_file_gets_a_clear_error_and_the_model_keeps_its_replay(saved, damage):
+    model, *paths = saved
+    contents = [path.read_bytes() for path in paths]
+    for path, content, other, member in zip(paths, contents, contents[::-1], ("data", "header.json"), strict=True):
+        if damage == "newer":
+            rewrite(path, member, lambda text: json.dumps(json.loads(text) | {"format_version": 99}))
+        elif damage == "missing":
+            path.unlink()
+        else:
+            flipped = content[:200] + bytes([content[200] ^ 1]) + content[201:]
+            path.write_bytes({"cut": content[:-99], "flipped": flipped, "foreign": b"text", "swapped": other}[damage])
+    message = {"newer": "format version 99.*Upgrade", "missing": "There is no"}.get(damage, "not an sb3-dreamer")
+    for load, path in zip((Dreamer.load, model.load_replay_buffer), paths, strict=True):
+        with pytest.raises((ValueError, FileNotFoundError), match=message):
+            load(path)
+    assert model.replay_buffer.size() == 30
+
+
+def test_a_replay_fits_another_size_of_model_but_not_other_spaces(saved):
+    larger = tiny(model_kwargs={"deter": 32})
+    larger.load_replay_buffer(saved[2])
+    larger.train(1)
+    assert np.array_equal(stored(larger, "action"), stored(saved[0], "action"))
+    with pytest.raises(ValueError, match="collected with other spaces"):
+        tiny("CartPole-v1").load_replay_buffer(saved[2])
+
+
+def test_only_the_filled_part_of_the_replay_is_saved(saved):
+    assert saved[2].stat().st_size < 10_000
+
+
+def test_parameters_move_between_models(saved):
+    model, path, _ = saved
+    for source in (model.get_parameters(), str(path)):
+        other = tiny(exploration="disag", seed=5)
+        other.set_parameters(source)
+        assert not changed(training_state(model), training_state(other))
+
+
+def test_attributes_can_be_added_and_left_out(saved):
+    model, path, _ = saved
+    model.note, model.other = {"shape": (1, 2)}, 5
+    model.save(path, exclude=["other"])
+    loaded = Dreamer.load(path)
+    assert loaded.note == {"shape": (1, 2)}
+    assert not hasattr(loaded, "other")
+
+
+def test_the_policy_saves_alone(saved, tmp_path):
+    saved[0].policy.save(tmp_path / "policy.pth")
+    loaded = DreamerPolicy.load(tmp_path / "policy.pth")
+    np.testing.assert_equal(*(each.predict(np.ones(3), deterministic=True) for each in (saved[0], loaded)))

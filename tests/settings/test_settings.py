@@ -1,0 +1,133 @@
+import dataclasses
+import json
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from sb3_dreamer import Dreamer
+from sb3_dreamer.configure import from_plain, resolve, to_plain
+from sb3_dreamer.settings import ActorCriticSettings, ModelSettings, OptimizerSettings, PolicySettings
+from tests.support import Samples, tiny
+
+
+@pytest.mark.parametrize(
+    ("size", "width", "deter", "classes"),
+    [
+        ("1M", 64, 512, 4),
+        ("12M", 256, 2048, 16),
+        ("25M", 384, 3072, 24),
+        ("50M", 512, 4096, 32),
+        ("100M", 768, 6144, 48),
+        ("200M", 1024, 8192, 64),
+        (None, 1024, 8192, 64),
+        ("400M", 1536, 12288, 96),
+    ],
+)
+def test_v3_has_the_published_sizes(size, width, deter, classes):
+    settings = resolve({"preset": "v3", "size": size})
+    policy, model = settings.policy_kwargs, settings.model_kwargs
+    assert (policy.units, model.hidden, model.deter) == (width, width, deter)
+    assert (model.classes, policy.image_depth, model.variables) == (classes, classes, 32)
+
+
+def test_arguments_override_the_size_which_overrides_the_preset():
+    settings = resolve({"size": "12M", "model_kwargs": {"classes": np.int64(5)}, "buffer_size": 1e4, "gamma": None})
+    assert (settings.model_kwargs.classes, settings.model_kwargs.deter, settings.preset) == (5, 2048, "fast")
+    assert (settings.buffer_size, type(settings.buffer_size), settings.gamma) == (10_000, int, resolve({}).gamma)
+
+
+def test_settings_are_frozen_and_survive_json_and_pickle():
+    model = tiny(exploration="disag")
+    settings = model.settings
+    assert from_plain(json.loads(json.dumps(to_plain(settings)))) == pickle.loads(pickle.dumps(settings)) == settings
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        settings.model_kwargs.deter = 1
+    with pytest.raises(TypeError, match="frozen"):
+        settings.exploration_kwargs["members"] = 1
+    with pytest.raises(AttributeError):
+        model.gamma = 0.5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"policy": "MLPPolicy"}, "Did you mean 'MlpPolicy'"),
+        ({"preset": "V3"}, "Did you mean 'v3'"),
+        ({"size": "10M"}, "Unknown size '10M'"),
+        ({"exploration": "disagree"}, "Did you mean 'disag'"),
+        ({"exploration": int}, "subclass of Explorer"),
+        ({"train_ration": 5}, "Did you mean 'train_ratio'"),
+        ({"model_kwargs": {"free_nat": 1}}, "Unknown key 'free_nat' in model_kwargs. Did you mean 'free_nats'"),
+        ({"policy_kwargs": {"optimizer_kwargs": {"beta": 1}}}, r"in policy_kwargs\['optimizer_kwargs'\]"),
+        ({"policy_kwargs": {"net_arch": [64]}}, "Set size="),
+        ({"policy_kwargs": {"observations": {"observations": "vector"}}}, "Did you mean 'observation'"),
+        ({"policy_kwargs": {"observations": {"observation": "image"}}}, "cannot be read as an image"),
+        ({"exploration": "disag", "exploration_kwargs": {"member": 3}}, "Did you mean 'members'"),
+        ({"exploration": "disag", "exploration_kwargs": {"members": 1}}, "at least 2"),
+        ({"exploration": "disag", "exploration_kwargs": {"intrinsic_weight": 0}}, "both 0"),
+        ({"replay_buffer_kwargs": {"onlin": False}}, "Did you mean 'online'"),
+        ({"gamma": 1.5}, "gamma must be at least 0 and at most 1, but is 1.5"),
+        ({"batch_size": 2.5}, "whole number"),
+        ({"batch_size": True}, "must be a number"),
+        ({"learning_rate": "1e-4"}, "must be a number"),
+        ({"learning_rate": float("nan")}, "finite"),
+        ({"compile": "yes"}, "compile cannot be 'yes'"),
+        ({"model_kwargs": 3}, "must be a dict"),
+        ({"model_kwargs": {"deter": 100}}, "multiple of"),
+        ({"model_kwargs": {"bins": 10}}, "odd"),
+        ({"exploration_kwargs": {"shared_behavior": True}}, "shared_behavior.* would be ignored"),
+        ({"exploration": "random", "exploration_kwargs": {"task_weight": 1}}, "would be ignored"),
+        ({"explore_until": 5}, "explore_until would be ignored"),
+        ({"representation_kwargs": {"scale": 1}}, "takes none"),
+        ({"policy_kwargs": {"image_depth": 8}}, "would be ignored, because no observation is read as an image"),
+        ({"policy_kwargs": {"min_std": 0.2}}, "would be ignored, because no action is continuous"),
+    ],
+)
+def test_a_bad_argument_is_named(arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        Dreamer(**{"policy": "MlpPolicy", "env": "CartPole-v1"} | arguments)
+
+
+def other_value(value):
+    strings = {"auto": "dynamics", "patch": "conv"}
+    return strings[value] if isinstance(value, str) else value + 2 if isinstance(value, int) else value * 0.5
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [
+        (path, field.name)
+        for path, group in [
+            (["policy_kwargs"], PolicySettings),
+            (["policy_kwargs", "optimizer_kwargs"], OptimizerSettings),
+            (["model_kwargs"], ModelSettings),
+            (["actor_critic_kwargs"], ActorCriticSettings),
+        ]
+        for field in dataclasses.fields(group)
+        if field.name not in ("observations", "optimizer_kwargs")
+    ],
+)
+def test_no_setting_is_dead(path, name, baseline):
+    arguments = group = to_plain(baseline.settings)
+    for key in path:
+        group = group[key]
+    group[name] = {"eps": 1.0, "free_nats": 9.0}.get(name) or other_value(group[name])
+    assert not torch.equal(weights(trained(**arguments)), weights(baseline))
+
+
+def trained(**arguments):
+    mixed = spaces.Dict({"box": spaces.Box(-1, 1, (2,)), "choice": spaces.Discrete(3)})
+    seen = spaces.Dict({**mixed.spaces, "image": spaces.Box(0, 255, (16, 16), np.uint8)})
+    return tiny(Samples(seen, mixed), **arguments).learn(24)
+
+
+def weights(model):
+    return torch.cat([p.flatten() for p in model.policy.parameters()])
+
+
+@pytest.fixture(scope="module")
+def baseline():
+    return trained()
