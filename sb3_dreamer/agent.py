@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from sb3_dreamer.behavior.actor import Actor, action_noise
 from sb3_dreamer.behavior.actor_critic import Stream, actor_critic_losses
 from sb3_dreamer.behavior.critic import Critic
-from sb3_dreamer.exploration import EXPLORATIONS, Explorer, Intrinsic, Strategy
+from sb3_dreamer.exploration import Strategy, strategy_for
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, WorldModel
@@ -31,9 +31,7 @@ class Agent(nn.Module):
         self.sizes = self.world.sizes
         self.actor = Actor(self.sizes, settings.policy_kwargs)
         self.critic = Critic(self.sizes, settings)
-        choice = settings.exploration
-        kind = EXPLORATIONS[choice] if isinstance(choice, str) else choice
-        self.exploration: Strategy = Intrinsic(kind, self.sizes, settings) if issubclass(kind, Explorer) else kind()
+        self.exploration = strategy_for(self.sizes, settings)
 
     def draw(self, rows: int, runtime: Runtime) -> tuple[Tensor, Tensor]:
         """The random numbers for one call of `act`."""

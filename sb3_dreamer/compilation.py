@@ -1,7 +1,7 @@
 """Runs an update's hot functions through `torch.compile`, where that works."""
 
 import enum
-import os
+import importlib
 import sys
 import types
 import warnings
@@ -31,6 +31,10 @@ def missing_compiler(device: torch.device) -> str | None:
         return f"it is not supported on {device.type}"
     from torch._inductor.cpp_builder import get_cpp_compiler
 
+    # The compiler imports this, which warns of torch's own use of torch.jit. dm_control makes such warnings visible.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        importlib.import_module("torch.utils.mkldnn")
+
     try:
         get_cpp_compiler()
     except (RuntimeError, OSError):
@@ -39,9 +43,12 @@ def missing_compiler(device: torch.device) -> str | None:
 
 
 def _options(device: torch.device) -> dict[str, Any]:
-    # Dynamo's guards check the inputs already. The kernels are small, so calling them from C++ saves a quarter.
+    # Dynamo's guards check the inputs already.
     options = {"size_asserts": False, "alignment_asserts": False}
-    return options | {"cpp_wrapper": device.type == "cpu" and sys.platform == "linux"} | eval(os.environ.get("OPT", "{}"))
+    if device.type == "cpu" and sys.platform == "linux":
+        # The kernels are small, and calling them from C++ saves a quarter of a small update.
+        options |= {"cpp_wrapper": True, "cpp_wrapper_build_separate": True}
+    return options
 
 
 class CompilingRuntime(Runtime):
@@ -68,10 +75,10 @@ class CompilingRuntime(Runtime):
 
     def _run_compiled(self, function: Callable[..., Result], args: tuple[Any, ...]) -> Result:
         if isinstance(function, types.MethodType):
-            function, args = function.__func__, (function.__self__, *args)
+            return self._run_compiled(function.__func__, (function.__self__, *args))
         if function not in self._compiled:
             # The recompile limit counts per function. Isolated, it is not used up by other models in the process.
-            self._compiled[function] = torch.compile(
+            self._compiled[function] = torch.compile(  # type: ignore[call-overload]
                 function, fullgraph=True, dynamic=False, options=_options(self.device), isolate_recompiles=True
             )
         try:

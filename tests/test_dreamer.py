@@ -157,7 +157,7 @@ def test_start_up_states_the_device_precision_parameters_and_memory(capsys):
 
 
 def test_a_replay_that_will_outgrow_the_machine_is_announced():
-    model = tiny(buffer_size=1e13)
+    model = tiny(buffer_size=1e13, compile=False)
     with pytest.warns(UserWarning, match="The replay will grow to .* Lower buffer_size"):
         model.learn(1e13, callback=lambda *_: False)
 

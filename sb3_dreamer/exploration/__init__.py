@@ -3,6 +3,8 @@
 from sb3_dreamer.exploration.disagreement import Disagreement
 from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.exploration.strategies import Intrinsic, Strategy, Uniform
+from sb3_dreamer.settings import Settings
+from sb3_dreamer.world.specs import Sizes
 
 EXPLORATIONS: dict[str, type[Strategy] | type[Explorer]] = {
     "greedy": Strategy,
@@ -10,4 +12,11 @@ EXPLORATIONS: dict[str, type[Strategy] | type[Explorer]] = {
     "disag": Disagreement,
 }
 
-__all__ = ["EXPLORATIONS", "Explorer", "Intrinsic", "Strategy"]
+
+def strategy_for(sizes: Sizes, settings: Settings) -> Strategy:
+    choice = settings.exploration
+    kind: type = EXPLORATIONS[choice] if isinstance(choice, str) else choice
+    return Intrinsic(kind, sizes, settings) if issubclass(kind, Explorer) else kind()
+
+
+__all__ = ["EXPLORATIONS", "Explorer", "Strategy", "strategy_for"]

@@ -1,11 +1,10 @@
 """Plan2Explore (Sekar et al. 2020): seek the steps on whose outcome an ensemble of predictors disagrees."""
 
-import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.exploration.explorer import Explorer
-from sb3_dreamer.nn.layers import EnsembleLinear, NormAct
+from sb3_dreamer.nn.layers import EnsembleLinear, Linear
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings.validation import Count, Several
 from sb3_dreamer.world.model import WorldModel
@@ -19,16 +18,20 @@ class Disagreement(Explorer):
     def __init__(self, sizes: Sizes, members: Several = 8, layers: Count = 2, units: Count | None = None) -> None:
         super().__init__(sizes)
         units = units or sizes.units
-        self.members, self.width = members, members * (sizes.feature + sizes.action.size)
-        self.ensemble = nn.Sequential()
-        for layer in range(layers):
-            self.ensemble.append(EnsembleLinear(members, units if layer else sizes.feature + sizes.action.size, units))
-            self.ensemble.append(NormAct(members, 1, units))
-        self.ensemble.append(EnsembleLinear(members, units, sizes.stoch))
+        self.members, self.width = members, members * max(units, sizes.stoch)
+        # The action has a map of its own, or it would start out drowned by the far wider state. There is no norm:
+        # with one, members agree even on actions that were never tried.
+        self.from_feature = Linear(sizes.feature, members * units)
+        self.from_action = Linear(sizes.action.size, members * units)
+        self.layers = nn.ModuleList(EnsembleLinear(members, units, n) for n in [*[units] * (layers - 1), sizes.stoch])
 
     def forward(self, feature: Tensor, action: Tensor) -> Tensor:
         """(N, F) and (N, A) to (members, N, K V)."""
-        return self.ensemble(torch.cat([feature, bounded(action)], -1).expand(self.members, -1, -1))
+        x = self.from_feature(feature) + self.from_action(bounded(action))
+        x = x.unflatten(1, (self.members, -1)).transpose(0, 1)
+        for layer in self.layers:
+            x = layer(x.relu())
+        return x
 
     def losses(self, world: WorldModel, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
         batch = observed.batch

@@ -48,5 +48,6 @@ class _ThroughTime(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        through_time = torch.autograd.grad(*ctx.loop, gradients)
+        looped, states = ctx.loop
+        through_time = torch.autograd.grad(looped, states, gradients)
         return torch.cat(through_time), gradients[1].flatten(0, 1), None, None

@@ -119,8 +119,8 @@ class SequenceReplayBuffer:
             first = {key: x[starting] for key, x in steps.observation.items()}
             self._append(starting, first, {"reward": 0, "is_first": True, "is_last": False, "is_terminal": False})
         self._write(self._newest[everyone], {"action": steps.action, **_prefixed("state", steps.state)})
-        flags = {"reward": steps.reward, "is_first": False, "is_last": steps.done, "is_terminal": steps.terminal}
-        self._append(everyone, steps.next_observation, flags)
+        arrival = {"reward": steps.reward, "is_last": steps.done, "is_terminal": steps.terminal}
+        self._append(everyone, steps.next_observation, {**arrival, "is_first": False})
         self._steps += self.n_envs
         self._open[everyone] = ~steps.done
 

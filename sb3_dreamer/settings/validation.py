@@ -3,7 +3,6 @@
 import dataclasses
 import difflib
 import math
-import numbers
 import types
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -89,7 +88,7 @@ def checked(value: Any, annotation: Any, name: str) -> Any:
         if not isinstance(value, bool):
             raise TypeError(f"{name} must be True or False, but is {value!r}.")
     elif annotation in (int, float):
-        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        if isinstance(value, bool) or not isinstance(value, int | float):
             raise TypeError(f"{name} must be a number, but is {value!r}.")
         if not math.isfinite(value) or (annotation is int and value != annotation(value)):
             raise ValueError(f"{name} must be a {'whole' if annotation is int else 'finite'} number, but is {value!r}.")

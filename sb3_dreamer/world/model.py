@@ -40,7 +40,8 @@ class WorldModel(nn.Module):
         self, state: Tensor, previous_action: Tensor, observation: Named, is_first: Tensor, uniform: Tensor | None
     ) -> Tensor:
         """The posterior state after one more observation, for (N, ...) rows."""
-        return self.rssm.observe(state, *self._prepare(observation, previous_action, is_first)[1:], uniform)[0]
+        inputs = self.rssm.prepare(previous_action, self.encoder(observation), is_first)
+        return self.rssm.observe(state, *inputs, uniform)[0]
 
     def observe(self, batch: Batch, runtime: Runtime) -> Observed:
         """The posterior states of whole windows."""

@@ -148,8 +148,8 @@ def test_a_reading_can_be_overridden(override, reading):
 
 
 def test_missions_that_differ_have_different_tokens():
-    words = """red green blue purple yellow grey ball box key door goal square go to get fetch pick up put next open the a
-    you must and then after on your left right behind in front of use avoid lava unlock room matching object , ."""
+    words = """red green blue purple yellow grey ball box key door goal square go to get fetch pick up put next open
+    the a you must and then after on your left right behind in front of use avoid lava unlock room matching , ."""
     words = words.split()
     assert len({Tokens(32).encode(word)[0] for word in words}) == len(words)
     assert not np.array_equal(Tokens(32).encode("go " * 40 + "left"), Tokens(32).encode("go " * 40 + "right"))

@@ -1,0 +1,197 @@
+"""Agents learn small tasks whose best return is known. `LEARNING_SEED` runs them on another seed."""
+
+import os
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3.common.evaluation import evaluate_policy
+
+from sb3_dreamer import Dreamer, make_env
+
+pytestmark = pytest.mark.slow
+
+SEED = int(os.environ.get("LEARNING_SEED", 0))
+SMALL = {
+    "batch_length": 8,
+    "horizon": 6,
+    "learning_starts": 100,
+    "train_ratio": 32,
+    "compile": False,
+    "policy_kwargs": {"units": 32},
+    "model_kwargs": {"deter": 64, "hidden": 32, "blocks": 2, "variables": 8, "classes": 8},
+}
+
+
+def trained(task, steps, n_envs=4, **changes):
+    return Dreamer("MlpPolicy", make_env(task, n_envs=n_envs), seed=SEED, **SMALL | changes).learn(steps)
+
+
+def score(model, task, episodes=40):
+    return evaluate_policy(model, make_env(task, n_envs=min(episodes, 10), seed=1000), episodes)[0]
+
+
+class Task(gym.Env):
+    """Subclasses give `begin`, `observe`, and `move`, which returns the reward and whether the episode terminates."""
+
+    time_limit = 10
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        self.begin()
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        reward, terminated = self.move(action)
+        return self.observe(), float(reward), terminated, self.t >= self.time_limit, {}
+
+
+class Corridor(Task):
+    """Walk from the middle of seven cells to the end that the observation names. Random actions score under 0.2."""
+
+    observation_space, action_space, time_limit = spaces.MultiDiscrete([7, 2]), spaces.Discrete(3, start=-1), 6
+
+    def begin(self):
+        self.cell, self.goal = 3, self.np_random.integers(2)
+
+    def observe(self):
+        return np.array([self.cell, self.goal])
+
+    def move(self, action):
+        self.cell += action
+        return self.cell == 6 * self.goal, self.cell in (0, 6)
+
+
+class PaintedCorridor(Corridor):
+    """The same in pixels: a bar stands in the agent's cell, and its colour names the goal."""
+
+    observation_space = spaces.Box(0, 255, (16, 28, 3), np.uint8)
+
+    def observe(self):
+        image = np.zeros((16, 28, 3), np.uint8)
+        image[:, 4 * self.cell : 4 * self.cell + 4, self.goal] = 255
+        return image
+
+
+class Point(Task):
+    """Steer to the origin, with actions whose neutral value is 15. Standing still scores -7.5, the best about -1."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(10, 20, (1,))
+
+    def begin(self):
+        self.x = self.np_random.choice([-1, 1]) * self.np_random.uniform(0.5, 1)
+
+    def observe(self):
+        return np.array([self.x], np.float32)
+
+    def move(self, action):
+        self.x += 0.25 * (action[0] - 15) / 5
+        return -abs(self.x), False
+
+
+class Recall(Task):
+    """Repeat at the last step the cue that only the first observation showed. Without memory the best is 0.5."""
+
+    observation_space, action_space = spaces.MultiDiscrete([3, 5]), spaces.Discrete(2)
+    length = 4
+
+    def begin(self):
+        self.cue = self.np_random.integers(2)
+
+    def observe(self):
+        return np.array([self.cue if self.t == 0 else 2, self.t])
+
+    def move(self, action):
+        return self.t == self.length and action == self.cue, self.t == self.length
+
+
+class OneStep(Recall):
+    """One step, with an action of two parts that must both be right."""
+
+    action_space = spaces.Dict({"flags": spaces.MultiBinary(2), "dial": spaces.Box(0, 1, (1,))})
+
+    def move(self, action):
+        return (list(action["flags"]) == [self.cue, 1 - self.cue]) - abs(action["dial"][0] - self.cue), True
+
+
+class Exit(gym.Env):
+    """Staying pays 1, and leaving pays 2 and ends the episode. That is a loss only if the end is a termination."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+    def __init__(self, terminates):
+        self.terminates = terminates
+
+    def reset(self, seed=None, options=None):
+        self.t = 0
+        return 0, {}
+
+    def step(self, action):
+        self.t += 1
+        return 0, 1.0 + action, bool(action and self.terminates), bool(action or self.t == 10), {}
+
+
+class Lock(Task):
+    """A right digit moves one on, and a wrong one back to the start. Only the last pays: 1 in 500,000 tries."""
+
+    code = (2,) * 6 + (0,) * 6
+    observation_space, action_space, time_limit = spaces.Discrete(13), spaces.Discrete(3), 20
+
+    def begin(self):
+        self.position = 0
+
+    def observe(self):
+        return self.position
+
+    def move(self, action):
+        self.position = self.position + 1 if action == self.code[self.position] else 0
+        return self.position == 12, self.position == 12
+
+
+def test_discrete_actions():
+    assert score(trained(Corridor, 1600), Corridor) > 0.9
+
+
+def test_continuous_actions():
+    assert score(trained(Point, 1200), Point) > -3
+
+
+def test_pixels():
+    assert score(trained(PaintedCorridor, 1600), PaintedCorridor) > 0.9
+
+
+def test_the_v3_preset_with_a_higher_rate():
+    policy_kwargs = {"units": 32, "optimizer_kwargs": {"warmup": 20}}
+    model = trained(Point, 2000, preset="v3", learning_rate=2e-3, policy_kwargs=policy_kwargs)
+    assert score(model, Point) > -4
+
+
+def test_memory():
+    assert score(trained(Recall, 2400), Recall) > 0.9
+
+
+def test_episodes_of_one_step():
+    assert score(trained(OneStep, 1200), OneStep) > 0.7
+
+
+@pytest.mark.parametrize(("terminates", "best"), [(True, 0), (False, 1)])
+def test_termination_is_avoided_and_truncation_is_not(terminates, best):
+    model = trained(lambda: Exit(terminates), 1000)
+    actions, _ = model.predict(np.zeros(200), episode_start=True)
+    assert (actions == best).mean() > 0.8
+
+
+@pytest.mark.parametrize(("exploration", "solved"), [("disag", 1), ("greedy", 0)])
+def test_only_disagreement_opens_the_lock(exploration, solved):
+    assert score(trained(Lock, 3000, exploration=exploration, horizon=10), Lock, episodes=1) == solved
+
+
+def test_cartpole_stays_solved_at_the_defaults():
+    model, scores = Dreamer("MlpPolicy", "CartPole-v1", seed=SEED, compile=False).learn(2000), []
+    for _ in range(4):
+        scores.append(score(model.learn(750, reset_num_timesteps=False), "CartPole-v1", episodes=10))
+    assert max(scores) > 450
+    assert min(scores[np.argmax(scores) :]) > 250
