@@ -11,9 +11,16 @@ import pytest
 from sb3_dreamer.configure import resolve
 
 ROOT = Path(__file__).parents[1]
-SHORT = {"demo": {"rounds": 1, "steps": 270}, "explore_pixels": {"steps": 10}, "own_environment": {"steps": 270}}
+# Arguments that make each example short, and something that it then prints.
+EXAMPLES = {
+    "demo": ({"rounds": 1, "steps": 270}, "   270 "),
+    "explore_pixels": ({"steps": 10, "evaluations": 1}, "Eval num_timesteps=10"),
+    "learning_curve": ({"task": "CartPole-v1", "steps": 270, "every": 270, "episodes": 1}, "CartPole-v1,0,270,"),
+    "own_environment": ({"steps": 270}, "'speed': array("),
+}
 # A module may import from its own layer and from those after it.
 LAYERS = [
+    "cli",
     "dreamer persistence startup environment",
     "collector",
     "policies learner",
@@ -38,8 +45,9 @@ LAYERS = [
 )
 def test_example(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"](**SHORT[name])
-    assert "Dreamer, preset fast" in capsys.readouterr().out
+    arguments, expected = EXAMPLES[name]
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"](**arguments)
+    assert expected in capsys.readouterr().out
 
 
 def test_imports_point_one_way():

@@ -1,5 +1,7 @@
 """Who collects the data: the task's actor, uniform actions, or an actor that pursues an explorer's reward."""
 
+from typing import Any
+
 from sb3_dreamer.exploration.disagreement import Disagreement
 from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.exploration.strategies import Intrinsic, Strategy, Uniform
@@ -15,7 +17,7 @@ EXPLORATIONS: dict[str, type[Strategy] | type[Explorer]] = {
 
 def strategy_for(sizes: Sizes, settings: Settings) -> Strategy:
     choice = settings.exploration
-    kind: type = EXPLORATIONS[choice] if isinstance(choice, str) else choice
+    kind: Any = EXPLORATIONS[choice] if isinstance(choice, str) else choice
     return Intrinsic(kind, sizes, settings) if issubclass(kind, Explorer) else kind()
 
 
