@@ -1,6 +1,6 @@
 """Trains at the defaults, and prints evaluation returns against steps and training seconds, as CSV.
 
-    python examples/learning_curve.py Pendulum-v1 --steps 10000 --every 1000 --seed 1
+python examples/learning_curve.py Pendulum-v1 --steps 10000 --every 1000 --seed 1
 """
 
 import argparse

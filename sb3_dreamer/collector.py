@@ -8,9 +8,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.policies import DreamerPolicy, State
-from sb3_dreamer.replay import Steps, Windows
+from sb3_dreamer.replay import Steps
 from sb3_dreamer.replay.buffer import Arrays
-from sb3_dreamer.spaces.structure import BARE_KEY
 
 
 class Collected(NamedTuple):
@@ -31,6 +30,17 @@ class Collector:
         self.policy = policy
         self.draws = Runtime(torch.device("cpu"))
         self.state: State | None = None
+        self._last_reset: tuple[VecEnv, Any] | None = None
+
+    def lost_track(self, env: VecEnv, normalizer: VecNormalize | None) -> bool:
+        """Whether the episodes cannot go on: something else, such as an evaluation, has reset the environments."""
+        if self._last_reset is None or self._last_reset[0] is not env:
+            return normalizer is not None and not hasattr(normalizer, "old_obs")
+        return self._last_reset[1] is not env.unwrapped.reset_infos[0]
+
+    def forget(self) -> None:
+        """To be called when the algorithm resets the environments itself."""
+        self._last_reset = None
 
     def step(
         self,
@@ -51,6 +61,7 @@ class Collector:
         self.state = feature, action = policy.step(arrays, state, starts, self.draws, explore, runtime)
         actions = policy.action_codec.decode(action)
         new_obs, rewards, dones, infos = env.step(actions)
+        self._last_reset = env, env.unwrapped.reset_infos[0]
 
         timestep += env.num_envs
         arrival = self._encode(new_obs if normalizer is None else normalizer.get_original_obs(), timestep)
@@ -85,19 +96,3 @@ def _finite_reward(rewards: np.ndarray, timestep: int) -> np.ndarray:
             "It was not stored."
         )
     return reward
-
-
-def normalized_keys(normalizer: VecNormalize | None) -> list[str]:
-    if normalizer is None or not normalizer.norm_obs:
-        return []
-    return list(normalizer.obs_rms) if isinstance(normalizer.obs_rms, dict) else [BARE_KEY]
-
-
-def normalize(windows: Windows, normalizer: VecNormalize) -> Windows:
-    """Replayed values as the normaliser would give them now."""
-    observation: Any = windows.observation
-    if normalizer.norm_obs and isinstance(normalizer.obs_rms, dict):
-        observation = normalizer.normalize_obs(observation)
-    elif normalizer.norm_obs:
-        observation = {BARE_KEY: normalizer.normalize_obs(observation[BARE_KEY])}
-    return windows._replace(observation=observation, reward=normalizer.normalize_reward(windows.reward))

@@ -14,6 +14,8 @@ from sb3_dreamer.world.model import REPRESENTATIONS
 from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 
+_WEIGHTS = ("intrinsic_weight", "task_weight")
+
 
 def resolve(arguments: Mapping[str, Any]) -> Settings:
     """The preset, overridden by the size and then by the other arguments. None means "not given"."""
@@ -50,10 +52,11 @@ def to_plain(settings: Any) -> dict[str, Any]:
 def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
     """Saved settings with some changed. A change that the saved weights would not fit is refused."""
     given = {key: value for key, value in arguments.items() if value is not None or key == "explore_until"}
-    revised = from_plain(_merge(to_plain(settings), given))
-    for name, old, new in _fixed_changes(settings, revised, ""):
-        raise ValueError(f"{name} cannot change when loading: the model was built with {old!r}, not {new!r}.")
-    return revised
+    values = _merge(to_plain(settings), given)
+    for name, old, new in _fixed_changes(settings, build(Settings, values), ""):
+        advice = " To stop exploring, pass explore_until=0." if name == "exploration" else ""
+        raise ValueError(f"{name} cannot change when loading: the model was built with {old!r}, not {new!r}.{advice}")
+    return from_plain(values)
 
 
 def refuse_ignored(
@@ -127,7 +130,7 @@ def _exploration_options(kind: type, settings: Settings) -> dict[str, Any]:
             raise ValueError(f"explore_until would be ignored: with {where} the task's actor always collects.")
         return {}
     shared = checked(given.get("shared_behavior", False), bool, "exploration_kwargs['shared_behavior']")
-    defaults = {"intrinsic_weight": 0.5, "task_weight": 0.5} if shared else {"intrinsic_weight": 1, "task_weight": 0}
+    defaults = dict(zip(_WEIGHTS, (0.5, 0.5) if shared else (1, 0), strict=True))
     weights = {key: checked(given.get(key, w), Weight, f"exploration_kwargs[{key!r}]") for key, w in defaults.items()}
     if not any(weights.values()):
         raise ValueError("exploration_kwargs: intrinsic_weight and task_weight are both 0, which leaves no reward.")
@@ -140,5 +143,10 @@ def _fixed_changes(old: Any, new: Any, prefix: str) -> Iterator[tuple[str, Any, 
         name, before, after = f"{prefix}[{key!r}]" if prefix else key, getattr(old, key), getattr(new, key)
         if _is_group(before):
             yield from _fixed_changes(before, after, name)
+        elif FIXED in get_args(annotation) and isinstance(before, Mapping):
+            for option in (k for k in after if before.get(k) != after[k]):
+                # A weight may change, unless that calls for a critic that the model lacks, or drops one that it has.
+                if not (key == "exploration_kwargs" and option in _WEIGHTS and before.get(option) and after[option]):
+                    yield f"{name}[{option!r}]", before.get(option), after[option]
         elif FIXED in get_args(annotation) and before != after:
             yield name, before, after

@@ -1,8 +1,10 @@
 """The Stable-Baselines3 algorithm: it collects, schedules updates, logs and saves. The mathematics is elsewhere."""
 
+import math
 import sys
 import time
 import warnings
+from collections import deque
 from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, Self
 
@@ -13,14 +15,16 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.utils import configure_logger, safe_mean
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_dreamer import persistence, startup
-from sb3_dreamer.collector import Collector, normalize, normalized_keys
+from sb3_dreamer.collector import Collector
 from sb3_dreamer.configure import refuse_ignored, resolve
 from sb3_dreamer.environment import as_vec_env, fitted
+from sb3_dreamer.envs.minigrid import holds_minigrid
 from sb3_dreamer.interrupts import uninterrupted
 from sb3_dreamer.learner import Learner
+from sb3_dreamer.normalization import find_normalizer, normalize, normalized_keys
 from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.replay.file import read_replay, write_replay
@@ -141,16 +145,18 @@ class Dreamer(BaseAlgorithm):
             env=None,
             learning_rate=learning_rate if callable(learning_rate) else self.settings.learning_rate,
             policy_kwargs=policy_kwargs,
-            stats_window_size=checked(stats_window_size, Count, "stats_window_size"),
+            stats_window_size=stats_window_size,
             tensorboard_log=tensorboard_log,
             device=device,
             support_multi_env=True,
-            seed=checked(seed, Natural | None, "seed"),
+            seed=seed,
         )
         self.verbose = verbose
         self.replay_buffer_class = replay_buffer_class
         self.replay_buffer_kwargs = dict(replay_buffer_kwargs or {})
         self._specs: dict[str, ObservationSpec] = {}
+        self._normalizer: VecNormalize | None = None
+        self._normalized_keys: list[str] = []
         self._lifetime_steps, self._update_credit, self._skipped_in_a_row = 0, 0.0, 0
         if env is not None:
             self._use_env(as_vec_env(env, pixels=policy == "CnnPolicy"))
@@ -161,14 +167,27 @@ class Dreamer(BaseAlgorithm):
             self._setup_model()
             refuse_ignored(arguments, self.settings, self._specs, self.policy.action_codec.spec)
 
+    @property
+    def learning_rate(self) -> float | Schedule:
+        """The world model's rate or its schedule. Setting it takes effect at the next update."""
+        return self._learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float | Schedule) -> None:
+        self._learning_rate = rate if callable(rate) else checked(rate, Weight, "learning_rate")
+        self._setup_lr_schedule()
+
     def _use_env(self, env: VecEnv) -> None:
         self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
+        self._normalizer = find_normalizer(env)
 
     def _read_spaces(self, needs_image: bool) -> None:
         assert self.env is not None
         self.observation_space, self.action_space = adapted_space(self.env.observation_space), self.env.action_space
         overrides = self.settings.policy_kwargs.observations
-        self._specs = observation_specs(self.observation_space, overrides, normalized_keys(self._vec_normalize_env))
+        self._normalized_keys = normalized_keys(self._vec_normalize_env)
+        normalized = normalized_keys(self._normalizer)
+        self._specs = observation_specs(self.observation_space, overrides, normalized, holds_minigrid(self.env))
         if needs_image and not any(len(spec.shape) >= 2 for spec in self._specs.values()):
             raise ValueError(
                 f"'CnnPolicy' needs an image or a grid, but the observation space is {self.observation_space}. Use "
@@ -176,8 +195,17 @@ class Dreamer(BaseAlgorithm):
             )
 
     def _setup_model(self) -> None:
-        self._setup_lr_schedule()
-        super().set_random_seed(self.seed)
+        self.seed = checked(self.seed, Natural | None, "seed")
+        self.verbose = checked(int(self.verbose) if isinstance(self.verbose, bool) else self.verbose, int, "verbose")
+        self._stats_window_size = checked(self._stats_window_size, Count, "stats_window_size")
+        if self.ep_info_buffer is not None:
+            self.ep_info_buffer = deque(self.ep_info_buffer, self._stats_window_size)
+            self.ep_success_buffer = deque(self.ep_success_buffer or (), self._stats_window_size)
+        if not self._lifetime_steps:
+            super().set_random_seed(self.seed)
+        elif self.seed is not None and self.env is not None:
+            # A resumed run must not meet its first episodes again.
+            self.env.seed(self.seed + self._lifetime_steps)
         self.policy = self.policy_class(self.observation_space, self.action_space, self.settings, self._specs)
         self.policy.to(self.device)
         self.learner = Learner(self.policy.agent, self.device)
@@ -229,7 +257,14 @@ class Dreamer(BaseAlgorithm):
 
     def _fitted_env(self, env: GymEnv | str) -> VecEnv:
         pixels = any(spec.kind == "image" for spec in self._specs.values())
-        return fitted(as_vec_env(env, pixels), self.observation_space, self.action_space)
+        vec_env = fitted(as_vec_env(env, pixels), self.observation_space, self.action_space)
+        if (keys := normalized_keys(unwrap_vec_normalize(vec_env))) != self._normalized_keys:
+            warnings.warn(
+                f"The model was trained with VecNormalize on {self._normalized_keys or 'no key'}, and this "
+                f"environment has it on {keys or 'no key'}.",
+                stacklevel=3,
+            )
+        return vec_env
 
     def set_env(self, env: GymEnv | str, force_reset: bool = True) -> None:
         """Replaces the environment by one with the same spaces and the same number of copies.
@@ -271,17 +306,18 @@ class Dreamer(BaseAlgorithm):
         :param progress_bar: Whether to show a progress bar.
         :return: The model.
         """
-        steps = int(checked(total_timesteps, Weight, "total_timesteps"))
+        steps = sys.maxsize if total_timesteps == math.inf else int(checked(total_timesteps, Weight, "total_timesteps"))
         if self.env is None:
             raise ValueError("The model has no environment. Pass one to Dreamer.load(path, env), or call set_env(env).")
         self._prepare_run(steps)
+        if reset_num_timesteps or self._last_obs is None:
+            self._collector.forget()
         total_timesteps, callback = self._setup_learn(steps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         callback.on_training_start(locals(), globals())
         try:
+            self._catch_up()
             while self.num_timesteps < total_timesteps and self._collect_step(callback, total_timesteps, log_interval):
-                buffer = self.replay_buffer
-                if buffer.full or buffer.size() >= self.settings.learning_starts:
-                    self._catch_up()
+                self._catch_up()
         except KeyboardInterrupt:
             # Callbacks close what they opened here: without it, a progress bar would block the next one.
             callback.on_training_end()
@@ -307,20 +343,24 @@ class Dreamer(BaseAlgorithm):
 
     def _collect_step(self, callback: BaseCallback, total_timesteps: int, log_interval: int | None) -> bool:
         """Stores one step of every environment. Returns whether the callback wants training to go on."""
-        env, starts = self.env, self._last_episode_starts
+        env, buffer = self.env, self.replay_buffer
         assert env is not None
-        assert starts is not None
         callback.on_rollout_start()
-        observation, explore = self._last_obs, self._exploring
+        starts, episodes = self._last_episode_starts, self._episode_num
+        if starts is None or self._collector.lost_track(env, self._normalizer):
+            self._last_obs, starts = env.reset(), np.ones(env.num_envs, bool)  # type: ignore[assignment]
         try:
             actions, new_obs, rewards, dones, infos, steps = self._collector.step(
-                env, self._vec_normalize_env, observation, starts, explore, self.learner.runtime, self.num_timesteps
+                env, self._normalizer, self._last_obs, starts, self._exploring, self.learner.runtime, self.num_timesteps
             )
             with uninterrupted():
-                self.replay_buffer.add(steps)
+                buffer.add(steps)
                 self._last_obs, self._last_episode_starts = new_obs, steps.done
                 self.num_timesteps += env.num_envs
                 self._lifetime_steps += env.num_envs
+                self._episode_num += int(steps.done.sum())
+                if self._ready:
+                    self._update_credit += env.num_envs * self._updates_per_step
         except BaseException:
             # The environments may be a step ahead of the replay, so the next `learn` must reset them.
             self._last_obs = None
@@ -330,40 +370,47 @@ class Dreamer(BaseAlgorithm):
         callback.update_locals(locals())
         if not callback.on_step():
             return False
-        for _ in range(steps.done.sum()):
-            self._episode_num += 1
-            if log_interval and self._episode_num % log_interval == 0:
-                self.dump_logs()
+        if log_interval and self._episode_num // log_interval > episodes // log_interval:
+            self.dump_logs()
         callback.on_rollout_end()
         return True
 
-    def _catch_up(self) -> None:
-        """Makes the updates that the last step has earned, and carries the fraction over."""
-        due, self._update_credit = divmod(self._update_credit + self.n_envs * self._updates_per_step + 1e-9, 1)
-        if due and self.replay_buffer.can_sample():
-            self.train(int(due))
+    @property
+    def _ready(self) -> bool:
+        buffer = self.replay_buffer
+        return (buffer.full or buffer.size() >= self.settings.learning_starts) and buffer.can_sample()
 
-    def train(self, gradient_steps: int) -> None:
+    def _catch_up(self) -> None:
+        """Makes the updates that the steps so far have earned, and carries the fraction over."""
+        while self._update_credit > 1 - 1e-9 and self._ready:
+            self.train(1)
+            self._update_credit -= 1
+
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Makes that many updates from the replay, whatever `learning_starts` is.
 
         :param gradient_steps: The number of updates.
+        :param batch_size: The windows in each, if not the model's `batch_size`.
         """
         gradient_steps = checked(gradient_steps, Natural, "gradient_steps")
+        batch_size = checked(batch_size, Count | None, "batch_size") or self.settings.batch_size
         rate = checked(self.lr_schedule(self._current_progress_remaining), Weight, "learning_rate")
         self.learner.set_learning_rate(rate)
         self.learner.plan(gradient_steps)
         for _ in range(gradient_steps):
-            windows = self.replay_buffer.sample(self.settings.batch_size)
-            if self._vec_normalize_env is not None:
-                windows = normalize(windows, self._vec_normalize_env)
-            tensors, states = self.learner.update(self.learner.batch(windows), self._exploring)
-            metrics = dict(zip(tensors, torch.stack(list(tensors.values())).tolist(), strict=True))
+            windows = self.replay_buffer.sample(batch_size)
+            if self._normalizer is not None:
+                windows = normalize(windows, self._normalizer)
+            gradients = self.learner.gradients(self.learner.batch(windows), self._exploring)
+            metrics = dict(zip(gradients.metrics, torch.stack([*gradients.metrics.values()]).tolist(), strict=True))
             self.logger.record_mean("train/skipped", metrics["skipped"])
             if metrics.pop("skipped"):
                 self._count_skipped(metrics)
                 continue
-            self._n_updates, self._skipped_in_a_row = self._n_updates + 1, 0
-            self.replay_buffer.refresh(windows.rows, {key: x.cpu().numpy() for key, x in states.items()})
+            with uninterrupted():
+                self.learner.apply(gradients)
+                self.replay_buffer.refresh(windows.rows, {key: x.cpu().numpy() for key, x in gradients.states.items()})
+                self._n_updates, self._skipped_in_a_row = self._n_updates + 1, 0
             for key, value in metrics.items():
                 self.logger.record_mean(f"train/{key}", value)
         self.logger.record("train/learning_rate", rate)
@@ -427,7 +474,7 @@ class Dreamer(BaseAlgorithm):
         :param exclude: Attributes to leave out.
         :param include: Attributes to add. "replay_buffer" puts the replay into the same file.
         """
-        persistence.save(self, path, set(exclude or ()), set(include or ()))
+        persistence.save(self, path, exclude or (), include or ())
 
     @classmethod
     def load(

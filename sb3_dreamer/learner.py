@@ -1,18 +1,17 @@
 """One update: a batch in, metrics and fresh states out."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sb3_dreamer.agent import Agent
 from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.compilation import CompilingRuntime, Level
 from sb3_dreamer.hardware import choose_precision, keep_freed_memory
-from sb3_dreamer.interrupts import uninterrupted
 from sb3_dreamer.nn.layers import set_product_dtype
 from sb3_dreamer.nn.optimizer import LaProp
 from sb3_dreamer.replay import Windows
@@ -22,6 +21,16 @@ from sb3_dreamer.world.specs import Batch
 # The work from which each level of compilation repays its time on two CPU cores, in replayed steps times parameters.
 # An update of the `fast` preset is about 8e7.
 _BREAK_EVEN = {Level.LOOPS: 8e10, Level.EVERYTHING: 8e11}
+
+
+class Gradients(NamedTuple):
+    """The outcome of a backward pass. The gradients themselves wait in the optimisers of `parts`."""
+
+    parts: dict[str, nn.Module]
+    finite: Tensor
+    metrics: Named
+    states: Named
+    """The batch's posterior states, packed."""
 
 
 class Learner:
@@ -70,26 +79,28 @@ class Learner:
         start = self.agent.world.rssm.unpack({key: tensor(x) for key, x in windows.start.items()})
         return Batch._make(({key: tensor(x) for key, x in windows.observation.items()}, *map(tensor, rows), start))
 
-    def update(self, batch: Batch, explore: bool) -> tuple[Named, Named]:
-        """Metrics and the batch's packed states. If a gradient is not finite, no weight moves and `skipped` is 1."""
-        groups = self.agent.groups(explore)
-        self._updates_made += 1
-        for name in groups:
+    def gradients(self, batch: Batch, explore: bool) -> Gradients:
+        """The first half of an update, which changes no weight and so may be abandoned."""
+        parts = self.agent.groups(explore)
+        for name in parts:
             self.optimizers[name].zero_grad()
         with torch.enable_grad():
             losses, metrics, feature = self.agent.losses(batch, explore, self.runtime)
             total = torch.stack(list(losses.values())).sum()
             total.backward()
-        norms = {name: self.optimizers[name].take_gradients() for name in groups}
+        norms = {f"{name}_grad_norm": self.optimizers[name].take_gradients() for name in parts}
         finite = torch.stack([total.detach(), *norms.values()]).isfinite().all()
-        with uninterrupted():
-            for name, part in groups.items():
-                self.optimizers[name].step(finite, self.runtime)
-                if isinstance(part, Critic):
-                    part.update_slow(finite)
         metrics |= {f"{name}_loss": loss.detach() for name, loss in losses.items()}
-        metrics |= {f"{name}_grad_norm": norm for name, norm in norms.items()}
-        return metrics | {"loss": total.detach(), "skipped": 1 - finite.float()}, self.agent.world.rssm.pack(feature)
+        metrics |= norms | {"loss": total.detach(), "skipped": 1 - finite.float()}
+        return Gradients(parts, finite, metrics, self.agent.world.rssm.pack(feature))
+
+    def apply(self, gradients: Gradients) -> None:
+        """The second half. If a gradient is not finite, no weight moves."""
+        self._updates_made += 1
+        for name, part in gradients.parts.items():
+            self.optimizers[name].step(gradients.finite, self.runtime)
+            if isinstance(part, Critic):
+                part.update_slow(gradients.finite)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -1,6 +1,8 @@
 """What of a `Dreamer` goes into its file, and how it comes back."""
 
 import dataclasses
+import warnings
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from stable_baselines3.common.utils import get_system_info
@@ -15,7 +17,7 @@ from sb3_dreamer.saving.data import to_data
 from sb3_dreamer.saving.files import File, reading, writing
 from sb3_dreamer.saving.schedules import schedule_from_data, schedule_to_data
 from sb3_dreamer.settings import Settings
-from sb3_dreamer.settings.validation import check_keys
+from sb3_dreamer.settings.validation import check_keys, suggestion
 
 if TYPE_CHECKING:
     from sb3_dreamer.dreamer import Dreamer
@@ -33,7 +35,8 @@ OPTIONS = {
 # Attributes that have a form of their own in the file, or that are built from those that do.
 _REBUILT = {
     *("policy", "policy_class", "learner", "_collector", "replay_buffer", "settings", "_specs"),
-    *("observation_space", "action_space", "learning_rate", "lr_schedule", "ep_info_buffer", "n_envs"),
+    *("observation_space", "action_space", "_learning_rate", "lr_schedule", "ep_info_buffer", "n_envs"),
+    "_normalizer",
 }
 
 
@@ -41,7 +44,14 @@ def runtimes(model: "Dreamer") -> dict[str, Runtime]:
     return {"update": model.learner.runtime, "collect": model._collector.draws, "predict": model.policy.draws}
 
 
-def save(model: "Dreamer", path: File, exclude: set[str], include: set[str]) -> None:
+def save(model: "Dreamer", path: File, exclude: Iterable[str], include: Iterable[str]) -> None:
+    if isinstance(exclude, str) or isinstance(include, str):
+        raise TypeError("exclude and include must be lists of names, such as include=['replay_buffer'].")
+    exclude, include = set(exclude), set(include)
+    for name in include - set(dir(model)):
+        raise ValueError(
+            f"The model has no {name!r} to include. {suggestion(name, vars(model)).partition(' Known')[0]}"
+        )
     left_out = ((exclude | set(model._excluded_save_params())) - include) | _REBUILT
     always = include | set(OPTIONS.values())
     attributes = {k: v for k, v in vars(model).items() if k not in left_out and (k in always or _is_data(v))}
@@ -53,7 +63,7 @@ def save(model: "Dreamer", path: File, exclude: set[str], include: set[str]) -> 
         attributes["ep_info_buffer"] = type(episodes)(kept, episodes.maxlen)
     data = model.policy.description() | {
         "policy_class": None if model.policy_class is DreamerPolicy else model.policy_class,
-        "learning_rate": schedule_to_data(model.learning_rate),
+        "learning_rate": schedule_to_data(model.lr_schedule),
         "n_envs": model.n_envs,
         "attributes": attributes,
         "collector_state": model._collector.state,
@@ -78,44 +88,45 @@ def load(
 ) -> None:
     """Fills a model that has not been set up."""
     check_keys(arguments, [*SETTINGS, *OPTIONS], "the arguments of Dreamer.load")
-    rate = arguments.pop("learning_rate", None)
-    rate = custom_objects.get("learning_rate") if rate is None else rate
-    replacements = {key: value for key, value in custom_objects.items() if key != "learning_rate"}
-    replacements |= {OPTIONS[key]: value for key, value in arguments.items() if key in OPTIONS}
+    changes = {key: value for key, value in (custom_objects | arguments).items() if key in SETTINGS}
+    options = {OPTIONS[key]: value for key, value in (custom_objects | arguments).items() if key in OPTIONS}
+    rate = changes.pop("learning_rate", None)
     with reading(path, ".zip", "model") as archive:
-        data, params = read_contents(archive, "model", replacements, allow_pickle)
+        data, params = read_contents(archive, "model", custom_objects | options, allow_pickle)
+        has_replay = "replay/header.json" in archive.namelist()
         if print_system_info:
             print("== CURRENT SYSTEM INFO ==")
             get_system_info()
             print("== SAVED MODEL SYSTEM INFO ==", archive.read("system_info.txt").decode(), sep="\n")
+    # The zoo replaces the last two in the files of every algorithm.
+    for key in custom_objects.keys() - {*data, *data["attributes"], *SETTINGS, *OPTIONS, "lr_schedule", "clip_range"}:
+        warnings.warn(f"custom_objects[{key!r}] replaces nothing in the file.", stacklevel=3)
 
-        vars(model).update(data["attributes"])
-        vars(model).update({OPTIONS[key]: value for key, value in arguments.items() if key in OPTIONS})
-        model.replay_buffer_kwargs = dict(model.replay_buffer_kwargs or {})
-        model.learning_rate = schedule_from_data(data["learning_rate"] if rate is None else rate)
-        changes = {key: value for key, value in arguments.items() if key in SETTINGS}
-        changes["learning_rate"] = model.learning_rate(1.0) if callable(model.learning_rate) else model.learning_rate
-        model.settings = revise(from_plain(data["settings"]), changes)
-        model.policy_class = data["policy_class"] or DreamerPolicy
-        model.observation_space, model.action_space = data["observation_space"], data["action_space"]
-        model._specs, model.n_envs = saved_specs(data), data["n_envs"]
-        env = model.env if env is None else env
-        if env is not None:
-            model._use_env(model._fitted_env(env))
-        continues = not (env is not None and force_reset) and model.n_envs == data["n_envs"]
-        if not continues:
-            model._last_obs = None
+    vars(model).update(data["attributes"] | options)
+    model.replay_buffer_kwargs = dict(model.replay_buffer_kwargs or {})
+    model.learning_rate = schedule_from_data(data["learning_rate"] if rate is None else rate)
+    model.settings = revise(from_plain(data["settings"]), changes | {"learning_rate": model.lr_schedule(1.0)})
+    model.policy_class = data["policy_class"] or DreamerPolicy
+    model.observation_space, model.action_space = data["observation_space"], data["action_space"]
+    model._specs, model.n_envs = saved_specs(data), data["n_envs"]
+    env = model.env if env is None else env
+    if env is not None:
+        model._use_env(model._fitted_env(env))
+    continues = not (env is not None and force_reset) and model.n_envs == data["n_envs"]
+    if not continues:
+        model._last_obs = None
 
-        model._setup_model()
-        refuse_ignored(changes, model.settings, model._specs, model.policy.action_codec.spec)
-        model.set_parameters(params)
-        model._collector.state = data["collector_state"]
-        model.replay_buffer.generator.bit_generator.state = data["replay_generator"]
-        for name, runtime in runtimes(model).items():
-            runtime.load_state_dict(data["generators"][name])
-        if "replay/header.json" in archive.namelist():
+    model._setup_model()
+    refuse_ignored(changes, model.settings, model._specs, model.policy.action_codec.spec)
+    model.set_parameters(params)
+    model._collector.state = data["collector_state"]
+    model.replay_buffer.generator.bit_generator.state = data["replay_generator"]
+    for name, runtime in runtimes(model).items():
+        runtime.load_state_dict(data["generators"][name])
+    if has_replay:
+        with reading(path, ".zip", "model") as archive:
             read_replay(model.replay_buffer, archive, continues, "replay/")
-    model.set_random_seed(arguments.get("seed"))
+    model.set_random_seed(options.get("seed"))
 
 
 def _is_data(value: Any) -> bool:

@@ -60,6 +60,12 @@ def runtime(seed=0):
     return seeded
 
 
+def update(learner, batch, explore):
+    gradients = learner.gradients(batch, explore)
+    learner.apply(gradients)
+    return gradients.metrics, gradients.states
+
+
 def training_state(model):
     """Copies of all weights, running averages and optimiser moments."""
     return {(part, key): x.clone() for part, state in model.get_parameters().items() for key, x in state.items()}

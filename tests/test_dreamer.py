@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback, StopTrainingOnMaxEpisodes
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_dreamer import Dreamer, make_env
-from sb3_dreamer.collector import normalize
+from sb3_dreamer.normalization import normalize
 from tests.support import Counter, Samples, changed, stored, tiny, training_state
 
 
@@ -159,7 +159,7 @@ def test_start_up_states_the_device_precision_parameters_and_memory(capsys):
 def test_a_replay_that_will_outgrow_the_machine_is_announced():
     model = tiny(buffer_size=1e13, compile=False)
     with pytest.warns(UserWarning, match="The replay will grow to .* Lower buffer_size"):
-        model.learn(1e13, callback=lambda *_: False)
+        model.learn(np.inf, callback=lambda *_: False)
 
 
 def test_cnn_policy_without_an_image_shows_the_make_env_call():
@@ -176,6 +176,23 @@ def test_vec_normalize_is_applied_when_sampling(space):
     assert (raw.min(), raw.max()) == pytest.approx((5, 9), abs=0.2)
     assert set(windows.reward.flat) == {0, 1}
     assert (normalized.mean(), normalized.std()) == pytest.approx((0, 1), abs=0.2)
+
+
+def test_a_wrapper_outside_vec_normalize_is_not_bypassed():
+    with pytest.warns(UserWarning, match="VecFrameStack stands outside VecNormalize"):
+        model = tiny(VecFrameStack(VecNormalize(make_env("Pendulum-v1", n_envs=1)), 3)).learn(20)
+    assert np.array_equal(stored(model, "observation/observation")[-1], model._last_obs[0])
+    with pytest.warns(UserWarning, match="trained with VecNormalize"):
+        model.set_env(VecFrameStack(make_env("Pendulum-v1", n_envs=1), 3))
+
+
+@pytest.mark.filterwarnings("ignore:Evaluation environment")
+@pytest.mark.parametrize("options", [{}, {"vec_env": SubprocVecEnv, "start_method": "fork"}], ids=["dummy", "subproc"])
+def test_evaluating_on_the_training_environment_joins_no_episodes(options):
+    model = tiny(counters(6, **options))
+    model.learn(5, EvalCallback(model.env, eval_freq=3, n_eval_episodes=1)).env.close()
+    assert stored(model, "observation/observation")[:, 2].tolist() == [0, 1, 2, 3, 0, 1, 2]
+    assert stored(model, "is_last").tolist() == [0, 0, 0, 1, 0, 0, 0]
 
 
 def test_predict_resets_only_the_environments_that_start():

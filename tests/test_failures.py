@@ -85,11 +85,11 @@ def test_ctrl_c_leaves_a_model_that_saves_and_continues(moment):
     with pytest.raises(KeyboardInterrupt):
         model.learn(100, reset_num_timesteps=False, progress_bar=True)
     assert model.replay_buffer.size() == model.num_timesteps
-    assert len({int(optimizer.steps) for optimizer in model.learner.optimizers.values()}) == 1
+    assert {int(optimizer.steps) for optimizer in model.learner.optimizers.values()} == {model._n_updates}
     assert all(p.requires_grad for optimizer in model.learner.optimizers.values() for p in optimizer.parameters)
 
     model.save(file := io.BytesIO(), include=["replay_buffer"])
     for each in (model, Dreamer.load(file, Samples())):
-        updates = each._n_updates
-        assert each.learn(20, reset_num_timesteps=False, progress_bar=True)._n_updates == updates + 5
+        each.learn(20, reset_num_timesteps=False, progress_bar=True)
+        assert each._n_updates - (each.num_timesteps - 7) // 4 in (0, 1)
         assert np.array_equal(stored(each, "is_first")[1:], stored(each, "is_last")[:-1])

@@ -16,7 +16,7 @@ from sb3_dreamer.compilation import Level
 from sb3_dreamer.hardware import choose_precision
 from sb3_dreamer.learner import Learner
 from sb3_dreamer.world.specs import ActionSpec
-from tests.support import CPU, Samples, changed, random_batch, runtime, tiny, tiny_agent, training_state
+from tests.support import CPU, Samples, changed, random_batch, runtime, tiny, tiny_agent, training_state, update
 
 SEEN = spaces.Dict(
     {
@@ -139,7 +139,7 @@ def test_an_update_never_reads_a_tensor_on_the_host(gradient):
     agent = tiny_agent(ActionSpec(1, ((3, 1),)), exploration="disag", actor_critic_kwargs={"gradient": gradient})
     learner, batch, seen = Learner(agent, CPU), random_batch(agent), set()
     with Watch():
-        learner.update(batch, explore=True)
+        update(learner, batch, explore=True)
     assert "mm" in seen
     assert not seen & {"_local_scalar_dense", "item", "nonzero", "masked_select", "is_nonzero", "equal"}
 
@@ -150,7 +150,7 @@ def test_an_update_keeps_every_tensor_on_its_device():
     learner = Learner(model.policy.agent.to(meta), CPU)
     learner.device = meta
     learner.runtime.uniform = learner.runtime.normal = lambda *shape: torch.empty(shape, device=meta)
-    metrics, states = learner.update(learner.batch(model.replay_buffer.sample(3)), explore=True)
+    metrics, states = update(learner, learner.batch(model.replay_buffer.sample(3)), explore=True)
     assert {x.device for x in (metrics | states).values()} == {meta}
 
 

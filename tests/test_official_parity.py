@@ -15,6 +15,7 @@ from sb3_dreamer.agent import Agent
 from sb3_dreamer.configure import resolve
 from sb3_dreamer.learner import Learner
 from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec
+from tests.support import update
 
 RECORDING = Path(__file__).parent / "data" / "official_v3.npz"
 TINY = {
@@ -46,7 +47,7 @@ def replay_recording(path, arguments, updates):
     batch = Batch({key: rows.pop(key) for key in specs}, **rows)
     draws = iter([draw for i in range(updates) for draw in recorded[f"draws{i}"].values()])
     learner.runtime.uniform = learner.runtime.normal = lambda *shape: next(draws).view(shape)
-    return recorded, agent, [learner.update(batch, explore=False)[0] for _ in range(updates)]
+    return recorded, agent, [update(learner, batch, explore=False)[0] for _ in range(updates)]
 
 
 @pytest.fixture(scope="module")
@@ -54,18 +55,18 @@ def outcome():
     return replay_recording(RECORDING, TINY, updates=3)
 
 
-@pytest.mark.parametrize("update", range(3))
-def test_every_loss_term_agrees(outcome, update):
+@pytest.mark.parametrize("step", range(3))
+def test_every_loss_term_agrees(outcome, step):
     recorded, _, metrics = outcome
-    ours = {key.removesuffix("_loss"): float(x) for key, x in metrics[update].items() if key.endswith("_loss")}
-    assert ours == pytest.approx({key: float(x) for key, x in recorded[f"losses{update}"].items()}, rel=1e-4)
+    ours = {key.removesuffix("_loss"): float(x) for key, x in metrics[step].items() if key.endswith("_loss")}
+    assert ours == pytest.approx({key: float(x) for key, x in recorded[f"losses{step}"].items()}, rel=1e-4)
 
 
-@pytest.mark.parametrize("update", range(3))
-def test_the_gradient_norm_agrees(outcome, update):
+@pytest.mark.parametrize("step", range(3))
+def test_the_gradient_norm_agrees(outcome, step):
     recorded, _, metrics = outcome
-    norm = torch.stack([x for key, x in metrics[update].items() if key.endswith("_grad_norm")]).norm()
-    assert float(norm) == pytest.approx(float(recorded["grad_norm"][str(update)]), rel=1e-3)
+    norm = torch.stack([x for key, x in metrics[step].items() if key.endswith("_grad_norm")]).norm()
+    assert float(norm) == pytest.approx(float(recorded["grad_norm"][str(step)]), rel=1e-3)
 
 
 def test_every_tensor_moves_as_the_official_one(outcome):

@@ -22,7 +22,7 @@ EXAMPLES = {
 LAYERS = [
     "cli",
     "dreamer persistence startup environment",
-    "collector",
+    "collector normalization",
     "policies learner",
     "envs",
     "replay",

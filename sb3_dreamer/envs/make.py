@@ -118,7 +118,7 @@ def _with_pixels(env: gym.Env, state: bool, image_size: Any, camera: Any, render
         raise ValueError(f"image_size must be one side, or a height and a width, but is {image_size!r}.")
     size: Size = checked(sides[0], Count, "image_size"), checked(sides[1], Count, "image_size")
     flat = leaves(env.observation_space, "observation")
-    if any(guess(leaf, beside_mission="mission" in flat) == "image" for leaf in flat.values()):
+    if any(guess(leaf, minigrid.is_minigrid(env)) == "image" for leaf in flat.values()):
         _refuse({"image_size": image_size, "camera": camera, "render_quality": render_quality}, "it has images already")
         return env
     if dm_control.is_wrapped(env):

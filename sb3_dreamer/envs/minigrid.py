@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_dreamer.envs.wrappers import Size
 
@@ -23,6 +24,13 @@ def register() -> None:
 def is_minigrid(env: gym.Env) -> bool:
     module = sys.modules.get("minigrid.minigrid_env")
     return module is not None and isinstance(env.unwrapped, module.MiniGridEnv)
+
+
+def holds_minigrid(env: VecEnv) -> bool:
+    try:
+        return env.has_attr("agent_view_size") and env.has_attr("mission")
+    except NotImplementedError:  # A VecEnv that was written by hand.
+        return False
 
 
 def agent_view(size: Size) -> Callable[[Any], np.ndarray]:

@@ -126,7 +126,9 @@ class SequenceReplayBuffer:
 
     def can_sample(self) -> bool:
         """Whether one whole window is stored."""
-        return self._end > 0 and self._trace(self._newest).size > 0
+        # With that many rows, one environment has enough of them.
+        plenty = self._end - self._oldest > len(self._newest) * self.batch_length
+        return plenty or (self._end > 0 and self._trace(self._newest).size > 0)
 
     def sample(self, batch_size: int) -> Windows:
         rows = np.empty((self.batch_length + 1, 0), np.int64)

@@ -3,14 +3,14 @@
 import io
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import stable_baselines3
 import torch
 from stable_baselines3.common.utils import get_system_info
 
-from sb3_dreamer.saving.data import from_data, to_data
+from sb3_dreamer.saving.data import from_data, has_pickle, to_data
 from sb3_dreamer.saving.files import check_header, header
 
 
@@ -26,17 +26,20 @@ def write_contents(archive: zipfile.ZipFile, kind: str, data: Mapping[str, Any],
 def read_contents(
     archive: zipfile.ZipFile, kind: str, replacements: Mapping[str, Any], allow_pickle: bool
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The data and the state dicts. An entry of the data or its settings that has a replacement is never decoded."""
+    """The data and the state dicts. An entry that has a replacement is never decoded.
 
-    def decode(entries: dict[str, Any]) -> dict[str, Any]:
+    A setting is replaced only if it is pickled: any other change to the settings has to be checked.
+    """
+
+    def decode(entries: dict[str, Any], replace: Callable[[Any], bool] = lambda _: True) -> dict[str, Any]:
         return {
-            key: replacements[key] if key in replacements else from_data(value, key, allow_pickle)
+            key: replacements[key] if key in replacements and replace(value) else from_data(value, key, allow_pickle)
             for key, value in entries.items()
         }
 
     saved = json.loads(archive.read("data"))
     check_header(saved, kind)
-    groups = {key: decode(saved.pop(key)) for key in ("settings", "attributes") if key in saved}
+    groups = {"settings": decode(saved.pop("settings"), has_pickle), "attributes": decode(saved.pop("attributes", {}))}
     params = {
         name.removesuffix(".pth"): torch.load(io.BytesIO(archive.read(name)), map_location="cpu", weights_only=True)
         for name in archive.namelist()

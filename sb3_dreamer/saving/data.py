@@ -57,6 +57,12 @@ def from_data(data: Any, name: str, allow_pickle: bool) -> Any:
     return cloudpickle.loads(base64.b64decode(data["bytes"]))
 
 
+def has_pickle(data: Any) -> bool:
+    if isinstance(data, dict):
+        return data.get(_TYPE) == "pickle" or any(map(has_pickle, data.values()))
+    return isinstance(data, list) and any(map(has_pickle, data))
+
+
 def _text(raw: bytes) -> str:
     return base64.b64encode(raw).decode()
 

@@ -65,10 +65,12 @@ def writing(file: File, suffix: str) -> Iterator[zipfile.ZipFile]:
 def reading(file: File, suffix: str, kind: str) -> Iterator[zipfile.ZipFile]:
     """An open archive. Damage that shows while it is read becomes one clear error."""
     source: Path | IO[bytes] = Path(file) if isinstance(file, str | os.PathLike) else cast(IO[bytes], file)
-    if isinstance(source, Path) and not source.is_file():
-        source = Path(f"{source}{suffix}")
+    if isinstance(source, Path):
+        # `writing` gives a bare name the suffix, so that file comes first.
+        names = [source, Path(f"{source}{suffix}")][:: 1 if source.suffix else -1]
+        source = next((name for name in names if name.is_file()), source)
         if not source.is_file():
-            raise FileNotFoundError(f"There is no {kind} at {file} or {source}.")
+            raise FileNotFoundError(f"There is no {kind} at {file} or {file}{suffix}.")
     try:
         with zipfile.ZipFile(source) as archive:
             yield archive

@@ -17,12 +17,12 @@ class TabulatedSchedule:
         return float(np.interp(progress_remaining, self._progress, self.values))
 
 
-def schedule_to_data(schedule: float | Callable[[float], float]) -> float | np.ndarray:
-    if isinstance(schedule, TabulatedSchedule):
-        return schedule.values
-    if not callable(schedule):
-        return schedule
-    values = np.array([float(schedule(progress)) for progress in np.linspace(0, 1, _POINTS).tolist()])
+def schedule_to_data(schedule: Callable[[float], float]) -> float | np.ndarray:
+    rates = [float(schedule(progress)) for progress in np.linspace(0, 1, _POINTS)[1:].tolist()]
+    try:
+        values = np.array([float(schedule(0.0)), *rates])
+    except (ArithmeticError, ValueError):  # It divides by the progress, or takes its logarithm.
+        values = np.array([rates[0], *rates])
     return float(values[0]) if (values == values[0]).all() else values
 
 

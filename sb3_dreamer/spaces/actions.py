@@ -11,8 +11,6 @@ from sb3_dreamer.world.specs import ActionSpec
 
 # An integer Box with more values than this is a rounded continuous action.
 _MAX_BOX_CLASSES = 32
-# Environments write "no bound" as the largest value of their number type too.
-_HUGE = 2.0**31 - 2
 
 
 class ActionCodec:
@@ -25,7 +23,8 @@ class ActionCodec:
         self.sizes = [len(bounds[0]) for bounds in ranges]
         self.whole = np.repeat([is_integer(leaf) for leaf in self.leaves.values()], self.sizes)
         in_box = np.repeat([isinstance(leaf, spaces.Box) for leaf in self.leaves.values()], self.sizes)
-        no_low, no_high = in_box & (low <= -_HUGE), in_box & (high >= _HUGE)
+        huge = np.repeat([_huge(leaf) for leaf in self.leaves.values()], self.sizes)
+        no_low, no_high = in_box & (low <= -huge), in_box & (high >= huge)
         self.unbounded = bool((no_low | no_high).any())
         self.low = np.where(no_low, np.where(no_high, -1, high - 2), low)
         self.high = np.where(no_high, self.low + 2, high)
@@ -64,6 +63,13 @@ class ActionCodec:
     def describe(self) -> str:
         parts = [f"{self.spec.continuous} continuous"] if self.spec.continuous else []
         return ", ".join(parts + [f"{count} discrete with {classes} choices" for classes, count in self.spec.groups])
+
+
+def _huge(space: spaces.Space) -> float:
+    """The size from which a bound means "none". Environments write that as their number type's limit too."""
+    if is_integer(space):
+        return 2.0**31 - 2 if np.dtype(space.dtype).itemsize <= 4 else 2.0**53
+    return 1e30
 
 
 def _nest(space: spaces.Space, path: tuple[str, ...], parts: dict[str, np.ndarray], index: int) -> Any:

@@ -7,28 +7,27 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_dreamer.settings.validation import check_keys
-from sb3_dreamer.spaces.readings import guess, is_integer, spec_for, value_range
+from sb3_dreamer.spaces.readings import guess, is_integer, spec_for, symbol_range
 from sb3_dreamer.spaces.structure import children, leaves, lookup
 from sb3_dreamer.spaces.text import Tokens
 from sb3_dreamer.world.specs import ObservationSpec
 
 
 def observation_specs(
-    space: spaces.Space, overrides: Mapping[str, str], normalized: Collection[str] = ()
+    space: spaces.Space, overrides: Mapping[str, str], normalized: Collection[str] = (), minigrid: bool = False
 ) -> dict[str, ObservationSpec]:
     """How each key is read. The keys in `normalized` arrive as floats of any size, whatever their space says."""
     flat = {key: leaf for key, leaf in leaves(space, "observation").items() if 0 not in (leaf.shape or ())}
     check_keys(overrides, flat, "policy_kwargs['observations']")
-    mission = any(isinstance(leaf, Tokens) and leaf.alphabet is None for leaf in flat.values())
     flat |= {key: spaces.Box(-np.inf, np.inf, flat[key].shape) for key in normalized}
-    return {key: spec_for(key, leaf, overrides.get(key) or guess(leaf, mission)) for key, leaf in flat.items()}
+    return {key: spec_for(key, leaf, overrides.get(key) or guess(leaf, minigrid)) for key, leaf in flat.items()}
 
 
 class ObservationCodec:
     def __init__(self, space: spaces.Space, specs: dict[str, ObservationSpec]) -> None:
         self.specs, self.bare = specs, children(space) is None
         self.leaves = leaves(space, "observation")
-        self.ranges = {key: value_range(self.leaves[key]) for key, spec in specs.items() if spec.kind == "symbols"}
+        self.ranges = {key: symbol_range(self.leaves[key]) for key, spec in specs.items() if spec.kind == "symbols"}
         self.dtypes = {key: self._storage_dtype(key) for key in specs}
 
     def _storage_dtype(self, key: str) -> np.dtype:

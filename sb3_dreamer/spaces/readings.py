@@ -6,10 +6,10 @@ from gymnasium import spaces
 from sb3_dreamer.spaces.text import Tokens
 from sb3_dreamer.world.specs import ObservationSpec
 
-# Anything narrower is taken for a grid of symbols or a table of numbers.
-_MIN_IMAGE_SIDE = 16
+# A smaller array is taken for a grid of symbols or a table of numbers.
+_MIN_IMAGE_SIDE, _MIN_IMAGE_AREA = 8, 16 * 16
 # MiniGrid declares its grids of ids as 0 to 255, as if they were images, and a full view is up to 25 cells wide.
-_MIN_IMAGE_SIDE_BESIDE_MISSION = 26
+_MAX_MINIGRID_AREA = 25 * 25
 _MAX_BOX_SYMBOLS = 64
 
 
@@ -28,31 +28,41 @@ def is_integer(space: spaces.Space) -> bool:
     return np.dtype(space.dtype).kind in "iub"
 
 
+def symbol_range(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
+    """As `value_range`, but a Box always has the symbol 0, with which SB3's frame stacking pads."""
+    low, high = value_range(space)
+    return (np.minimum(low, 0), np.maximum(high, 0)) if isinstance(space, spaces.Box) else (low, high)
+
+
 def height_axis(shape: tuple[int, ...]) -> int:
-    """The first of the two neighbouring axes that form the largest picture."""
-    return max(range(len(shape) - 1), key=lambda axis: min(shape[axis : axis + 2]))
-
-
-def is_picture(space: spaces.Space, min_side: int = _MIN_IMAGE_SIDE) -> bool:
-    """Whether a leaf has two long axes, and values that are not just a few symbols."""
-    shape = space.shape or ()
-    if not isinstance(space, spaces.Box | spaces.MultiBinary) or len(shape) < 2:
-        return False
-    axis = height_axis(shape)
-    return min(shape[axis : axis + 2]) >= min_side and not (
-        is_integer(space) and 2 < _classes(space) <= _MAX_BOX_SYMBOLS
-    )
+    """The first of the two neighbouring axes that form the largest picture, and of those the most square."""
+    return max(range(len(shape) - 1), key=lambda axis: (min(shape[axis : axis + 2]), -max(shape[axis : axis + 2])))
 
 
 def _classes(space: spaces.Space) -> float:
-    low, high = value_range(space)
+    low, high = symbol_range(space)
     return float((high.astype(float) - low.astype(float)).max()) + 1
 
 
-def guess(space: spaces.Space, beside_mission: bool) -> str:
+def _bounds(space: spaces.Space) -> tuple[float, float] | None:
+    low, high = float(value_range(space)[0].min()), float(value_range(space)[1].max())
+    return (low, high) if 0 < high - low < 2**17 else None
+
+
+def _is_picture(space: spaces.Space, minigrid: bool) -> bool:
+    shape = space.shape or ()
+    if len(shape) < 2 or (len(shape) == 2 and _bounds(space) is None):
+        return False
+    height, width = shape[height_axis(shape) :][:2]
+    large = height * width > _MAX_MINIGRID_AREA if minigrid else height * width >= _MIN_IMAGE_AREA
+    few_values = is_integer(space) and 2 < _classes(space) <= _MAX_BOX_SYMBOLS
+    return large and min(height, width) >= _MIN_IMAGE_SIDE and not few_values
+
+
+def guess(space: spaces.Space, minigrid: bool) -> str:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | Tokens):
         return "symbols"
-    if is_picture(space, _MIN_IMAGE_SIDE_BESIDE_MISSION if beside_mission else _MIN_IMAGE_SIDE):
+    if _is_picture(space, minigrid):
         return "image"
     byte_grid = space.dtype == np.uint8 and len(space.shape or ()) >= 2
     return "symbols" if is_integer(space) and (_classes(space) <= _MAX_BOX_SYMBOLS or byte_grid) else "vector"
@@ -69,6 +79,4 @@ def spec_for(key: str, space: spaces.Space, reading: str) -> ObservationSpec:
     if len(shape) < 2:
         raise ValueError(f"The observation {key!r} cannot be read as an image: its shape {shape} has no two axes.")
     axes = {"image_channels_first": len(shape) - 2, "image_channels_last": max(0, len(shape) - 3)}
-    low, high = float(value_range(space)[0].min()), float(value_range(space)[1].max())
-    bounds = (low, high) if 0 < high - low < 2**17 else None
-    return ObservationSpec("image", shape, height_axis=axes.get(reading, height_axis(shape)), bounds=bounds)
+    return ObservationSpec("image", shape, height_axis=axes.get(reading, height_axis(shape)), bounds=_bounds(space))

@@ -97,8 +97,9 @@ def test_a_changed_setting_is_applied(saved):
         ({"size": "12M"}, "size cannot change"),
         ({"preset": "v3"}, "preset cannot change"),
         ({"model_kwargs": {"deter": 32}}, r"model_kwargs\['deter'\] cannot change .* 16, not 32"),
-        ({"policy_kwargs": {"observations": {"observation": "symbols"}}}, r"\['observations'\] cannot change"),
-        ({"exploration": "greedy"}, "exploration"),
+        ({"policy_kwargs": {"observations": {"observation": "symbols"}}}, r"\['observations'\].* cannot change"),
+        ({"exploration": "greedy"}, "exploration cannot change.*explore_until=0"),
+        ({"exploration_kwargs": {"task_weight": 1}}, r"\['task_weight'\] cannot change"),
         ({"exploration_kwargs": {"members": 3}}, "exploration_kwargs.* cannot change"),
         ({"gama": 0.5}, "Did you mean 'gamma'"),
         ({"env": "CartPole-v1"}, "Observation spaces do not match"),
@@ -240,3 +241,63 @@ def test_the_policy_saves_alone(saved, tmp_path):
     saved[0].policy.save(tmp_path / "policy.pth")
     loaded = DreamerPolicy.load(tmp_path / "policy.pth")
     np.testing.assert_equal(*(each.predict(np.ones(3), deterministic=True) for each in (saved[0], loaded)))
+
+
+def test_custom_objects_change_settings_as_arguments_do(saved):
+    changes = {"actor_critic_kwargs": {"entropy_scale": 0.01}, "exploration_kwargs": {"intrinsic_weight": 2}}
+    loaded = Dreamer.load(saved[1], custom_objects=changes | {"learning_rate": 0.0, "lr_schedule": None})
+    assert loaded.settings == Dreamer.load(saved[1], learning_rate=0, **changes).settings
+    assert (loaded.settings.actor_critic_kwargs.gradient, loaded.policy.agent.exploration.intrinsic_weight) == (
+        "auto",
+        2,
+    )
+    with pytest.raises(ValueError, match="size cannot change"):
+        Dreamer.load(saved[1], custom_objects={"size": "12M"})
+    with pytest.warns(UserWarning, match="'gama'.* replaces nothing"):
+        Dreamer.load(saved[1], custom_objects={"gama": 0.5})
+
+
+def test_a_seeded_resume_meets_new_episodes_and_leaves_numpy_alone(saved):
+    np.random.seed(7)
+    first, second = (Dreamer.load(saved[1], "Pendulum-v1").env.reset() for _ in range(2))
+    assert np.random.random() == np.random.RandomState(7).random()
+    assert np.array_equal(first, second)
+    assert not np.array_equal(first[0], stored(saved[0], "observation/observation")[0])
+
+
+def test_a_checkpoint_from_a_callback_loses_no_update_or_episode(tmp_path):
+    def checkpoint(local, _):
+        if local["self"].num_timesteps == 20:
+            local["self"].save(tmp_path / "model", include=["replay_buffer"])
+            environments.append(copy.deepcopy(local["env"]))
+        return True
+
+    environments = []
+    model = tiny(Samples(), train_ratio=18).learn(30, checkpoint)
+    loaded = Dreamer.load(tmp_path / "model", environments[0], force_reset=False).learn(10, reset_num_timesteps=False)
+    assert (loaded._n_updates, loaded._episode_num) == (model._n_updates, 6)
+    assert not changed(training_state(model), training_state(loaded))
+
+
+def test_a_users_own_error_is_not_blamed_on_the_file(saved):
+    with pytest.raises(KeyError, match="mine"):
+        Dreamer.load(saved[1], lambda: {}["mine"])
+
+
+def test_a_rate_that_is_set_takes_effect_and_is_saved(saved):
+    model, path, _ = saved
+    model.learning_rate = lambda left: 1e-3 / left
+    model.save(path)
+    assert Dreamer.load(path).lr_schedule(0.5) == model.lr_schedule(0.5) == 2e-3
+    assert Dreamer.load(path, stats_window_size=3).ep_info_buffer.maxlen == 3
+
+
+@pytest.mark.parametrize(("include", "message"), [("replay_buffer", "lists"), (["replaybuffer"], "'replay_buffer'")])
+def test_a_mistaken_include_is_refused(saved, include, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        saved[0].save(saved[1], include=include)
+
+
+def test_a_bare_name_loads_what_it_saved(saved):
+    saved[1].with_suffix("").write_text("notes")
+    assert Dreamer.load(saved[1].with_suffix("")).num_timesteps == 30

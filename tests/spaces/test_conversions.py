@@ -110,6 +110,11 @@ def test_uniform_actions_reach_every_member_equally(space, count):
     assert np.unique(actions, axis=0, return_counts=True)[1] == pytest.approx([1000] * count, rel=0.15)
 
 
+def test_a_large_bound_is_a_bound_and_the_limit_of_the_number_type_is_none():
+    space = spaces.Box(0, np.array([1e10, np.finfo(np.float32).max], "f"))
+    assert ActionCodec(space).decode(np.ones((1, 2))).tolist() == [[1e10, 2]]
+
+
 def test_continuous_actions_span_their_bounds():
     low, high = np.array([0, -8, -np.inf, 5, -np.inf], "f"), np.array([0.1, 2, np.inf, np.inf, 1], "f")
     actions = ActionCodec(spaces.Box(low, high)).decode(torch.tensor([[-1.0], [0], [1]]).expand(3, 5).numpy())
@@ -132,6 +137,9 @@ def test_continuous_actions_span_their_bounds():
         (spaces.Box(-1, 1, (), np.float64), "a vector of 1"),
         (spaces.Box(-1, 1, (4, 17)), "a vector of 68"),
         (spaces.Box(0, 10**6, (3,), np.int64), "a vector of 3"),
+        (spaces.Box(0, 255, (15, 64, 3), np.uint8), "an image of 15x64 with 3 channels"),
+        (spaces.Box(0, 255, (64, 20, 20), np.uint8), "an image of 20x20 with 64 channels"),
+        (spaces.Box(-np.inf, np.inf, (30, 17)), "a vector of 510"),
         (spaces.Text(9), "text of up to 9 characters"),
     ],
 )

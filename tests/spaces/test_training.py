@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from minigrid.wrappers import FullyObsWrapper
+from minigrid.wrappers import FullyObsWrapper, ImgObsWrapper
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack, VecTransposeImage
 
@@ -44,7 +44,7 @@ def assert_works(observation_space=None, action_space=None, **arguments):
         image(3, 50, 37),
         image(17, 16),
         image(4, 32, 32, 3),
-        spaces.Box(-np.inf, np.inf, (20, 20)),
+        spaces.Box(-np.inf, np.inf, (20, 20, 1)),
         spaces.Dict({"a": image(32, 32, 3), "b": image(1, 32, 32), "c": image(20, 40, 2), "d": spaces.Discrete(2)}),
     ],
     ids=str,
@@ -128,8 +128,13 @@ def test_raw_minigrid_is_read_as_symbols_and_its_mission_is_used(capsys):
 
 
 def test_a_full_view_of_a_large_minigrid_is_symbols_too():
-    model = tiny(FullyObsWrapper(gym.make("MiniGrid-FourRooms-v0")))
-    assert model.policy.observation_codec.specs["image"].kind == "symbols"
+    model = tiny(ImgObsWrapper(FullyObsWrapper(gym.make("MiniGrid-FourRooms-v0"))))
+    assert model.policy.observation_codec.specs["observation"].kind == "symbols"
+
+
+def test_frame_stacking_may_pad_symbols_with_zero():
+    model = tiny(VecFrameStack(make_env(lambda: Samples(spaces.Box(6, 6, (1,), np.int64)), n_envs=1), 2)).learn(1)
+    assert stored(model, "observation/observation").tolist() == [[0, 6], [6, 6]]
 
 
 def test_frames_are_stored_once_as_bytes():
