@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
-from stable_baselines3.common.utils import configure_logger, safe_mean
+from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_dreamer import persistence, startup
@@ -212,7 +213,7 @@ class Dreamer(BaseAlgorithm):
         self._collector = Collector(self.policy)
         self.replay_buffer = self._new_buffer()
         self._seed_generators(int(torch.randint(2**62, ())) if self.seed is None else self.seed)
-        self._logger = configure_logger(verbose=0)
+        self._logger = Logger(None, [])  # So that `train` works before `learn` has set one up.
         if self.policy.action_codec.unbounded:
             warnings.warn(
                 f"The action space {self.action_space} lacks bounds. Dreamer keeps such actions between -1 and 1, or "

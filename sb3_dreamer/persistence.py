@@ -49,9 +49,7 @@ def save(model: "Dreamer", path: File, exclude: Iterable[str], include: Iterable
         raise TypeError("exclude and include must be lists of names, such as include=['replay_buffer'].")
     exclude, include = set(exclude), set(include)
     for name in include - set(dir(model)):
-        raise ValueError(
-            f"The model has no {name!r} to include. {suggestion(name, vars(model)).partition(' Known')[0]}"
-        )
+        raise ValueError(f"The model has no {name!r} to include. {suggestion(name, vars(model))}")
     left_out = ((exclude | set(model._excluded_save_params())) - include) | _REBUILT
     always = include | set(OPTIONS.values())
     attributes = {k: v for k, v in vars(model).items() if k not in left_out and (k in always or _is_data(v))}

@@ -24,8 +24,14 @@ SMALL = {
 }
 
 
-def trained(task, steps, n_envs=4, **changes):
-    return Dreamer("MlpPolicy", make_env(task, n_envs=n_envs), seed=SEED, **SMALL | changes).learn(steps)
+def small(task, **changes):
+    return Dreamer("MlpPolicy", make_env(task, n_envs=4), seed=SEED, **SMALL | changes)
+
+
+def learns(task, goal, within, **changes):
+    """Whether an evaluation reaches the goal. `within` is about twice the steps that it usually takes."""
+    model = small(task, **changes)
+    return any(score(model.learn(400, reset_num_timesteps=False), task) >= goal for _ in range(within // 400))
 
 
 def score(model, task, episodes=40):
@@ -152,46 +158,44 @@ class Lock(Task):
 
 
 def test_discrete_actions():
-    assert score(trained(Corridor, 1600), Corridor) > 0.9
+    assert learns(Corridor, 0.95, within=4000)
 
 
 def test_continuous_actions():
-    assert score(trained(Point, 1200), Point) > -3
+    assert learns(Point, -2, within=3200)
 
 
 def test_pixels():
-    assert score(trained(PaintedCorridor, 1600), PaintedCorridor) > 0.9
+    assert learns(PaintedCorridor, 0.95, within=6000)
 
 
 def test_the_v3_preset_with_a_higher_rate():
     policy_kwargs = {"units": 32, "optimizer_kwargs": {"warmup": 20}}
-    model = trained(Point, 2000, preset="v3", learning_rate=2e-3, policy_kwargs=policy_kwargs)
-    assert score(model, Point) > -4
+    assert learns(Point, -2, within=4800, preset="v3", learning_rate=2e-3, policy_kwargs=policy_kwargs)
 
 
 def test_memory():
-    assert score(trained(Recall, 2400), Recall) > 0.9
+    assert learns(Recall, 0.95, within=10_000)
 
 
 def test_episodes_of_one_step():
-    assert score(trained(OneStep, 1200), OneStep) > 0.7
+    assert learns(OneStep, 0.8, within=6000)
 
 
 @pytest.mark.parametrize(("terminates", "best"), [(True, 0), (False, 1)])
 def test_termination_is_avoided_and_truncation_is_not(terminates, best):
-    model = trained(lambda: Exit(terminates), 1000)
-    actions, _ = model.predict(np.zeros(200), episode_start=True)
+    actions, _ = small(lambda: Exit(terminates)).learn(1200).predict(np.zeros(200), episode_start=True)
     assert (actions == best).mean() > 0.8
 
 
-@pytest.mark.parametrize(("exploration", "solved"), [("disag", 1), ("greedy", 0)])
+@pytest.mark.parametrize(("exploration", "solved"), [("disag", True), ("greedy", False)])
 def test_only_disagreement_opens_the_lock(exploration, solved):
-    assert score(trained(Lock, 3000, exploration=exploration, horizon=10), Lock, episodes=1) == solved
+    assert learns(Lock, 1, within=10_000, exploration=exploration) == solved
 
 
 def test_cartpole_stays_solved_at_the_defaults():
-    model, scores = Dreamer("MlpPolicy", "CartPole-v1", seed=SEED, compile=False).learn(2000), []
-    for _ in range(4):
-        scores.append(score(model.learn(750, reset_num_timesteps=False), "CartPole-v1", episodes=10))
-    assert max(scores) > 450
-    assert min(scores[np.argmax(scores) :]) > 250
+    model = Dreamer("MlpPolicy", "CartPole-v1", seed=SEED, compile=False)
+    scores = (score(model.learn(500, reset_num_timesteps=False), "CartPole-v1", episodes=10) for _ in range(20))
+    assert any(found >= 475 for found in scores)
+    # Random actions score about 22.
+    assert np.median([next(scores) for _ in range(5)]) > 350

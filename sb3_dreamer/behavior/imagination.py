@@ -34,6 +34,7 @@ def imagine(
     """Rolls out from (N, F) states. No gradient reaches the world model's parameters or the starts.
 
     If `differentiable`, gradients flow from later states and rewards through the dynamics to earlier actions.
+    They also pass through the later actions. Without that feedback they explode around an unstable equilibrium.
     """
     noise = action_noise(actor.spec, runtime, horizon, len(start))
     uniform = runtime.uniform(horizon, len(start), world.rssm.variables)
@@ -54,7 +55,7 @@ def imagine(
 def _step(
     rssm: RSSM, actor: Actor, state: Tensor, noise: Tensor, uniform: Tensor, differentiable: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    action, log_prob, entropy = actor(state.detach(), noise)
+    action, log_prob, entropy = actor(state, noise)
     if not differentiable:
         action = action.detach()
     return rssm.imagine(state, action, uniform), action, log_prob, entropy

@@ -19,6 +19,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "critic_layers": 2,
             "image_network": "patch",
             "image_depth": 16,
+            "min_std": 0.2,
             "optimizer_kwargs": {"warmup": 20, "beta2": 0.99},
         },
         "model_kwargs": {
