@@ -9,7 +9,7 @@ from sb3_dreamer import Dreamer, make_env
 TASK = "dm_control/cartpole-balance-v0"
 
 
-def main(rounds: int = 10, steps: int = 500) -> None:
+def main(rounds: int = 8, steps: int = 500) -> None:
     model = Dreamer("MlpPolicy", TASK, seed=0, verbose=1, compile=False)
     model.verbose = 0
     evaluation, start = make_env(TASK, n_envs=3, seed=100), time.monotonic()

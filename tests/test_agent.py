@@ -42,8 +42,16 @@ def count(size, observation):
     return sum(p.numel() for p in agent.parameters() if p.requires_grad)
 
 
-def test_size_1m_has_the_official_parameter_count():
-    assert count("1M", ObservationSpec("vector", (24,))) == 640_867
+@pytest.mark.parametrize(
+    ("size", "observation", "official"),
+    [
+        ("1M", ObservationSpec("vector", (24,)), 640_867),
+        ("1M", ObservationSpec("image", (64, 64, 3), bounds=(0, 255)), 686_846),
+        ("12M", ObservationSpec("vector", (24,)), 9_738_019),
+    ],
+)
+def test_v3_has_the_official_parameter_count(size, observation, official):
+    assert count(size, observation) == official
 
 
 @pytest.mark.parametrize("gradient", ["reinforce", "dynamics"])
