@@ -1,6 +1,9 @@
 site_name: sb3-dreamer
 site_description: Dreamer and its exploration variants as a Stable-Baselines3 algorithm
 
+exclude_docs: |
+  *.py
+
 theme:
   name: material
   font: false

@@ -2,13 +2,13 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, get_args, get_type_hints
 
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.presets import PRESETS, SIZES
-from sb3_dreamer.settings.schema import FIXED
+from sb3_dreamer.settings.schema import FIXED, Reading
 from sb3_dreamer.settings.validation import Weight, as_mapping, build, check_keys, checked, suggestion
 from sb3_dreamer.world.model import REPRESENTATIONS
 from sb3_dreamer.world.representation import Representation
@@ -17,12 +17,27 @@ from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 _WEIGHTS = ("intrinsic_weight", "task_weight")
 
 
-def resolve(arguments: Mapping[str, Any]) -> Settings:
-    """The preset, overridden by the size and then by the other arguments. None means "not given"."""
+def readings(arguments: Mapping[str, Any]) -> Mapping[str, str]:
+    """How the arguments ask for observations to be read. It is needed first, because a preset follows the spaces."""
+    policy = as_mapping(_given(arguments).get("policy_kwargs", {}), "policy_kwargs")
+    return checked(policy.get("observations", {}), Mapping[str, Reading], "policy_kwargs['observations']")
+
+
+def traits_of(observations: Mapping[str, ObservationSpec], action: ActionSpec) -> set[str]:
+    """All that a preset may know of an environment."""
+    traits = {"continuous": not action.groups, "images": any(spec.kind == "image" for spec in observations.values())}
+    return {trait for trait, holds in traits.items() if holds}
+
+
+def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Settings:
+    """The preset for these traits, overridden by the size and then by the other arguments. None means "not given"."""
     given = _given(arguments)
     if "net_arch" in as_mapping(given.get("policy_kwargs", {}), "policy_kwargs"):
         raise ValueError("Dreamer has no policy_kwargs['net_arch']. Set size=, or 'units' and 'actor_layers'.")
-    values = _choose(PRESETS, given.setdefault("preset", "fast"), "preset")
+    values: dict[str, Any] = {}
+    for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():
+        if all(trait in traits for trait in needed.split()):
+            values = _merge(values, layer)
     if "size" in given:
         values = _merge(values, _choose(SIZES, given["size"], "size"))
     return from_plain(_merge(values, given))
@@ -57,26 +72,6 @@ def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
         advice = " To stop exploring, pass explore_until=0." if name == "exploration" else ""
         raise ValueError(f"{name} cannot change when loading: the model was built with {old!r}, not {new!r}.{advice}")
     return from_plain(values)
-
-
-def refuse_ignored(
-    arguments: Mapping[str, Any], settings: Settings, observations: Mapping[str, ObservationSpec], action: ActionSpec
-) -> None:
-    """Raises if an argument was given that would have no effect on these spaces."""
-    kinds = {spec.kind for spec in observations.values()}
-    rules = [
-        ("image" not in kinds, "no observation is read as an image", "image_network image_depth image_scale"),
-        ("vector" not in kinds, "no observation is read as a vector", "vector_scale"),
-        ("symbols" not in kinds, "no observation is read as symbols", "symbols_scale"),
-        (kinds == {"image"}, "every observation is read as an image", "encoder_layers decoder_layers"),
-        (not action.continuous, "no action is continuous", "min_std max_std"),
-        (not settings.actor_critic_kwargs.slow_scale, "slow_scale is 0", "slow_rate"),
-    ]
-    for group in ("policy_kwargs", "model_kwargs", "actor_critic_kwargs"):
-        for key in arguments.get(group) or ():
-            for applies, reason, keys in rules:
-                if applies and key in keys.split():
-                    raise ValueError(f"{group}[{key!r}] would be ignored, because {reason}. Leave it out.")
 
 
 def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:

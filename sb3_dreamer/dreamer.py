@@ -5,7 +5,7 @@ import sys
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -20,18 +20,21 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_no
 
 from sb3_dreamer import persistence, startup
 from sb3_dreamer.collector import Collector
-from sb3_dreamer.configure import refuse_ignored, resolve
+from sb3_dreamer.configure import readings, resolve, traits_of
 from sb3_dreamer.environment import as_vec_env, fitted
 from sb3_dreamer.envs.minigrid import holds_minigrid
+from sb3_dreamer.feeder import Feeder
+from sb3_dreamer.ignored import refuse_ignored
 from sb3_dreamer.interrupts import uninterrupted
 from sb3_dreamer.learner import Learner
-from sb3_dreamer.normalization import find_normalizer, normalize, normalized_keys
+from sb3_dreamer.normalization import find_normalizer, normalized_keys
 from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.replay.file import read_replay, write_replay
 from sb3_dreamer.replay.store import Column
 from sb3_dreamer.saving.files import File, reading, writing
 from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, checked, suggestion
+from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.spaces.observations import observation_specs
 from sb3_dreamer.spaces.structure import adapted_space
 from sb3_dreamer.world.specs import ObservationSpec
@@ -139,12 +142,11 @@ class Dreamer(BaseAlgorithm):
             raise ValueError(f"Policy {policy} unknown. {suggestion(policy, self.policy_aliases)}")
         if callable(learning_rate):
             arguments["learning_rate"] = learning_rate(1.0)
-        self.settings = resolve(arguments)
         # SB3's own handling of the environment refuses spaces that Dreamer takes.
         super().__init__(
             policy,
             env=None,
-            learning_rate=learning_rate if callable(learning_rate) else self.settings.learning_rate,
+            learning_rate=0.0,
             policy_kwargs=policy_kwargs,
             stats_window_size=stats_window_size,
             tensorboard_log=tensorboard_log,
@@ -159,9 +161,13 @@ class Dreamer(BaseAlgorithm):
         self._normalizer: VecNormalize | None = None
         self._normalized_keys: list[str] = []
         self._lifetime_steps, self._update_credit, self._skipped_in_a_row = 0, 0.0, 0
+        traits: set[str] = set()
         if env is not None:
             self._use_env(as_vec_env(env, pixels=policy == "CnnPolicy"))
-            self._read_spaces(needs_image=policy == "CnnPolicy")
+            self._read_spaces(readings(arguments), needs_image=policy == "CnnPolicy")
+            traits = traits_of(self._specs, ActionCodec(self.action_space).spec)
+        self.settings = resolve(arguments, traits)
+        self.learning_rate = learning_rate if callable(learning_rate) else self.settings.learning_rate
         if _init_setup_model:
             if env is None:
                 raise ValueError("Dreamer needs an environment to build its networks. Only Dreamer.load works without.")
@@ -182,10 +188,9 @@ class Dreamer(BaseAlgorithm):
         self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
         self._normalizer = find_normalizer(env)
 
-    def _read_spaces(self, needs_image: bool) -> None:
+    def _read_spaces(self, overrides: Mapping[str, str], needs_image: bool) -> None:
         assert self.env is not None
         self.observation_space, self.action_space = adapted_space(self.env.observation_space), self.env.action_space
-        overrides = self.settings.policy_kwargs.observations
         self._normalized_keys = normalized_keys(self._vec_normalize_env)
         normalized = normalized_keys(self._normalizer)
         self._specs = observation_specs(self.observation_space, overrides, normalized, holds_minigrid(self.env))
@@ -211,6 +216,7 @@ class Dreamer(BaseAlgorithm):
         self.policy.to(self.device)
         self.learner = Learner(self.policy.agent, self.device)
         self._collector = Collector(self.policy)
+        self._feeder = Feeder(self.learner, ahead=self.device.type == "cuda")
         self.replay_buffer = self._new_buffer()
         self._seed_generators(int(torch.randint(2**62, ())) if self.seed is None else self.seed)
         self._logger = Logger(None, [])  # So that `train` works before `learn` has set one up.
@@ -399,10 +405,9 @@ class Dreamer(BaseAlgorithm):
         self.learner.set_learning_rate(rate)
         self.learner.plan(gradient_steps)
         for _ in range(gradient_steps):
-            windows = self.replay_buffer.sample(batch_size)
-            if self._normalizer is not None:
-                windows = normalize(windows, self._normalizer)
-            gradients = self.learner.gradients(self.learner.batch(windows), self._exploring)
+            rows, batch = self._feeder.take(self.replay_buffer, batch_size, self._normalizer)
+            gradients = self.learner.gradients(batch, self._exploring)
+            self._feeder.prefetch(self.replay_buffer, batch_size, self._normalizer)
             metrics = dict(zip(gradients.metrics, torch.stack([*gradients.metrics.values()]).tolist(), strict=True))
             self.logger.record_mean("train/skipped", metrics["skipped"])
             if metrics.pop("skipped"):
@@ -410,7 +415,7 @@ class Dreamer(BaseAlgorithm):
                 continue
             with uninterrupted():
                 self.learner.apply(gradients)
-                self.replay_buffer.refresh(windows.rows, {key: x.cpu().numpy() for key, x in gradients.states.items()})
+                self.replay_buffer.refresh(rows, {key: x.cpu().numpy() for key, x in gradients.states.items()})
                 self._n_updates, self._skipped_in_a_row = self._n_updates + 1, 0
             for key, value in metrics.items():
                 self.logger.record_mean(f"train/{key}", value)

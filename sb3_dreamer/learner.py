@@ -1,19 +1,23 @@
 """One update: a batch in, metrics and fresh states out."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sb3_dreamer.agent import Agent
 from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.compilation import CompilingRuntime, Level
+from sb3_dreamer.cuda import Graphed, upload
 from sb3_dreamer.hardware import choose_precision, keep_freed_memory
 from sb3_dreamer.nn.layers import set_product_dtype
 from sb3_dreamer.nn.optimizer import LaProp
+from sb3_dreamer.nn.runtime import Result
 from sb3_dreamer.replay import Windows
 from sb3_dreamer.world.model import Named
 from sb3_dreamer.world.specs import Batch
@@ -24,9 +28,9 @@ _BREAK_EVEN = {Level.LOOPS: 8e10, Level.EVERYTHING: 8e11}
 
 
 class Gradients(NamedTuple):
-    """The outcome of a backward pass. The gradients themselves wait in the optimisers of `parts`."""
+    """The outcome of a backward pass. The gradients themselves wait in the optimisers."""
 
-    parts: dict[str, nn.Module]
+    explore: bool
     finite: Tensor
     metrics: Named
     states: Named
@@ -50,6 +54,10 @@ class Learner:
         }
         self.parameter_count = sum(sum(optimizer.sizes) for optimizer in self.optimizers.values())
         self._updates_made = 0
+        # A graph replays kernels alone, so it would drop whatever a user's own class does in Python.
+        built_in = isinstance(self.settings.exploration, str) and isinstance(self.settings.representation, str)
+        self.uses_graphs = device.type == "cuda" and self.settings.compile is not False and built_in
+        self._graphs: dict[str, tuple[Any, Graphed]] = {}
         self.set_learning_rate(self.settings.learning_rate)
 
     def set_learning_rate(self, rate: float) -> None:
@@ -73,7 +81,7 @@ class Learner:
 
     def batch(self, windows: Windows) -> Batch:
         def tensor(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(self.device)
+            return upload(torch.from_numpy(array), self.device)
 
         rows = windows.previous_action, windows.reward, windows.is_first, windows.is_last, windows.is_terminal
         start = self.agent.world.rssm.unpack({key: tensor(x) for key, x in windows.start.items()})
@@ -81,9 +89,29 @@ class Learner:
 
     def gradients(self, batch: Batch, explore: bool) -> Gradients:
         """The first half of an update, which changes no weight and so may be abandoned."""
+        compute = functools.partial(self._gradients, explore=explore)
+        return self._graphed("gradients", (explore, batch.reward.shape), compute)(batch)
+
+    def apply(self, gradients: Gradients) -> None:
+        """The second half. If a gradient is not finite, no weight moves."""
+        self._updates_made += 1
+        step = functools.partial(self._apply, explore=gradients.explore)
+        self._graphed("apply", gradients.explore, step)(gradients.finite)
+
+    def _graphed(self, name: str, case: Any, function: Callable[..., Result]) -> Callable[..., Result]:
+        """`function`, or the graph that stands for it as long as `case` and the level of compilation stay the same."""
+        if not self.uses_graphs:
+            return function
+        case = case, self.runtime.level
+        if name not in self._graphs or self._graphs[name][0] != case:
+            self._graphs[name] = case, Graphed(function, self.runtime.generator)
+        return self._graphs[name][1]
+
+    def _gradients(self, batch: Batch, explore: bool) -> Gradients:
         parts = self.agent.groups(explore)
         for name in parts:
             self.optimizers[name].zero_grad()
+        self.agent.world.inputs.adapt({key: x[-1] for key, x in batch.observation.items()})
         with torch.enable_grad():
             losses, metrics, feature = self.agent.losses(batch, explore, self.runtime)
             total = torch.stack(list(losses.values())).sum()
@@ -92,15 +120,13 @@ class Learner:
         finite = torch.stack([total.detach(), *norms.values()]).isfinite().all()
         metrics |= {f"{name}_loss": loss.detach() for name, loss in losses.items()}
         metrics |= norms | {"loss": total.detach(), "skipped": 1 - finite.float()}
-        return Gradients(parts, finite, metrics, self.agent.world.rssm.pack(feature))
+        return Gradients(explore, finite, metrics, self.agent.world.rssm.pack(feature))
 
-    def apply(self, gradients: Gradients) -> None:
-        """The second half. If a gradient is not finite, no weight moves."""
-        self._updates_made += 1
-        for name, part in gradients.parts.items():
-            self.optimizers[name].step(gradients.finite, self.runtime)
+    def _apply(self, finite: Tensor, explore: bool) -> None:
+        for name, part in self.agent.groups(explore).items():
+            self.optimizers[name].step(finite, self.runtime)
             if isinstance(part, Critic):
-                part.update_slow(gradients.finite)
+                part.update_slow(finite)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from stable_baselines3.common.utils import get_system_info
 
-from sb3_dreamer.configure import from_plain, refuse_ignored, revise
+from sb3_dreamer.configure import from_plain, revise
+from sb3_dreamer.ignored import refuse_ignored
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.policies import DreamerPolicy, saved_specs
 from sb3_dreamer.replay import SequenceReplayBuffer
@@ -36,7 +37,7 @@ OPTIONS = {
 _REBUILT = {
     *("policy", "policy_class", "learner", "_collector", "replay_buffer", "settings", "_specs"),
     *("observation_space", "action_space", "_learning_rate", "lr_schedule", "ep_info_buffer", "n_envs"),
-    "_normalizer",
+    *("_normalizer", "_feeder"),
 }
 
 

@@ -109,12 +109,12 @@ class DreamerPolicy(BasePolicy):
         runtime: Runtime | None = None,
     ) -> State:
         """The state after encoded observations. Its second part is the action to take."""
-        device = self.agent.critic.two_hot.bins.device
+        device = self.agent.critic.return_scale.levels.device
         feature, action = (torch.as_tensor(part, dtype=torch.float32, device=device) for part in state)
         tensors = {key: torch.as_tensor(array, device=device) for key, array in observation.items()}
         noise = draws and tuple(x.to(device) for x in self.agent.draw(len(starts), draws))
         arguments = feature, action, tensors, torch.as_tensor(starts, device=device), noise, explore
-        with torch.no_grad():
+        with torch.inference_mode():
             return tuple(x.cpu().numpy() for x in (runtime or self.draws).run(self.agent.act, *arguments))
 
     def _state_shapes(self, count: int) -> list[tuple[int, int]]:

@@ -10,7 +10,7 @@ from tests.support import random_batch, runtime, tiny_agent
 
 PARTS = {
     "world.encoder": "encoder",
-    "world.rssm.prior_network": "prior",
+    "world.rssm.prior": "prior",
     "world.rssm": "rssm",
     "world.reward_head": "reward",
     "world.continue_head": "continue",

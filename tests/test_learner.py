@@ -152,14 +152,3 @@ def test_an_update_keeps_every_tensor_on_its_device():
     learner.runtime.uniform = learner.runtime.normal = lambda *shape: torch.empty(shape, device=meta)
     metrics, states = update(learner, learner.batch(model.replay_buffer.sample(3)), explore=True)
     assert {x.device for x in (metrics | states).values()} == {meta}
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("compile", [False, True])
-def test_cuda_trains_and_its_model_loads_on_a_cpu(compile):
-    model = tiny(Samples(SEEN, MIXED), exploration="disag", device="cuda", precision="auto", compile=compile).learn(40)
-    assert model._n_updates == 8
-    model.save(file := io.BytesIO())
-    observation, on_cpu = SEEN.sample(), Dreamer.load(file, device="cpu")
-    found, expected = (each.predict(observation, deterministic=True)[1][0][:, :16] for each in (on_cpu, model))
-    np.testing.assert_allclose(found, expected, atol=0.05)

@@ -1,34 +1,30 @@
 """The examples run, the docs list the true settings, and imports point one way."""
 
 import ast
-import dataclasses
-import re
 import runpy
 from pathlib import Path
 
 import pytest
-
-from sb3_dreamer.configure import resolve
 
 ROOT = Path(__file__).parents[1]
 # Arguments that make each example short, and something that it then prints.
 EXAMPLES = {
     "demo": ({"rounds": 1, "steps": 270}, "   270 "),
     "explore_pixels": ({"steps": 10, "evaluations": 1}, "Eval num_timesteps=10"),
-    "learning_curve": ({"task": "CartPole-v1", "steps": 270, "every": 270, "episodes": 1}, "CartPole-v1,0,270,"),
     "own_environment": ({"steps": 270}, "'speed': array("),
 }
 # A module may import from its own layer and from those after it.
 LAYERS = [
     "cli",
+    "benchmarks",
     "dreamer persistence startup environment",
-    "collector normalization",
+    "collector feeder normalization",
     "policies learner",
     "envs",
     "replay",
     "saving",
     "spaces",
-    "configure agent compilation hardware",
+    "configure ignored agent compilation cuda hardware",
     "exploration",
     "behavior",
     "world",
@@ -62,18 +58,8 @@ def test_imports_point_one_way():
                     assert package not in ("gymnasium", "stable_baselines3") or own <= depth["spaces"], (path, package)
 
 
-def flat_settings(settings):
-    for field in dataclasses.fields(settings):
-        value = getattr(settings, field.name)
-        if dataclasses.is_dataclass(value):
-            yield from flat_settings(value)
-        elif isinstance(value, int | float) or field.name in ("image_network", "gradient"):
-            yield field.name, value if isinstance(value, str) else pytest.approx(value, rel=1e-4)
-
-
-def test_the_settings_page_has_the_values_of_both_presets():
-    rows = re.findall(r"^\| `(\w+)` \| (\S+) \| (\S+) \|", (ROOT / "docs" / "settings.md").read_text("utf-8"), re.M)
-    for column, preset in enumerate(("fast", "v3"), 1):
-        cells = {row[0]: row[column].replace(",", "") for row in rows}
-        documented = {name: cell.strip('`"') if "`" in cell else float(cell) for name, cell in cells.items()}
-        assert documented == dict(flat_settings(resolve({"preset": preset})))
+def test_the_docs_list_the_true_settings():
+    tables = runpy.run_path(str(ROOT / "docs" / "tables.py"))
+    for page in tables["PAGES"]:
+        assert "| `learning_rate` |" in page.read_text("utf-8")
+        assert page.read_text("utf-8") == tables["rewritten"](page), "Run `python docs/tables.py`."

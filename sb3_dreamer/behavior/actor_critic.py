@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.critic import Critic
-from sb3_dreamer.behavior.imagination import Imagined, imagine
+from sb3_dreamer.behavior.imagination import Imagined, follows_dynamics, imagine
 from sb3_dreamer.behavior.returns import lambda_returns
 from sb3_dreamer.nn.layers import frozen
 from sb3_dreamer.nn.runtime import Runtime
@@ -43,10 +43,8 @@ def actor_critic_losses(
 ) -> tuple[Named, Named]:
     """Weighted loss terms and metrics, from one rollout of the actor called `name`."""
     options = settings.actor_critic_kwargs
-    dynamics = options.gradient == "dynamics" or (options.gradient == "auto" and not actor.spec.groups)
-    start = observed.feature[:: options.start_stride].flatten(0, 1)
-    imagined = imagine(world, actor, start, settings.horizon, dynamics, runtime)
-    feature, survival, width = imagined.feature, imagined.survival, start.shape[1]
+    dynamics, imagined = follows_dynamics(actor, settings), imagine(world, actor, observed.feature, settings, runtime)
+    feature, survival, width = imagined.feature, imagined.survival, world.sizes.feature
     losses, metrics = {}, {f"{name}_entropy": imagined.entropy.detach().mean()}
     objective = options.entropy_scale * imagined.entropy
 

@@ -6,31 +6,34 @@ import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.behavior.returns import ReturnScale
-from sb3_dreamer.nn.distributions import TwoHot
 from sb3_dreamer.nn.layers import MLP
+from sb3_dreamer.nn.outputs import make_output
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.specs import Sizes
 
 
 class Critic(nn.Module):
-    """A two-hot value network, the slow copy that steadies it, and the scale of its returns."""
+    """A value network, the slow copy that steadies it, and the scale of its returns."""
 
     def __init__(self, sizes: Sizes, settings: Settings) -> None:
         super().__init__()
         model, self.settings = settings.model_kwargs, settings.actor_critic_kwargs
-        self.two_hot = TwoHot(model.bins, model.bin_limit)
-        self.online = MLP(sizes.feature, sizes.units, settings.policy_kwargs.critic_layers, model.bins, scale=0.0)
+        self.output = make_output(self.settings.critic_output, model.bins, model.bin_limit)
+        layers = settings.policy_kwargs.critic_layers
+        self.online = MLP(sizes.feature, sizes.units, layers, sizes.style, self.output.size, scale=0.0)
         self.slow = copy.deepcopy(self.online).requires_grad_(False)
         self.return_scale = ReturnScale()
 
     def value(self, feature: Tensor) -> Tensor:
-        return self.two_hot.mean(self.online(feature))
+        return self.output.mean(self.online(feature))
 
     def errors(self, feature: Tensor, returns: Tensor) -> Tensor:
-        """(N,): cross-entropy against the returns, and against the slow critic's value."""
-        slow = self.two_hot.mean(self.slow(feature.detach()))
-        target = self.two_hot.encode(returns) + self.settings.slow_scale * self.two_hot.encode(slow)
-        return self.two_hot.loss(self.online(feature), target)
+        """(N,): the loss against the returns, and against the slow critic's value."""
+        if not self.settings.slow_scale:
+            return self.output.loss(self.online(feature), returns[:, None])[:, 0]
+        slow = self.output.mean(self.slow(feature.detach()))
+        own, steadying = self.output.loss(self.online(feature), torch.stack([returns, slow], -1)).unbind(-1)
+        return own + self.settings.slow_scale * steadying
 
     @torch.no_grad()
     def update_slow(self, apply: Tensor) -> None:

@@ -1,58 +1,165 @@
-"""Measure the speed of updates, acting and sampling on this machine."""
+"""Measure this machine's speed at updating, acting and sampling, or with --learning at learning."""
 
 import argparse
+import functools
 import json
 import multiprocessing
 import platform
+import statistics
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 from rich.console import Console
 from rich.table import Table
 
-from sb3_dreamer.cli.workloads import WORKLOADS, measure
+from sb3_dreamer.benchmarks import learning, replay, workloads
 from sb3_dreamer.version import __version__
 
 _ROWS = {
     "parameters": ("parameters", ",d"),
     "precision": ("products in", "s"),
-    "first_update_s": ("first update, with compiling (s)", ".1f"),
+    "compile_s": ("compiling (s)", ".0f"),
     "update_ms": ("update (ms)", ".1f"),
-    "sample_ms": ("replay sample (ms)", ".2f"),
+    "stage_ms": ("", ".1f"),
+    "update_gflop": ("update (GFLOP)", ".1f"),
+    "matmul_share": ("share of the matmul rate", ".0%"),
     "collect_ms": ("collecting a step (ms)", ".2f"),
+    "overhead_share": ("collecting and replay, of a run", ".0%"),
     "predict_ms": ("predict (ms)", ".2f"),
-    "memory_mb": ("resident memory (MB)", ".0f"),
+    "sac_predict_ms": ("SAC's predict (ms)", ".2f"),
+    "peak_mb": ("peak memory (MB)", ".0f"),
+    "peak_gpu_mb": ("peak GPU memory (MB)", ".0f"),
+}
+_SPEED: dict[str, Any] = {"workloads": list(workloads.WORKLOADS), "replay_sizes": [100_000, 1_000_000], "seconds": 10}
+_LEARNING: dict[str, Any] = {
+    "tasks": ["Pendulum-v1", "CartPole-v1"],
+    "algorithms": ["dreamer", "baseline"],
+    "seeds": [1, 2, 3],
+    "steps": 6000,
+    "every": 500,
+    "episodes": 10,
+    "pixels": False,
 }
 
 
+def _count(text: str) -> int:
+    number = float(text)
+    if not (number >= 1 and number.is_integer()):
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, but is {text}")
+    return int(number)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto")
-    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument(
+        "--compile", action=argparse.BooleanOptionalAction, help="default: on, and with --learning as Dreamer decides"
+    )
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--seconds", type=float, default=10, help="how long to time each workload's updates")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to this file")
+    parser.add_argument("--learning", action="store_true", help="train Dreamer and a baseline at their defaults")
+
+    def add(group: Any, name: str, text: str, **options: Any) -> None:
+        default = (_SPEED | _LEARNING)[name]
+        shown = " ".join(map(str, default)) if isinstance(default, list) else default
+        group.add_argument(f"--{name.replace('_', '-')}", help=f"{text} (default: {shown})", default=None, **options)
+
+    speed, curves = parser.add_argument_group("without --learning"), parser.add_argument_group("with --learning")
+    add(speed, "workloads", "what to time", nargs="+", choices=workloads.WORKLOADS, metavar="NAME")
+    add(speed, "replay_sizes", "the steps of each replay whose sampling is timed", nargs="*", type=_count, metavar="N")
+    add(speed, "seconds", "how long to time each workload's updates", type=float)
+    add(curves, "tasks", "environment ids", nargs="+", metavar="ID")
+    add(
+        curves,
+        "algorithms",
+        "the baseline is SAC for Box actions, else PPO",
+        nargs="+",
+        choices=("dreamer", "baseline"),
+    )
+    add(curves, "seeds", "one run for each", nargs="+", type=int, metavar="SEED")
+    add(curves, "steps", "the length of a run", type=_count)
+    add(curves, "every", "the steps between evaluations", type=_count)
+    add(curves, "episodes", "the episodes of an evaluation", type=_count)
+    add(curves, "pixels", "learn from rendered frames", action="store_true")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    console, results = Console(), {}
-    if arguments.json:
-        arguments.json.parent.mkdir(parents=True, exist_ok=True)
-    options = {key: getattr(arguments, key) for key in ("precision", "compile", "device")}
-    for name in arguments.workloads:
-        # A process for each, so that memory and compile time are the workload's own.
-        with console.status(f"Measuring {name}"), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            results[name] = pool.submit(measure, name, arguments.seconds, options).result()
-    machine = {
+    own, other = (_LEARNING, _SPEED) if arguments.learning else (_SPEED, _LEARNING)
+    for name in (name for name in other if getattr(arguments, name) is not None):
+        where = "with" if arguments.learning else "without"
+        raise SystemExit(f"--{name.replace('_', '-')} would be ignored {where} --learning.")
+    chosen = own | {name: value for name in own if (value := getattr(arguments, name)) is not None}
+    compile = ("auto" if arguments.learning else True) if arguments.compile is None else arguments.compile
+    options = {"precision": arguments.precision, "compile": compile, "device": arguments.device}
+    record = options | {
         "sb3_dreamer": __version__,
         "torch": str(torch.__version__),
         "system": f"{platform.system()} {platform.machine()}",
         "threads": torch.get_num_threads(),
     }
-    table = Table("", *results, caption=", ".join(f"{key} {value}" for key, value in (machine | options).items()))
+    console = Console()
+    console.print(", ".join(f"{key} {value}" for key, value in record.items()))
+    _write(arguments.json, record)
+    # The file is brought up to date after each measurement, so that an interruption loses only the last.
+    for results in (_learning if arguments.learning else _speed)(console, options, **chosen):
+        _write(arguments.json, record | results)
+
+
+def _write(path: Path | None, record: dict[str, Any]) -> None:
+    if path is not None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(record, indent=1) + "\n")
+
+
+def _isolated(console: Console, status: str, function: Callable[..., Any], *args: Any) -> Any:
+    """Calls it in a new process, so that memory and compile time are its own."""
+    with console.status(status), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def _speed(console: Console, options: dict[str, Any], seconds: float, **chosen: Any) -> Iterator[dict[str, Any]]:
+    results = {}
+    for name in chosen["workloads"]:
+        results[name] = _isolated(console, f"Measuring {name}", workloads.measure, name, seconds, options)
+        yield {"workloads": results}
+    table, first = Table("", *results), next(iter(results.values()))
     for key, (label, form) in _ROWS.items():
-        table.add_row(label, *(format(result[key], form) for result in results.values()))
+        if isinstance(first.get(key), dict):
+            for stage in first[key]:
+                table.add_row(f"  {stage}", *(format(result[key][stage], form) for result in results.values()))
+        elif key in first:
+            table.add_row(label, *(format(result[key], form) for result in results.values()))
     console.print(table)
-    if arguments.json:
-        arguments.json.write_text(json.dumps(machine | options | {"workloads": results}, indent=1) + "\n")
+    if chosen["replay_sizes"]:
+        times = _isolated(console, "Filling replays", replay.sample_ms, chosen["replay_sizes"], seconds / 5)
+        for size, time in times.items():
+            console.print(f"Sampling from {int(size):,} steps: {time:.3f} ms")
+        yield {"workloads": results, "sample_ms": times}
+
+
+def _learning(
+    console: Console, options: dict[str, Any], tasks: list[str], algorithms: list[str], seeds: list[int], **length: Any
+) -> Iterator[dict[str, Any]]:
+    runs: list[dict[str, Any]] = []
+    # Making each environment here shows a wrong id before the first run, and not after it.
+    for task, baseline in [(task, learning.baseline_for(task)) for task in tasks]:
+        names = [{"dreamer": "Dreamer", "baseline": baseline}[algorithm] for algorithm in algorithms]
+        for seed in seeds:
+            for name in names:
+                run: dict[str, Any] = {"algorithm": name, "task": task, "seed": seed}
+                status = f"Training {name} on {task}, seed {seed}"
+                points = _isolated(console, status, functools.partial(learning.curve, **run, **length), options)
+                runs.append(run | {"points": points})
+                yield length | {"runs": runs}
+        console.print(_curves(task, names, runs))
+
+
+def _curves(task: str, names: list[str], runs: list[dict[str, Any]]) -> Table:
+    table = Table("steps", *(x for name in names for x in (name, "seconds")), title=task, caption="medians of seeds")
+    by_name = [[run["points"] for run in runs if (run["task"], run["algorithm"]) == (task, name)] for name in names]
+    for i, point in enumerate(by_name[0][0]):
+        cells = (statistics.median(c[i][key] for c in curves) for curves in by_name for key in ("return", "seconds"))
+        table.add_row(f"{point['steps']:,}", *(f"{x:.4g}" for x in cells))
+    return table

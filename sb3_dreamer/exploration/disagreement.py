@@ -13,7 +13,7 @@ from sb3_dreamer.world.specs import Observed, Sizes
 
 
 class Disagreement(Explorer):
-    """Each member predicts the next posterior's probabilities from a state and the action taken in it."""
+    """Each member predicts the mean of the next posterior from a state and the action taken in it."""
 
     def __init__(self, sizes: Sizes, members: Several = 8, layers: Count = 2, units: Count | None = None) -> None:
         super().__init__(sizes)
@@ -26,7 +26,7 @@ class Disagreement(Explorer):
         self.layers = nn.ModuleList(EnsembleLinear(members, units, n) for n in [*[units] * (layers - 1), sizes.stoch])
 
     def forward(self, feature: Tensor, action: Tensor) -> Tensor:
-        """(N, F) and (N, A) to (members, N, K V)."""
+        """(N, F) and (N, A) to (members, N, Z)."""
         x = self.from_feature(feature) + self.from_action(bounded(action))
         x = x.unflatten(1, (self.members, -1)).transpose(0, 1)
         for layer in self.layers:
@@ -35,11 +35,12 @@ class Disagreement(Explorer):
 
     def losses(self, world: WorldModel, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
         batch = observed.batch
-        pairs = observed.feature[:-1], batch.previous_action[1:], observed.posterior[1:], batch.is_first[1:]
+        target = world.rssm.latent.mean(observed.posterior[1:])
+        pairs = observed.feature[:-1], batch.previous_action[1:], target, batch.is_first[1:]
         return {"ensemble": runtime.run(self._loss, *(x.flatten(0, 1) for x in pairs))}
 
     def _loss(self, feature: Tensor, action: Tensor, target: Tensor, crosses_reset: Tensor) -> Tensor:
-        return ((self(feature, action) - target.flatten(1)).square().sum(-1) * ~crosses_reset).mean()
+        return ((self(feature, action) - target).square().sum(-1) * ~crosses_reset).mean()
 
     def reward(self, imagined: Imagined, runtime: Runtime) -> Tensor:
         rows = imagined.feature[:-1].flatten(0, 1), imagined.action.flatten(0, 1)

@@ -25,7 +25,7 @@ class Strategy(nn.Module):
     explores = False
 
     def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None) -> Tensor:
-        return task_actor(feature, noise).action
+        return task_actor.act(feature, noise)
 
     def behaviors(self, task_actor: Actor, task: Stream) -> Behaviors:
         return {"actor": (task_actor, [task])}
@@ -90,7 +90,7 @@ class Intrinsic(Strategy):
         self.task_critic = Critic(sizes, settings) if self.task_weight and not shared else None
 
     def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None) -> Tensor:
-        return (task_actor if self.actor is None else self.actor)(feature, noise).action
+        return (task_actor if self.actor is None else self.actor).act(feature, noise)
 
     def behaviors(self, task_actor: Actor, task: Stream) -> Behaviors:
         streams = [Stream("intrinsic_critic", self.critic, self.intrinsic_weight, self._reward)]

@@ -6,15 +6,17 @@ Categorical tensors are (..., classes, variables): a softmax over a short last a
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 
 def symlog(x: Tensor) -> Tensor:
-    return torch.sign(x) * torch.log1p(x.abs())
+    return torch.log1p(x.abs()).copysign(x)
 
 
 def symexp(x: Tensor) -> Tensor:
-    return torch.sign(x) * torch.expm1(x.abs())
+    # Not by `abs`, whose gradient at 0 is 0.
+    sign = torch.where(x < 0, -1.0, 1.0)
+    return sign * torch.expm1(sign * x)
 
 
 def mixed_softmax(logits: Tensor, unimix: float) -> Tensor:
@@ -58,29 +60,6 @@ def normal_entropy(std: Tensor) -> Tensor:
     return (std.log() + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
 
 
-class TwoHot(nn.Module):
-    """A scalar as a distribution over an odd number of bins, evenly spaced in symlog from -`limit` to `limit`."""
-
-    bins: Tensor
-    gaps: Tensor
-
-    def __init__(self, count: int, limit: float) -> None:
-        super().__init__()
-        half = symexp(torch.linspace(-limit, 0, count // 2 + 1))
-        bins = torch.cat([half, -half[:-1].flip(0)])
-        self.register_buffer("bins", bins, persistent=False)
-        self.register_buffer("gaps", torch.cat([torch.ones(1), bins.diff(), torch.ones(1)]), persistent=False)
-
-    def encode(self, value: Tensor) -> Tensor:
-        """Shares each value between its two neighbouring bins, so that their weighted mean is the value."""
-        offset = value.clamp(self.bins[0], self.bins[-1]).unsqueeze(-1) - self.bins
-        return (1 + torch.minimum(offset / self.gaps[:-1], -offset / self.gaps[1:])).clamp(min=0)
-
-    def mean(self, logits: Tensor) -> Tensor:
-        # The outer bins are huge. Subtracting mirrored bins first makes a symmetric distribution's mean exactly 0.
-        probs, half = logits.softmax(-1), logits.shape[-1] // 2
-        return ((probs[..., half + 1 :] - probs[..., :half].flip(-1)) * self.bins[half + 1 :]).sum(-1)
-
-    def loss(self, logits: Tensor, target: Tensor) -> Tensor:
-        """Cross-entropy against a distribution over the bins, such as `encode` gives."""
-        return -(target * logits.log_softmax(-1)).sum(-1)
+def normal_kl(p_mean: Tensor, p_std: Tensor, q_mean: Tensor, q_std: Tensor) -> Tensor:
+    ratio = p_std / q_std
+    return (0.5 * (ratio.square() + ((p_mean - q_mean) / q_std).square() - 1) - ratio.log()).sum(-1)

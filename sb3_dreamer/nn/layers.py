@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -26,9 +27,15 @@ class Affine(nn.Module):
     def dtype_for(self, multiplications: int) -> torch.dtype:
         return self.product_dtype if multiplications >= self.min_product else torch.float32
 
-    def product(self, x: Tensor, weight: Tensor) -> Tensor:
+    def product(self, x: Tensor, weight: Tensor, plus: Tensor | None = None) -> Tensor:
         dtype = self.dtype_for(x.numel() * weight.shape[-1])
-        return (x.to(dtype) @ weight.to(dtype)).float()
+        if dtype != torch.float32:
+            y = (x.to(dtype) @ weight.to(dtype)).float()
+        elif plus is not None and x.ndim == 2:
+            return torch.addmm(plus, x, weight)
+        else:
+            y = x @ weight
+        return y if plus is None else y + plus
 
 
 def set_product_dtype(module: nn.Module, dtype: torch.dtype, min_product: int) -> None:
@@ -56,11 +63,11 @@ class Linear(Affine):
         super().__init__((inputs, outputs), (outputs,), inputs, scale)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.product(x, self.weight) + self.bias
+        return self.product(x, self.weight, self.bias)
 
-    def partial(self, x: Tensor, start: int) -> Tensor:
-        """What the inputs from position `start` on, given as `x`, add to the output. Without the bias."""
-        return self.product(x, self.weight[start : start + x.shape[-1]])
+    def partial(self, x: Tensor, start: int, plus: Tensor) -> Tensor:
+        """`plus`, and what the inputs from position `start` on, given as `x`, add to the output."""
+        return self.product(x, self.weight[start : start + x.shape[-1]], plus)
 
 
 class BlockLinear(Affine):
@@ -136,24 +143,39 @@ def from_patches(x: Tensor, side: int) -> Tensor:
     return x.unflatten(3, (side, side, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
 
 
-class NormAct(nn.Module):
-    """RMS norm over the last axis, then SiLU."""
+class Style(NamedTuple):
+    """What follows the linear map of a hidden layer."""
 
-    def __init__(self, *shape: int) -> None:
+    norm: str = "rms"
+    activation: str = "silu"
+
+
+class NormAct(nn.Module):
+    """A norm over the last axis, then the activation."""
+
+    def __init__(self, width: int, style: Style) -> None:
         super().__init__()
-        self.gain = nn.Parameter(torch.ones(shape))
+        self.kind, self.activation = style.norm, getattr(F, style.activation)
+        if self.kind != "none":
+            self.gain = nn.Parameter(torch.ones(width))
+        if self.kind == "layer":
+            self.shift = nn.Parameter(torch.zeros(width))
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.silu(x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-4) * self.gain)
+        if self.kind == "rms":
+            x = x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-4) * self.gain
+        elif self.kind == "layer":
+            x = torch.layer_norm(x, x.shape[-1:], self.gain, self.shift, 1e-3)
+        return self.activation(x)
 
 
 class Dense(nn.Module):
-    """DreamerV3's layer: linear, RMS norm, SiLU."""
+    """A hidden layer: linear, norm, activation."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, style: Style) -> None:
         super().__init__()
         self.linear = Linear(inputs, outputs)
-        self.norm = NormAct(outputs)
+        self.norm = NormAct(outputs, style)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.norm(self.linear(x))
@@ -162,7 +184,9 @@ class Dense(nn.Module):
 class MLP(nn.Sequential):
     """`layers` dense layers, then a linear output if `outputs` is given."""
 
-    def __init__(self, inputs: int, units: int, layers: int, outputs: int | None = None, scale: float = 1.0) -> None:
-        super().__init__(*(Dense(units if i else inputs, units) for i in range(layers)))
+    def __init__(
+        self, inputs: int, units: int, layers: int, style: Style, outputs: int | None = None, scale: float = 1.0
+    ) -> None:
+        super().__init__(*(Dense(units if i else inputs, units, style) for i in range(layers)))
         if outputs is not None:
             self.add_module("output", Linear(units, outputs, scale))

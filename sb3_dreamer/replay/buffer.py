@@ -89,6 +89,7 @@ class SequenceReplayBuffer:
 
     def reset(self) -> None:
         """Empties the buffer."""
+        self.epoch = object()  # The numbers of rows hold only as long as this stays the same.
         self._store = MemoryStore(self.buffer_size, self.columns)
         self._oldest = self._end = self._steps = 0
         # For each environment: its newest row, its rows so far, and whether its episode goes on from that row.

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from sb3_dreamer.settings.validation import Count, Fraction, FrozenDict, Natural, Positive, Range, Several, Weight
 
 Reading = Literal["vector", "symbols", "image", "image_channels_first", "image_channels_last"]
+Output = Literal["two_hot", "symlog_two_hot", "symlog", "normal"]
 Decay = Annotated[float, Range(0, 1, open="high")]
 
 # Marks a field that shapes the networks or gives their weights their meaning, and so cannot change on loading.
@@ -40,6 +41,12 @@ class PolicySettings:
     """How to read an observation key, where the guess from its space is wrong."""
     units: Annotated[Count, FIXED] = 1024
     """Width of every MLP."""
+    norm: Annotated[Literal["rms", "layer", "none"], FIXED] = "rms"
+    """The norm in every hidden layer."""
+    activation: Annotated[Literal["silu", "elu", "relu"], FIXED] = "silu"
+    """The activation of every hidden layer."""
+    standardize: Annotated[bool, FIXED] = False
+    """Whether vectors and images are centred and scaled by running statistics of the replay."""
     encoder_layers: Annotated[Count, FIXED] = 3
     """Layers of the encoder for vectors, symbols and text."""
     decoder_layers: Annotated[Count, FIXED] = 3
@@ -64,6 +71,10 @@ class PolicySettings:
 class ModelSettings:
     """`model_kwargs`: the recurrent state, the heads and the world model's loss."""
 
+    cell: Annotated[Literal["block", "light", "gru"], FIXED] = "block"
+    """The recurrent cell: DreamerV3's block GRU, or one dense layer and a gate."""
+    latent: Annotated[Literal["categorical", "normal"], FIXED] = "categorical"
+    """The kind of the stochastic state's variables."""
     deter: Annotated[Count, FIXED] = 8192
     """Width of the deterministic state."""
     hidden: Annotated[Count, FIXED] = 1024
@@ -71,19 +82,25 @@ class ModelSettings:
     blocks: Annotated[Count, FIXED] = 8
     """Blocks into which the recurrent weights are cut."""
     variables: Annotated[Count, FIXED] = 32
-    """Categorical variables in the stochastic state."""
+    """Variables in the stochastic state."""
     classes: Annotated[int, Range(2, 256), FIXED] = 64
-    """Classes of each variable."""
+    """Classes of each categorical variable."""
     unimix: Fraction = 0.01
     """Share of each variable's probability that is spread evenly."""
+    latent_min_std: Positive = 0.1
+    """Least standard deviation of a normal variable."""
     prior_layers: Annotated[Count, FIXED] = 2
     """Hidden layers of the prior."""
     head_layers: Annotated[Count, FIXED] = 1
     """Hidden layers of the reward head and of the continue head."""
+    reward_output: Annotated[Output, FIXED] = "two_hot"
+    """How the reward is predicted."""
     bins: Annotated[int, Range(3), FIXED] = 255
     """Bins of the reward head and the critics. An odd number."""
     bin_limit: Annotated[float, Range(1, 40), FIXED] = 20.0
     """The symlog of the outermost bin. Larger rewards and returns count as that bin."""
+    learn_discount: Annotated[bool, FIXED] = True
+    """Whether the continue head learns γ times the chance of going on, and not that chance alone."""
     free_nats: Weight = 1.0
     """KL divergence per step that costs nothing."""
     vector_scale: Weight = 1.0
@@ -108,6 +125,8 @@ class ActorCriticSettings:
 
     gradient: Literal["auto", "reinforce", "dynamics"] = "reinforce"
     """How the actor's gradient is estimated. `auto` is `dynamics` if all actions are continuous, else `reinforce`."""
+    critic_output: Annotated[Output, FIXED] = "two_hot"
+    """How a value is predicted."""
     entropy_scale: Weight = 3e-4
     """Weight of the actor's entropy."""
     return_lambda: Fraction = 0.95
@@ -133,13 +152,21 @@ class Settings:
     preset: Annotated[str, FIXED] = "v3"
     size: Annotated[str | None, FIXED] = None
     learning_rate: Weight = 4e-5
+    """The world model's rate, or a schedule. The other networks keep their ratio to it."""
     buffer_size: Count = 5_000_000
+    """Rows in the replay: one for each step, and one more for each episode."""
     learning_starts: Natural = 1024
+    """Steps that the replay must hold before `learn` updates."""
     batch_size: Count = 16
+    """Windows in an update."""
     batch_length: Several = 64
+    """Steps in a window."""
     train_ratio: Weight = 32.0
+    """Replayed steps per collected step."""
     horizon: Count = 15
+    """Steps of an imagined rollout."""
     gamma: Fraction = 1 - 1 / 333
+    """The discount."""
     representation: Annotated[str | type, FIXED] = "reconstruction"
     representation_kwargs: Annotated[Mapping[str, Any], FIXED] = field(default_factory=FrozenDict)
     exploration: Annotated[str | type, FIXED] = "greedy"
@@ -153,7 +180,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         policy, model = self.policy_kwargs, self.model_kwargs
-        if model.deter % model.blocks:
+        if model.cell == "block" and model.deter % model.blocks:
             raise ValueError(f"model_kwargs['deter']={model.deter} must be a multiple of 'blocks'={model.blocks}.")
         if model.bins % 2 == 0:
             raise ValueError(f"model_kwargs['bins'] must be odd, so that one bin is 0, but is {model.bins}.")

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from sb3_dreamer.nn.layers import MLP, Linear
 from sb3_dreamer.settings import PolicySettings
 from sb3_dreamer.world.image_networks import DECODERS
-from sb3_dreamer.world.inputs import flat_input, flat_width, image_groups, image_input, symbol_layout
+from sb3_dreamer.world.inputs import flat_width, image_groups, symbol_layout
 from sb3_dreamer.world.specs import Sizes
 
 
@@ -15,11 +15,11 @@ class Decoder(nn.Module):
 
     def __init__(self, sizes: Sizes, settings: PolicySettings) -> None:
         super().__init__()
-        self.specs = dict(sizes.observations)
+        self.specs, self.standardized = dict(sizes.observations), settings.standardize
         self.flat_specs = {key: spec for key, spec in self.specs.items() if spec.kind != "image"}
         self.image_groups = image_groups(self.specs)
         if self.flat_specs:
-            self.mlp = MLP(sizes.feature, settings.units, settings.decoder_layers)
+            self.mlp = MLP(sizes.feature, settings.units, settings.decoder_layers, sizes.style)
         self.outputs = nn.ModuleList(Linear(settings.units, flat_width(spec)) for spec in self.flat_specs.values())
         self.images = nn.ModuleList()
         for group in self.image_groups:
@@ -27,7 +27,7 @@ class Decoder(nn.Module):
             self.images.append(DECODERS[settings.image_network](sizes, resolution, channels, settings.image_depth))
 
     def forward(self, feature: Tensor) -> dict[str, Tensor]:
-        """(N, F) to predictions in the form of `flat_input` and `image_input`; for symbols, log-probabilities."""
+        """(N, F) to predictions in the form that `Inputs` gives; for symbols, log-probabilities."""
         predictions = {}
         if self.flat_specs:
             hidden = self.mlp(feature)
@@ -40,15 +40,14 @@ class Decoder(nn.Module):
             images = network(feature).split([spec.channels for spec in group.values()], -1)
             for (key, spec), x in zip(group.items(), images, strict=True):
                 x = x[:, : spec.resolution[0], : spec.resolution[1]]
-                predictions[key] = x + 0.5 if spec.bounds is None else torch.sigmoid(x)
+                predictions[key] = x if spec.bounds is None or self.standardized else torch.sigmoid(x) - 0.5
         return predictions
 
-    def errors(self, feature: Tensor, observation: dict[str, Tensor]) -> dict[str, Tensor]:
+    def errors(self, feature: Tensor, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """(N,) for each key: summed cross-entropy for symbols, and summed squared error for the rest."""
         errors = {}
         for key, prediction in self(feature).items():
-            spec = self.specs[key]
-            target = (image_input if spec.kind == "image" else flat_input)(observation[key], spec)
-            error = -target * prediction if spec.kind == "symbols" else (prediction - target).square()
+            target = inputs[key]
+            error = -target * prediction if self.specs[key].kind == "symbols" else (prediction - target).square()
             errors[key] = error.flatten(1).sum(1)
         return errors

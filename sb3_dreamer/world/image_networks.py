@@ -6,7 +6,17 @@ from itertools import pairwise
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sb3_dreamer.nn.layers import BlockLinear, Conv, Dense, Linear, NormAct, UpsampleConv, from_patches, to_patches
+from sb3_dreamer.nn.layers import (
+    BlockLinear,
+    Conv,
+    Dense,
+    Linear,
+    NormAct,
+    Style,
+    UpsampleConv,
+    from_patches,
+    to_patches,
+)
 from sb3_dreamer.world.specs import Sizes
 
 STRIDE = 16
@@ -20,11 +30,11 @@ def coarse_shape(resolution: tuple[int, int], depth: int) -> tuple[int, int, int
 
 
 class ConvEncoder(nn.Module):
-    def __init__(self, channels: int, depth: int) -> None:
+    def __init__(self, channels: int, depth: int, style: Style) -> None:
         super().__init__()
         depths = [depth * factor for factor in _CONV_DEPTHS]
         self.convs = nn.ModuleList(Conv(a, b, 5) for a, b in pairwise([channels, *depths]))
-        self.norms = nn.ModuleList(NormAct(width) for width in depths)
+        self.norms = nn.ModuleList(NormAct(width, style) for width in depths)
 
     def forward(self, x: Tensor) -> Tensor:
         for conv, norm in zip(self.convs, self.norms, strict=True):
@@ -39,10 +49,10 @@ class ConvDecoder(nn.Module):
         self.blocks = math.gcd(8, sizes.deter, self.shape[-1])
         self.from_deter = BlockLinear(sizes.deter, math.prod(self.shape), self.blocks)
         self.from_stoch = nn.Sequential(
-            Dense(sizes.stoch, 2 * sizes.units), Linear(2 * sizes.units, math.prod(self.shape))
+            Dense(sizes.stoch, 2 * sizes.units, sizes.style), Linear(2 * sizes.units, math.prod(self.shape))
         )
         depths = [depth * factor for factor in reversed(_CONV_DEPTHS)]
-        self.norms = nn.ModuleList(NormAct(width) for width in depths)
+        self.norms = nn.ModuleList(NormAct(width, sizes.style) for width in depths)
         self.convs = nn.ModuleList(UpsampleConv(a, b) for a, b in pairwise([*depths, channels]))
 
     def forward(self, feature: Tensor) -> Tensor:
@@ -55,10 +65,12 @@ class ConvDecoder(nn.Module):
 
 
 class PatchEncoder(nn.Module):
-    def __init__(self, channels: int, depth: int) -> None:
+    def __init__(self, channels: int, depth: int, style: Style) -> None:
         super().__init__()
         depths = pairwise([channels, *(depth * factor for factor in _PATCH_DEPTHS)])
-        self.layers = nn.ModuleList(Dense(side**2 * a, b) for side, (a, b) in zip(_PATCH_SIDES, depths, strict=True))
+        self.layers = nn.ModuleList(
+            Dense(side**2 * a, b, style) for side, (a, b) in zip(_PATCH_SIDES, depths, strict=True)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         for side, layer in zip(_PATCH_SIDES, self.layers, strict=True):
@@ -72,7 +84,7 @@ class PatchDecoder(nn.Module):
         self.shape = coarse_shape(resolution, depth)
         self.from_feature = Linear(sizes.feature, math.prod(self.shape))
         depths = [depth * factor for factor in reversed(_PATCH_DEPTHS)]
-        self.norms = nn.ModuleList(NormAct(width) for width in depths)
+        self.norms = nn.ModuleList(NormAct(width, sizes.style) for width in depths)
         stages = zip(reversed(_PATCH_SIDES), pairwise([*depths, channels]), strict=True)
         self.layers = nn.ModuleList(Linear(a, side**2 * b) for side, (a, b) in stages)
 

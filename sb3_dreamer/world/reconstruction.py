@@ -20,7 +20,7 @@ class Reconstruction(Representation):
         self.width = sum(map(flat_width, sizes.observations.values()))
 
     def losses(self, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
-        observation = {key: x.flatten(0, 1) for key, x in observed.batch.observation.items()}
+        inputs = {key: x.flatten(0, 1) for key, x in observed.inputs.items()}
         feature = observed.feature.flatten(0, 1)
-        errors = runtime.run_rows(self.decoder.errors, feature, observation, floats_per_row=self.width)
+        errors = runtime.run_rows(self.decoder.errors, feature, inputs, floats_per_row=self.width)
         return {f"decode_{key}": self.scales[key] * error.mean() for key, error in errors.items()}

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from sb3_dreamer.nn.distributions import mixed_softmax, one_hot, sample_one_hot
-from sb3_dreamer.nn.layers import MLP, BlockLinear, Dense, Linear, NormAct
+from sb3_dreamer.nn.layers import MLP, Linear, NormAct, Style
 from sb3_dreamer.settings import ModelSettings
+from sb3_dreamer.world.cells import CELLS
+from sb3_dreamer.world.latents import LATENTS
 
 
 def bounded(action: Tensor) -> Tensor:
@@ -13,81 +14,44 @@ def bounded(action: Tensor) -> Tensor:
     return action / action.detach().abs().clamp(min=1)
 
 
-class BlockGRU(nn.Module):
-    """DreamerV3's cell, whose recurrent weights are block-diagonal."""
-
-    def __init__(self, settings: ModelSettings) -> None:
-        super().__init__()
-        deter, hidden, self.blocks = settings.deter, settings.hidden, settings.blocks
-        self.from_deter = Dense(deter, hidden)
-        self.from_stoch = Dense(settings.variables * settings.classes, hidden)
-        self.mix = BlockLinear(deter, deter, self.blocks, shared=3 * hidden)
-        self.norm = NormAct(deter)
-        self.gates = BlockLinear(deter, 3 * deter, self.blocks)
-
-    def forward(self, deter: Tensor, stoch: Tensor, action_input: Tensor) -> Tensor:
-        shared = torch.cat([self.from_deter(deter), self.from_stoch(stoch), action_input], -1)
-        gates = self.gates(self.norm(self.mix(deter, shared)))
-        reset, candidate, update = gates.unflatten(1, (self.blocks, 3, -1)).unbind(2)
-        # This is tanh, whose own CPU kernel takes several times as long.
-        candidate = 2 * torch.sigmoid(2 * torch.sigmoid(reset) * candidate) - 1
-        previous = deter.unflatten(1, (self.blocks, -1))
-        return (previous + torch.sigmoid(update - 1) * (candidate - previous)).flatten(1)
-
-
 class RSSM(nn.Module):
-    """Every method takes rows, (N, ...). `uniform` is (N, V) draws for the stochastic state, or None for its mode."""
+    """Every method takes rows, (N, ...). `noise` is from `latent.noise`, or None for the stochastic state's mode.
 
-    def __init__(self, action_size: int, embed_size: int, settings: ModelSettings) -> None:
+    Priors and posteriors are the networks' raw outputs, which `latent` reads.
+    """
+
+    def __init__(self, action_size: int, embed_size: int, settings: ModelSettings, style: Style) -> None:
         super().__init__()
-        self.deter, self.unimix = settings.deter, settings.unimix
-        self.classes, self.variables = settings.classes, settings.variables
-        self.stoch = self.classes * self.variables
-        self.from_action = Dense(action_size, settings.hidden)
-        self.cell = BlockGRU(settings)
-        self.prior_network = MLP(self.deter, settings.hidden, settings.prior_layers, self.stoch)
+        self.latent = LATENTS[settings.latent](settings)
+        self.deter, self.stoch = settings.deter, self.latent.size
+        self.cell = CELLS[settings.cell](self.stoch, action_size, settings, style)
+        self.prior = MLP(self.deter, settings.hidden, settings.prior_layers, style, self.latent.width)
         self.posterior_input = Linear(self.deter + embed_size, settings.hidden)
-        self.posterior_norm = NormAct(settings.hidden)
-        self.posterior_output = Linear(settings.hidden, self.stoch)
+        self.posterior_norm = NormAct(settings.hidden, style)
+        self.posterior_output = Linear(settings.hidden, self.latent.width)
 
     def prepare(self, previous_action: Tensor, embed: Tensor, is_first: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The inputs of `observe`. They do not depend on the state, so a sequence computes them at once."""
-        keep = 1 - is_first.float()[:, None]
-        embed_input = self.posterior_input.partial(embed, self.deter) + self.posterior_input.bias
-        return keep, self.from_action(bounded(previous_action * keep)), embed_input
+        keep = (~is_first)[:, None].float()
+        embed_input = self.posterior_input.partial(embed, self.deter, self.posterior_input.bias)
+        return keep, self.cell.prepare(bounded(previous_action * keep)), embed_input
 
     def observe(
-        self, state: Tensor, keep: Tensor, action_input: Tensor, embed_input: Tensor, uniform: Tensor | None
+        self, state: Tensor, keep: Tensor, action_input: Tensor, embed_input: Tensor, noise: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """The next state, given its observation, and the posterior from which it was drawn."""
-        deter = self._advance(state * keep, action_input)
-        hidden = self.posterior_norm(self.posterior_input.partial(deter, 0) + embed_input)
-        posterior = self._probs(self.posterior_output(hidden))
-        return self._draw(deter, posterior, uniform), posterior
+        deter = self.cell(state * keep, action_input)
+        posterior = self.posterior_output(self.posterior_norm(self.posterior_input.partial(deter, 0, embed_input)))
+        return torch.cat([deter, self.latent.sample(posterior, noise)], -1), posterior
 
-    def imagine(self, state: Tensor, action: Tensor, uniform: Tensor | None) -> Tensor:
+    def imagine(self, state: Tensor, action: Tensor, noise: Tensor | None) -> Tensor:
         """The next state, without its observation."""
-        deter = self._advance(state, self.from_action(bounded(action)))
-        return self._draw(deter, self.prior(deter), uniform)
-
-    def prior(self, deter: Tensor) -> Tensor:
-        return self._probs(self.prior_network(deter))
+        deter = self.cell(state, self.cell.prepare(bounded(action)))
+        return torch.cat([deter, self.latent.sample(self.prior(deter), noise)], -1)
 
     def pack(self, state: Tensor) -> dict[str, Tensor]:
-        """States of any leading shape as the replay stores them, with one byte for each categorical variable."""
-        stoch = state[..., self.deter :].unflatten(-1, (self.classes, self.variables))
-        index = (stoch * torch.arange(self.classes, device=state.device)[:, None]).sum(-2)
-        return {"deter": state[..., : self.deter], "stoch": index.to(torch.uint8)}
+        """States of any leading shape as the replay stores them."""
+        return {"deter": state[..., : self.deter], "stoch": self.latent.pack(state[..., self.deter :])}
 
     def unpack(self, packed: dict[str, Tensor]) -> Tensor:
-        return torch.cat([packed["deter"], one_hot(packed["stoch"].int(), self.classes).flatten(-2)], -1)
-
-    def _advance(self, state: Tensor, action_input: Tensor) -> Tensor:
-        deter, stoch = state.split([self.deter, self.stoch], -1)
-        return self.cell(deter, stoch, action_input)
-
-    def _probs(self, logits: Tensor) -> Tensor:
-        return mixed_softmax(logits.unflatten(1, (self.classes, self.variables)), self.unimix)
-
-    def _draw(self, deter: Tensor, probs: Tensor, uniform: Tensor | None) -> Tensor:
-        return torch.cat([deter, sample_one_hot(probs, uniform).flatten(1)], -1)
+        return torch.cat([packed["deter"], self.latent.unpack(packed["stoch"])], -1)

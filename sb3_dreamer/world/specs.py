@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor
 
+from sb3_dreamer.nn.layers import Style
+
 
 @dataclass(frozen=True)
 class ObservationSpec:
@@ -65,6 +67,7 @@ class Sizes:
     deter: int
     stoch: int
     units: int
+    style: Style
 
     @property
     def feature(self) -> int:
@@ -88,12 +91,16 @@ class Observed(NamedTuple):
     """A batch, and what the world model makes of it."""
 
     batch: Batch
+    inputs: dict[str, Tensor]
+    """(T, B, ...): the observations as the networks see them."""
     embed: Tensor
     """(T, B, E)"""
     feature: Tensor
     """(T, B, F): the posterior states."""
     posterior: Tensor
-    """(T, B, K, V): the probabilities from which their stochastic parts were drawn."""
+    """(T, B, W): the distributions of their stochastic parts, which `world.rssm.latent` reads."""
 
     def detach(self) -> "Observed":
-        return Observed(self.batch, self.embed.detach(), self.feature.detach(), self.posterior.detach())
+        return self._replace(
+            embed=self.embed.detach(), feature=self.feature.detach(), posterior=self.posterior.detach()
+        )

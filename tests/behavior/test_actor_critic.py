@@ -12,13 +12,14 @@ MIXED = ActionSpec(2, ((2, 3), (5, 1)))
 def test_the_actor_gives_the_density_and_entropy_of_its_own_samples():
     actor = tiny_agent(MIXED).actor
     feature = torch.randn(1, 28).expand(40_000, -1)
-    choice = actor(feature, action_noise(MIXED, runtime(), 40_000))
-    continuous, binary, five = choice.action.detach().split(MIXED.widths, -1)
+    action = actor.act(feature, action_noise(MIXED, runtime(), 40_000))
+    own_log_prob, entropy = actor.score(actor(feature), action)
+    continuous, binary, five = action.detach().split(MIXED.widths, -1)
     log_prob = torch.distributions.Normal(continuous.mean(0), continuous.std(0)).log_prob(continuous).sum(-1)
     log_prob += (binary * binary.mean(0).log()).sum(-1) + (five * five.mean(0).log()).sum(-1)
-    assert (choice.log_prob - log_prob).abs().mean() < 0.03
-    assert choice.entropy[0].item() == pytest.approx(-log_prob.mean().item(), abs=0.03)
-    assert actor(feature[:1], None).log_prob >= choice.log_prob.max()
+    assert (own_log_prob - log_prob).abs().mean() < 0.03
+    assert entropy[0].item() == pytest.approx(-log_prob.mean().item(), abs=0.03)
+    assert actor.score(actor(feature[:1]), actor.act(feature[:1], None))[0] >= own_log_prob.max()
 
 
 def test_uniform_actions_are_uniform():
@@ -30,7 +31,7 @@ def test_uniform_actions_are_uniform():
 
 def test_imagined_rows_line_up():
     agent, start = tiny_agent(), torch.randn(5, 28)
-    imagined = imagine(agent.world, agent.actor, start, 3, False, runtime())
+    imagined = imagine(agent.world, agent.actor, start[None], agent.settings, runtime())
     reward, discount = agent.world.predict(imagined.feature)
     assert torch.equal(imagined.feature[0], start)
     for t in range(3):

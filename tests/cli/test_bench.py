@@ -2,20 +2,70 @@ import json
 
 import pytest
 
+from sb3_dreamer import Dreamer
+from sb3_dreamer.benchmarks import learning
+from sb3_dreamer.benchmarks.stages import stage_ms, update_gflop
+from sb3_dreamer.benchmarks.workloads import VECTOR, Noise
 from sb3_dreamer.cli import main
+from tests.support import tiny
+
+
+def bench(tmp_path, arguments):
+    path = tmp_path / "new" / "bench.json"
+    main(["bench", *arguments.split(), "--json", str(path)])
+    return json.loads(path.read_text())
 
 
 def test_bench_prints_the_figures_that_it_writes(tmp_path, capsys):
-    path = tmp_path / "new" / "bench.json"
-    main(
-        ["bench", "--workloads", "W1", "--no-compile", "--seconds", "0", "--precision", "float32", "--json", str(path)]
-    )
-    figures, table = json.loads(path.read_text())["workloads"]["W1"], capsys.readouterr().out
-    assert (figures["parameters"], figures["precision"]) == (640_867, "float32")
-    assert f"{figures['update_ms']:.1f}" in table
+    record = bench(tmp_path, "--workloads fast --no-compile --seconds 0 --precision float32 --replay-sizes 1e3")
+    figures, table = record["workloads"]["fast"], capsys.readouterr().out
+    assert figures["parameters"] == Dreamer("MlpPolicy", Noise(VECTOR)).learner.parameter_count
+    for time in (figures["update_ms"], *figures["stage_ms"].values()):
+        assert f"{time:.1f}" in table
+    assert f"1,000 steps: {record['sample_ms']['1000']:.3f} ms" in table
 
 
-def test_an_unknown_workload_lists_the_known_ones(capsys):
-    with pytest.raises(SystemExit):
-        main(["bench", "--workloads", "W9"])
-    assert "fast-pixels" in capsys.readouterr().err
+def test_timing_the_stages_moves_no_weight():
+    model = tiny(exploration="disag").learn(20)
+    before = model.policy.parameters_to_vector()
+    stage_ms(model.learner, model.learner.batch(model.replay_buffer.sample(3)), 0)
+    assert (model.policy.parameters_to_vector() == before).all()
+
+
+def test_the_arithmetic_of_an_update_grows_with_its_batch():
+    model = tiny().learn(20)
+    small, large = (update_gflop(model.learner, model.learner.batch(model.replay_buffer.sample(n))) for n in (2, 6))
+    assert large == pytest.approx(3 * small)
+    # Forward and backward, each weight of the world model is multiplied about three times for each replayed step.
+    assert small * 1e9 > 2 * 2 * 8 * sum(p.numel() for p in model.policy.agent.world.parameters())
+
+
+def test_learning_trains_both_algorithms_on_each_seed(tmp_path, capsys):
+    runs = bench(tmp_path, "--learning --tasks CartPole-v1 --seeds 4 --steps 25 --every 10 --episodes 2")["runs"]
+    assert [(run["algorithm"], run["seed"]) for run in runs] == [("Dreamer", 4), ("PPO", 4)]
+    assert [[point["steps"] for point in run["points"]] for run in runs] == [[10, 20, 25]] * 2
+    assert f"{runs[1]['points'][0]['return']:.4g}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("task", "baseline"), [("dm_control/cartpole-swingup-v0", "SAC"), ("MiniGrid-Empty-5x5-v0", "PPO")]
+)
+def test_the_baseline_takes_each_suite(task, baseline):
+    assert learning.baseline_for(task) == baseline
+    (point,) = learning.curve({"device": "cpu"}, baseline, task, seed=0, steps=3, every=3, episodes=1, pixels=False)
+    assert point["steps"] == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--workloads W9", "fast-pixels"),
+        ("--steps 100", "--steps would be ignored without --learning"),
+        ("--learning --seconds 1", "--seconds would be ignored with --learning"),
+        ("--learning --every 0", "at least 1"),
+    ],
+)
+def test_a_bad_flag_is_named(arguments, message, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(["bench", *arguments.split()])
+    assert message in f"{stop.value} {capsys.readouterr().err}"

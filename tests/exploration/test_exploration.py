@@ -33,7 +33,7 @@ def test_the_ensemble_learns_the_next_state_and_skips_resets():
     for t in range(5):
         for b in np.flatnonzero(~batch.is_first[t + 1]):
             prediction = explorer(observed.feature[t, b][None], batch.previous_action[t + 1, b][None])
-            total += (prediction - observed.posterior[t + 1, b].flatten()).square().sum(-1).mean()
+            total += (prediction - agent.world.rssm.latent.mean(observed.posterior[t + 1, b])).square().sum(-1).mean()
     torch.testing.assert_close(explorer.losses(agent.world, observed, runtime())["ensemble"], total / 15)
 
 
@@ -41,14 +41,15 @@ def test_disagreement_is_high_where_there_is_no_data_and_falls_with_data():
     agent = tiny_agent(policy_kwargs={"units": 32})
     explorer = Disagreement(agent.sizes)
     optimizer, places = torch.optim.Adam(explorer.parameters(), 3e-3), torch.randn(8, 28)
-    outcomes = torch.randn(8, 4, 3).softmax(1)
+    outcomes = torch.randn(8, agent.world.rssm.latent.width)
     batch = random_batch(agent, size=8)._replace(previous_action=torch.zeros(6, 8, 2))
 
     def spread_after_seeing(count):
         seen = (torch.arange(8) % count).expand(6, 8)
         for _ in range(300):
             optimizer.zero_grad()
-            explorer.losses(None, Observed(batch, None, places[seen], outcomes[seen]), runtime())["ensemble"].backward()
+            observed = Observed(batch, None, None, places[seen], outcomes[seen])
+            explorer.losses(agent.world, observed, runtime())["ensemble"].backward()
             optimizer.step()
         return explorer.reward(steps(places.expand(2, 8, 28), torch.zeros(1, 8, 2)), runtime())[0]
 

@@ -1,15 +1,10 @@
 import math
 
-import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch.distributions import Categorical, Normal, kl_divergence
 
 from sb3_dreamer.nn import distributions as d
-
-TWO_HOT = d.TwoHot(255, 20.0)
 
 
 def test_symlog_and_its_inverse():
@@ -18,29 +13,10 @@ def test_symlog_and_its_inverse():
     assert d.symexp(d.symlog(x)).tolist() == pytest.approx(x.tolist(), rel=1e-5)
 
 
-def test_bins_are_antisymmetric_and_even_in_symlog():
-    assert torch.equal(TWO_HOT.bins, -TWO_HOT.bins.flip(0))
-    torch.testing.assert_close(d.symlog(TWO_HOT.bins), torch.linspace(-20, 20, 255))
-
-
-@given(st.floats(-(2.0**28), 2.0**28, width=32) | st.floats(-2, 2, width=32) | st.sampled_from(TWO_HOT.bins.tolist()))
-def test_two_hot_shares_a_value_between_its_neighbours(value):
-    bins = TWO_HOT.bins.double().numpy()
-    above = min(int(np.searchsorted(bins, value, side="right")), 254)
-    expected = np.zeros(255)
-    expected[above] = (value - bins[above - 1]) / (bins[above] - bins[above - 1])
-    expected[above - 1] = 1 - expected[above]
-    np.testing.assert_allclose(TWO_HOT.encode(torch.tensor(value)), expected, atol=1e-5)
-
-
-def test_values_out_of_range_go_to_the_end_bins():
-    assert torch.equal(TWO_HOT.encode(torch.tensor([-1e30, 1e30])), torch.eye(255)[[0, -1]])
-
-
-def test_the_mean_recovers_the_value_and_is_exactly_zero_when_uniform():
-    values = torch.tensor([-1234.5, -0.01, 0.0, 0.7, 1e6])
-    torch.testing.assert_close(TWO_HOT.mean(TWO_HOT.encode(values).log()), values)
-    assert TWO_HOT.mean(torch.zeros(255)) == 0
+def test_symexp_has_a_slope_of_one_at_zero():
+    x = torch.tensor([-1.0, 0.0, 1.0], requires_grad=True)
+    d.symexp(x).sum().backward()
+    assert x.grad.tolist() == pytest.approx([math.e, 1, math.e])
 
 
 def test_kl_and_entropy_match_torch():
@@ -58,6 +34,8 @@ def test_normal_matches_torch():
     x, mean, std = torch.randn(5, 3), torch.randn(5, 3), torch.rand(5, 3) + 0.1
     torch.testing.assert_close(d.normal_log_prob(x, mean, std), Normal(mean, std).log_prob(x).sum(-1))
     torch.testing.assert_close(d.normal_entropy(std), Normal(mean, std).entropy().sum(-1))
+    expected = kl_divergence(Normal(mean, std), Normal(x, std.flip(0))).sum(-1)
+    torch.testing.assert_close(d.normal_kl(mean, std, x, std.flip(0)), expected)
 
 
 @pytest.mark.parametrize("classes", [2, 5, 40])

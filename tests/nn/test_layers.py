@@ -71,7 +71,11 @@ def test_frozen_passes_gradients_through_and_restores_after_an_error():
 
 
 def test_scan_equals_the_plain_loop():
-    cell, start, inputs = layers.Dense(7, 4), torch.randn(3, 4), torch.randn(9, 3, 3, requires_grad=True)
+    cell, start, inputs = (
+        layers.Dense(7, 4, layers.Style()),
+        torch.randn(3, 4),
+        torch.randn(9, 3, 3, requires_grad=True),
+    )
 
     def step(state, x):
         state = cell(torch.cat([state, x], -1))

@@ -4,13 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
-from gymnasium import spaces
 
 from sb3_dreamer import Dreamer
 from sb3_dreamer.configure import from_plain, resolve, to_plain
-from sb3_dreamer.settings import ActorCriticSettings, ModelSettings, OptimizerSettings, PolicySettings
-from tests.support import Samples, tiny
+from tests.support import tiny
 
 
 @pytest.mark.parametrize(
@@ -89,45 +86,3 @@ def test_settings_are_frozen_and_survive_json_and_pickle():
 def test_a_bad_argument_is_named(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         Dreamer(**{"policy": "MlpPolicy", "env": "CartPole-v1"} | arguments)
-
-
-def other_value(value):
-    strings = {"auto": "dynamics", "patch": "conv"}
-    return strings[value] if isinstance(value, str) else value + 2 if isinstance(value, int) else value * 0.5
-
-
-@pytest.mark.parametrize(
-    ("path", "name"),
-    [
-        (path, field.name)
-        for path, group in [
-            (["policy_kwargs"], PolicySettings),
-            (["policy_kwargs", "optimizer_kwargs"], OptimizerSettings),
-            (["model_kwargs"], ModelSettings),
-            (["actor_critic_kwargs"], ActorCriticSettings),
-        ]
-        for field in dataclasses.fields(group)
-        if field.name not in ("observations", "optimizer_kwargs")
-    ],
-)
-def test_no_setting_is_dead(path, name, baseline):
-    arguments = group = to_plain(baseline.settings)
-    for key in path:
-        group = group[key]
-    group[name] = {"eps": 1.0, "free_nats": 9.0}.get(name) or other_value(group[name])
-    assert not torch.equal(weights(trained(**arguments)), weights(baseline))
-
-
-def trained(**arguments):
-    mixed = spaces.Dict({"box": spaces.Box(-1, 1, (2,)), "choice": spaces.Discrete(3)})
-    seen = spaces.Dict({**mixed.spaces, "image": spaces.Box(0, 255, (16, 16), np.uint8)})
-    return tiny(Samples(seen, mixed), **arguments).learn(24)
-
-
-def weights(model):
-    return torch.cat([p.flatten() for p in model.policy.parameters()])
-
-
-@pytest.fixture(scope="module")
-def baseline():
-    return trained()

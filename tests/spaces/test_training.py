@@ -122,7 +122,8 @@ def test_raw_minigrid_is_read_as_symbols_and_its_mission_is_used(capsys):
     observation = env.reset(seed=0)[0]
     red, blue = (observation | {"mission": mission} for mission in ("get a red key", "get a blue key"))
     encoded = [model.policy.observation_codec.encode(x)[0] for x in (red, blue, make_env(env).observation(red))]
-    embeds = [model.policy.agent.world.encoder({k: torch.from_numpy(x) for k, x in e.items()}) for e in encoded]
+    world = model.policy.agent.world
+    embeds = [world.encoder(world.inputs({k: torch.from_numpy(x) for k, x in e.items()})) for e in encoded]
     assert not torch.allclose(embeds[0], embeds[1])
     assert torch.equal(embeds[0], embeds[2])
 

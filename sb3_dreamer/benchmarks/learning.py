@@ -1,0 +1,78 @@
+"""Learning curves of Dreamer and of SB3's own algorithms, each at its defaults."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers import FlattenObservation, TransformObservation
+from stable_baselines3 import PPO, SAC
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_dreamer.benchmarks.clock import now, resident_mb
+from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.envs import make_env
+
+# Every evaluation meets the same episodes, which no training seed below this one does.
+_EVALUATION_SEED = 10_000
+
+
+def baseline_for(task: str) -> str:
+    env = make_env(task)
+    env.close()
+    return "SAC" if isinstance(env.action_space, spaces.Box) else "PPO"
+
+
+def curve(
+    options: dict[str, Any], algorithm: str, task: str, seed: int, steps: int, every: int, episodes: int, pixels: bool
+) -> list[dict[str, float]]:
+    """Evaluations at every `every` steps. Seconds count from the model's construction, and leave out evaluating."""
+
+    def make() -> gym.Env:
+        env = make_env(task, pixels)
+        return env if algorithm == "Dreamer" or pixels else _as_vector(env)
+
+    evaluations, env = _Evaluations(make_env(make, n_envs=episodes), every, steps), make()
+    evaluations.start = now()
+    model: BaseAlgorithm
+    if algorithm == "Dreamer":
+        model = Dreamer("MlpPolicy", env, seed=seed, **options)
+    else:
+        policy = "CnnPolicy" if pixels else "MlpPolicy"
+        kind: Callable[..., BaseAlgorithm] = {"SAC": SAC, "PPO": PPO}[algorithm]
+        # A replay larger than the run changes nothing, and of frames it might not fit.
+        sized = {"buffer_size": steps} if algorithm == "SAC" else {}
+        model = kind(policy, env, seed=seed, device=options["device"], **sized)
+    model.learn(steps, evaluations)
+    return evaluations.points
+
+
+def _as_vector(env: gym.Env) -> gym.Env:
+    """SB3 would take a small grid of bytes for a photograph, and divide it by 255. It has no use for text."""
+    space = env.observation_space
+    if isinstance(space, spaces.Dict) and "mission" in space.spaces:
+        kept = {key: leaf for key, leaf in space.items() if key != "mission"}
+        env = TransformObservation(env, lambda seen: {key: seen[key] for key in kept}, spaces.Dict(kept))
+    return FlattenObservation(env) if is_image_space(space) or not isinstance(space, spaces.Box) else env
+
+
+class _Evaluations(BaseCallback):
+    def __init__(self, env: VecEnv, every: int, steps: int) -> None:
+        super().__init__()
+        self.env, self.every, self.steps, self.start = env, every, steps, 0.0
+        self.points: list[dict[str, float]] = []
+
+    def _on_step(self) -> bool:
+        if self.num_timesteps % self.every == 0 or self.num_timesteps == self.steps:
+            seconds = now() - self.start
+            self.env.seed(_EVALUATION_SEED)
+            returns, _ = evaluate_policy(self.model, self.env, self.env.num_envs, return_episode_rewards=True)
+            point = {"steps": self.num_timesteps, "seconds": round(seconds, 1), "return": float(np.mean(returns))}
+            self.points.append(point | {"memory_mb": round(resident_mb())})
+            self.start = now() - seconds
+        return self.num_timesteps < self.steps

@@ -1,0 +1,40 @@
+"""Running statistics that put inputs of any scale on one footing."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Moments(nn.Module):
+    """Subtracts a running mean from each entry, and divides by its deviation or, if `pooled`, by that of all entries.
+
+    The statistics are those of all batches so far, until old ones start to fade.
+    """
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: tuple[int, ...], pooled: bool = False) -> None:
+        super().__init__()
+        self.pooled = pooled
+        self.register_buffer("count", torch.zeros(()))
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("variance", torch.zeros(() if pooled else shape))
+        self.register_buffer("scale", torch.ones_like(self.variance))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = (x - self.mean) * self.scale
+        # An entry that has hardly varied so far must not swamp the others when it does.
+        return x if self.pooled else 5 * torch.asinh(x / 5)
+
+    @torch.no_grad()
+    def adapt(self, x: Tensor) -> None:
+        """Takes in (N, *shape)."""
+        self.count += 1
+        rate = (1 / self.count).clamp(min=1e-3)
+        before = x - self.mean
+        self.mean += rate * before.mean(0)
+        spread = before * (x - self.mean)
+        self.variance.lerp_(spread.mean() if self.pooled else spread.mean(0), rate)
+        self.scale.copy_(self.variance.clamp(min=1e-6).rsqrt())

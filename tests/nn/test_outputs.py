@@ -1,0 +1,71 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sb3_dreamer.nn.distributions import symlog
+from sb3_dreamer.nn.outputs import make_output
+
+TWO_HOT = make_output("two_hot", 255, 20.0)
+KINDS = ["two_hot", "symlog_two_hot", "symlog", "normal"]
+
+
+def encode(output, value):
+    """The distribution against which the loss is the cross-entropy."""
+    raw = torch.zeros(output.size, requires_grad=True)
+    output.loss(raw, torch.tensor([value])).sum().backward()
+    return 1 / output.size - raw.grad
+
+
+def test_bins_are_antisymmetric_and_even_in_symlog():
+    assert torch.equal(TWO_HOT.bins, -TWO_HOT.bins.flip(0))
+    torch.testing.assert_close(symlog(TWO_HOT.bins), torch.linspace(-20, 20, 255))
+
+
+@given(st.floats(-(2.0**28), 2.0**28, width=32) | st.floats(-2, 2, width=32) | st.sampled_from(TWO_HOT.bins.tolist()))
+def test_two_hot_shares_a_value_between_its_neighbours(value):
+    bins = TWO_HOT.bins.double().numpy()
+    above = min(int(np.searchsorted(bins, value, side="right")), 254)
+    expected = np.zeros(255)
+    expected[above] = (value - bins[above - 1]) / (bins[above] - bins[above - 1])
+    expected[above - 1] = 1 - expected[above]
+    np.testing.assert_allclose(encode(TWO_HOT, value), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("value", "index"), [(-1e30, 0), (1e30, -1)])
+def test_values_out_of_range_go_to_the_end_bins(value, index):
+    torch.testing.assert_close(encode(TWO_HOT, value), torch.eye(255)[index])
+
+
+def test_the_two_hot_mean_is_exactly_zero_when_uniform():
+    assert TWO_HOT.mean(torch.zeros(255)) == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("value", [-1234.5, -0.01, 0.0, 0.7, 1e6])
+def test_the_prediction_with_the_least_loss_is_the_target(kind, value):
+    output, target = make_output(kind, 255, 20.0), torch.tensor([value])
+    if output.size > 1:
+        shares = encode(output, value)
+        raw = torch.where(shares > 1e-6, shares, 1e-30).log()
+    else:
+        raw = symlog(target) if kind == "symlog" else target.clone()
+    output.loss(raw.requires_grad_(), target).sum().backward()
+    assert raw.grad.abs().max() < 1e-5
+    assert output.mean(raw).item() == pytest.approx(value, rel=1e-5, abs=1e-6)
+
+
+@pytest.mark.parametrize(("kind", "loss"), [("normal", 0.5 * (math.e**2 - 1) ** 2), ("symlog", 4), ("two_hot", 0)])
+def test_each_target_has_its_own_loss(kind, loss):
+    output = make_output(kind, 5, 3.0)
+    found = output.loss(torch.zeros(output.size), torch.tensor([0, math.e**2 - 1]))
+    assert found.tolist() == pytest.approx([0, loss] if loss else [math.log(5)] * 2)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_target_that_is_no_number_spoils_the_loss(kind):
+    output = make_output(kind, 5, 3.0)
+    assert output.loss(torch.zeros(output.size), torch.tensor([math.nan])).isnan().all()
