@@ -15,6 +15,10 @@ nav:
   - Quick start: index.md
   - Environments: environments.md
   - Exploration: exploration.md
+  - Published recipes: recipes.md
+  - Representations: representations.md
+  - Reusing a world model: reuse.md
+  - Seeing what the model knows: reports.md
   - Saving and resuming: saving.md
   - Speed: speed.md
   - Results: results.md

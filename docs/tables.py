@@ -1,7 +1,7 @@
 """Rewrites the tables of settings in the docs from the code: `python docs/tables.py`."""
 
 import ast
-import dataclasses
+import functools
 import inspect
 import itertools
 import re
@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
 from sb3_dreamer.configure import resolve
-from sb3_dreamer.settings import schema
+from sb3_dreamer.settings.validation import FIXED
 
-PAGES = [Path(__file__).with_name("settings.md")]
-COLUMNS = {"`fast`": ("fast", ()), "`v3`": ("v3", ())}
+DOCS = Path(__file__).parent
+PAGES = [DOCS / "settings.md", DOCS / "recipes.md"]
+RECIPES = ["v1", "v2", "minatar", "genrl", "empowerment"]
+TRAITS = ["continuous", "images", "continuous images"]
 
 
 def meanings(group: type) -> dict[str, str]:
@@ -22,35 +24,47 @@ def meanings(group: type) -> dict[str, str]:
     for field, text in itertools.pairwise(definition.body):
         if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
             name = field.target.id
-            found[name] = " ".join(text.value.value.split()) + " Fixed." * (schema.FIXED in get_args(hints[name]))
+            found[name] = " ".join(text.value.value.split()) + " Fixed." * (FIXED in get_args(hints[name]))
     return found
 
 
-def cell(value: Any) -> str:
+def shown(value: Any) -> str:
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return f"{value:,}" if isinstance(value, int) else f"{value:g}".replace("e-0", "e-")
+        return f"{value:,}" if isinstance(value, int) else f"{value:.4g}".replace("e-0", "e-")
     return f"`{value!r}`".replace("'", '"')
 
 
-def table(path: str) -> str:
-    groups = []
-    for preset, traits in COLUMNS.values():
-        group = resolve({"preset": preset}, traits)
-        for name in path.split(".")[1:]:
-            group = getattr(group, name)
-        groups.append(group)
-    rows = [["Key", *COLUMNS, "Meaning"], ["---"] * (len(COLUMNS) + 2)]
-    for name, meaning in meanings(type(groups[0])).items():
-        values = [getattr(group, name) for group in groups]
-        if not (dataclasses.is_dataclass(values[0]) or isinstance(values[0], dict)):
-            rows.append([f"`{name}`", *map(cell, values), meaning])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+def group_of(path: str, preset: str, traits: str = "") -> Any:
+    return functools.reduce(getattr, path.split(".")[1:], resolve({"preset": preset}, traits.split()))
+
+
+def cell(path: str, name: str, preset: str) -> str:
+    """The value, and in brackets any other that it has for continuous actions or for images."""
+    values = {"": shown(getattr(group_of(path, preset), name))}
+    for traits in TRAITS:
+        if (value := shown(getattr(group_of(path, preset, traits), name))) not in values.values():
+            values[traits] = value
+    return " ".join(f"({traits}: {value})" if traits else value for traits, value in values.items())
+
+
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def table(kind: str, path: str) -> str:
+    """All settings of a group with their meanings, or those in which a published recipe differs from `v3`."""
+    described = {name: text for name, text in meanings(type(group_of(path, "v3"))).items() if name != "observations"}
+    if kind == "all":
+        rows = [[f"`{n}`", cell(path, n, "fast"), cell(path, n, "v3"), text] for n, text in described.items()]
+        return markdown(["Key", "`fast`", "`v3`", "Meaning"], rows)
+    rows = [[f"`{name}`", *(cell(path, name, preset) for preset in ("v3", *RECIPES))] for name in described]
+    return markdown(["Key", *(f"`{name}`" for name in ("v3", *RECIPES))], [row for row in rows if len(set(row)) > 2])
 
 
 def rewritten(page: Path) -> str:
-    """The page, with a fresh table after each comment such as `<!-- settings.model_kwargs -->`."""
-    pattern = r"(<!-- (settings[\w.]*) -->\n\n)(?:\|.*\n)*"
-    return re.sub(pattern, lambda found: found[1] + table(found[2]), page.read_text("utf-8"))
+    """The page, with a fresh table after each comment such as `<!-- all settings.model_kwargs -->`."""
+    pattern = r"(<!-- (all|recipes) (settings[\w.]*) -->\n\n)(?:\|.*\n)*"
+    return re.sub(pattern, lambda found: found[1] + table(found[2], found[3]), page.read_text("utf-8"))
 
 
 if __name__ == "__main__":

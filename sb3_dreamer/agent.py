@@ -1,14 +1,18 @@
 """All networks of a Dreamer: one step of acting, and the losses of one batch. Plain PyTorch."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
-from sb3_dreamer.behavior.actor import Actor, action_noise
+from sb3_dreamer.behavior.actor import Actor, action_noise, with_task
 from sb3_dreamer.behavior.actor_critic import Stream, actor_critic_losses
 from sb3_dreamer.behavior.critic import Critic
+from sb3_dreamer.behavior.imagination import Imagined, checked_reward
+from sb3_dreamer.behavior.slow import SlowCopy
 from sb3_dreamer.exploration import Strategy, strategy_for
+from sb3_dreamer.nn.layers import frozen, use_glorot
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, WorldModel
@@ -17,11 +21,26 @@ from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed
 _GREEDY = Strategy()
 
 
+class Goal(NamedTuple):
+    """A reward for the task's actor in place of the environment's, and the task vectors that it is given."""
+
+    reward: Callable[[Imagined], Tensor]
+    tasks: Tensor | None
+
+
+class Lesson(NamedTuple):
+    """What one update trains."""
+
+    explore: bool = False
+    world: bool = True
+    behavior: bool = True
+    goal: Goal | None = None
+
+
 class Outcome(NamedTuple):
     losses: Named
     metrics: Named
-    feature: Tensor
-    """(T, B, F): the batch's posterior states."""
+    observed: Observed
 
 
 class Agent(nn.Module):
@@ -30,9 +49,14 @@ class Agent(nn.Module):
         self.settings = settings
         self.world = WorldModel(observations, action, settings)
         self.sizes = self.world.sizes
-        self.actor = Actor(self.sizes, settings.policy_kwargs)
+        self.actor = Actor(self.sizes, settings)
         self.critic = Critic(self.sizes, settings)
         self.exploration = strategy_for(self.sizes, settings)
+        if (initializer := settings.policy_kwargs.initializer) != "normal":
+            use_glorot(self, keep_scales=initializer == "glorot_small")
+            for module in self.modules():
+                if isinstance(module, SlowCopy):
+                    module.move(1.0)
 
     def draw(self, rows: int, runtime: Runtime) -> tuple[Tensor, Tensor]:
         """The random numbers for one call of `act`."""
@@ -46,37 +70,63 @@ class Agent(nn.Module):
         is_first: Tensor,
         draws: tuple[Tensor, Tensor] | None,
         explore: bool,
+        task: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The next state and the action to take in it. Without `draws`, both are modes."""
         latent_noise, noise = draws or (None, None)
         state = self.world.step(state, previous_action, observation, is_first, latent_noise)
-        return state, self._strategy(explore).act(self.actor, state, noise)
+        return state, self._strategy(explore).act(self.actor, with_task(state, task, self.actor.task_size), noise)
 
-    def losses(self, batch: Batch, explore: bool, runtime: Runtime) -> Outcome:
+    def losses(self, batch: Batch, lesson: Lesson, runtime: Runtime) -> Outcome:
         """Every loss term of one update. Their sum is what is minimised."""
-        observed = self.world.observe(batch, runtime)
-        parts = self.world.losses(observed, runtime), self.behavior_losses(observed, explore, runtime)
-        return Outcome(*_joined(parts), observed.feature.detach())
+        with torch.set_grad_enabled(lesson.world and torch.is_grad_enabled()):
+            observed = self.world.observe(batch, runtime)
+        parts = [self.world.losses(observed, runtime)] if lesson.world else []
+        if lesson.behavior:
+            parts.append(self.behavior_losses(observed, lesson, runtime))
+        return Outcome(*joined(parts), observed)
 
-    def behavior_losses(self, observed: Observed, explore: bool, runtime: Runtime) -> tuple[Named, Named]:
+    def behavior_losses(self, observed: Observed, lesson: Lesson, runtime: Runtime) -> tuple[Named, Named]:
         """The loss terms and metrics of the explorer, and of all actors and critics."""
-        strategy, task = self._strategy(explore), Stream("critic", self.critic, on_replay=True)
+        strategy, goal = self._strategy(lesson.explore), lesson.goal
+        task, tasks = Stream("critic", self.critic, on_replay=True), goal and goal.tasks
+        if goal is not None:
+            task = Stream("critic", self.critic, reward=lambda imagined, _: self._reward(goal, imagined))
         parts = [(strategy.losses(self.world, observed, runtime), strategy.metrics())]
         for name, (actor, streams) in strategy.behaviors(self.actor, task).items():
-            parts.append(actor_critic_losses(name, actor, streams, self.world, observed, self.settings, runtime))
-        return _joined(parts)
+            parts.append(actor_critic_losses(name, actor, streams, self.world, observed, self.settings, runtime, tasks))
+        return joined(parts)
 
-    def groups(self, explore: bool) -> dict[str, nn.Module]:
+    def _reward(self, goal: Goal, imagined: Imagined) -> Tensor:
+        with frozen(self.world):
+            return checked_reward(goal.reward(imagined), imagined, "reward_fn")
+
+    def groups(self, lesson: Lesson) -> dict[str, nn.Module]:
         """The parts that an update trains, each with an optimiser of its own."""
-        groups: dict[str, nn.Module] = {"world": self.world, "actor": self.actor, "critic": self.critic}
-        parts = self._strategy(explore).named_children()
-        return groups | {f"exploration_{name}": part for name, part in parts if any(True for _ in part.parameters())}
+        groups: dict[str, nn.Module] = {"world": self.world} if lesson.world else {}
+        if lesson.behavior:
+            groups |= {"actor": self.actor, "critic": self.critic}
+            parts = self._strategy(lesson.explore).named_children()
+            groups |= {f"exploration_{name}": part for name, part in parts if any(True for _ in part.parameters())}
+        return groups
+
+    def parts(self) -> dict[str, list[nn.Module]]:
+        """What can be frozen, by name."""
+        world, rssm = self.world, self.world.rssm
+        return {
+            "posterior": [world.encoder, *(part for part in rssm.children() if part is not rssm.priors)],
+            "prior": [rssm.priors],
+            "decoder": [world.representation],
+            "heads": [head for head in (world.reward_head, world.continue_head) if head is not None],
+            "behavior": [self.actor, self.critic, self.exploration],
+        }
 
     def _strategy(self, explore: bool) -> Strategy:
         return self.exploration if explore else _GREEDY
 
 
-def _joined(parts: Iterable[tuple[Named, Named]]) -> tuple[Named, Named]:
+def joined(parts: Iterable[tuple[Named, Named]]) -> tuple[Named, Named]:
+    """One pair of loss terms and metrics from several."""
     losses: Named = {}
     metrics: Named = {}
     for more_losses, more_metrics in parts:

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from sb3_dreamer.action_noise import NoiseProcess
+from sb3_dreamer.behavior.noise import disturbed, shifted
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.replay import Steps
@@ -21,6 +23,15 @@ class Collected(NamedTuple):
     dones: np.ndarray
     infos: list[dict[str, Any]]
     steps: Steps
+
+
+class Acting(NamedTuple):
+    """Who chooses the next action, and what disturbs it."""
+
+    explore: bool
+    uniform: bool
+    lifetime_steps: int
+    noise: NoiseProcess | None
 
 
 class Collector:
@@ -48,7 +59,7 @@ class Collector:
         normalizer: VecNormalize | None,
         observation: Any,
         starts: np.ndarray,
-        explore: bool,
+        acting: Acting,
         runtime: Runtime,
         timestep: int,
     ) -> Collected:
@@ -58,7 +69,8 @@ class Collector:
         if normalizer is not None:
             stored = self._encode(normalizer.get_original_obs(), timestep)
         state = policy.initial_state(env.num_envs) if self.state is None or starts.all() else self.state
-        self.state = feature, action = policy.step(arrays, state, starts, self.draws, explore, runtime)
+        feature, action = policy.step(arrays, state, starts, self.draws, acting.explore, runtime)
+        self.state = _, action = feature, self._disturbed(action, acting, starts)
         actions = policy.action_codec.decode(action)
         new_obs, rewards, dones, infos = env.step(actions)
         self._last_reset = env, env.unwrapped.reset_infos[0]
@@ -79,6 +91,14 @@ class Collector:
         packed = {key: x.numpy() for key, x in policy.agent.world.rssm.pack(torch.from_numpy(feature)).items()}
         steps = Steps(stored, starts, packed, action, arrival, reward, done, terminal)
         return Collected(actions, new_obs, rewards, dones, list(infos), steps)
+
+    def _disturbed(self, chosen: np.ndarray, acting: Acting, starts: np.ndarray) -> np.ndarray:
+        action, spec, noise = torch.from_numpy(chosen), self.policy.action_codec.spec, self.policy.settings.action_noise
+        if acting.uniform:
+            return disturbed(action, spec, "random", 1, self.draws).numpy()
+        if acting.noise is not None:
+            action = shifted(action, torch.from_numpy(acting.noise(starts)))
+        return disturbed(action, spec, noise.kind, noise.amount_at(acting.lifetime_steps), self.draws).numpy()
 
     def _encode(self, observation: Any, timestep: int) -> Arrays:
         try:

@@ -6,21 +6,22 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, get_args, get_type_hints
 
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
-from sb3_dreamer.settings import Settings
+from sb3_dreamer.settings import PolicySettings, Settings
 from sb3_dreamer.settings.presets import PRESETS, SIZES
-from sb3_dreamer.settings.schema import FIXED, Reading
-from sb3_dreamer.settings.validation import Weight, as_mapping, build, check_keys, checked, suggestion
+from sb3_dreamer.settings.validation import FIXED, Weight, as_mapping, build, check_keys, checked, merged, suggestion
 from sb3_dreamer.world.model import REPRESENTATIONS
 from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 
+# What an SB3 `ActionNoise` leaves of a preset's own noise.
+NO_NOISE = {"amount": 0, "floor": 0, "evaluation": 0}
 _WEIGHTS = ("intrinsic_weight", "task_weight")
 
 
-def readings(arguments: Mapping[str, Any]) -> Mapping[str, str]:
-    """How the arguments ask for observations to be read. It is needed first, because a preset follows the spaces."""
-    policy = as_mapping(_given(arguments).get("policy_kwargs", {}), "policy_kwargs")
-    return checked(policy.get("observations", {}), Mapping[str, Reading], "policy_kwargs['observations']")
+def readings(arguments: Mapping[str, Any]) -> PolicySettings:
+    """The settings that say how observations are read. They are needed first, because the others follow the spaces."""
+    policy = as_mapping(_layered(arguments, ()).get("policy_kwargs", {}), "policy_kwargs")
+    return build(PolicySettings, {k: policy[k] for k in ("observations", "bernoulli") if k in policy}, "policy_kwargs")
 
 
 def traits_of(observations: Mapping[str, ObservationSpec], action: ActionSpec) -> set[str]:
@@ -31,16 +32,21 @@ def traits_of(observations: Mapping[str, ObservationSpec], action: ActionSpec) -
 
 def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Settings:
     """The preset for these traits, overridden by the size and then by the other arguments. None means "not given"."""
+    return from_plain(_layered(arguments, traits))
+
+
+def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str, Any]:
     given = _given(arguments)
     if "net_arch" in as_mapping(given.get("policy_kwargs", {}), "policy_kwargs"):
         raise ValueError("Dreamer has no policy_kwargs['net_arch']. Set size=, or 'units' and 'actor_layers'.")
     values: dict[str, Any] = {}
+    traits = [*traits, given.get("representation", "")]
     for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():
         if all(trait in traits for trait in needed.split()):
-            values = _merge(values, layer)
+            values = merged(values, layer)
     if "size" in given:
-        values = _merge(values, _choose(SIZES, given["size"], "size"))
-    return from_plain(_merge(values, given))
+        values = merged(values, _choose(SIZES, given["size"], "size"))
+    return merged(values, given)
 
 
 def from_plain(values: Mapping[str, Any]) -> Settings:
@@ -67,7 +73,7 @@ def to_plain(settings: Any) -> dict[str, Any]:
 def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
     """Saved settings with some changed. A change that the saved weights would not fit is refused."""
     given = {key: value for key, value in arguments.items() if value is not None or key == "explore_until"}
-    values = _merge(to_plain(settings), given)
+    values = merged(to_plain(settings), given)
     for name, old, new in _fixed_changes(settings, build(Settings, values), ""):
         advice = " To stop exploring, pass explore_until=0." if name == "exploration" else ""
         raise ValueError(f"{name} cannot change when loading: the model was built with {old!r}, not {new!r}.{advice}")
@@ -79,15 +85,7 @@ def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_group(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) and type(value).__module__ == Settings.__module__
-
-
-def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in changes.items():
-        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = _merge(merged[key], value) if nested else value
-    return merged
+    return dataclasses.is_dataclass(value) and type(value).__module__.startswith("sb3_dreamer.settings")
 
 
 def _choose(known: Mapping[str, Any], choice: Any, name: str, base: type | None = None) -> Any:

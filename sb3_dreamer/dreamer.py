@@ -5,48 +5,58 @@ import sys
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_dreamer import persistence, startup
-from sb3_dreamer.collector import Collector
-from sb3_dreamer.configure import readings, resolve, traits_of
+from sb3_dreamer.action_noise import NoiseProcess
+from sb3_dreamer.agent import Goal
+from sb3_dreamer.collector import Acting, Collector
+from sb3_dreamer.configure import NO_NOISE, readings, resolve, traits_of
 from sb3_dreamer.environment import as_vec_env, fitted
 from sb3_dreamer.envs.minigrid import holds_minigrid
 from sb3_dreamer.feeder import Feeder
 from sb3_dreamer.ignored import refuse_ignored
 from sb3_dreamer.interrupts import uninterrupted
-from sb3_dreamer.learner import Learner
+from sb3_dreamer.learner import Gradients, Learner
 from sb3_dreamer.normalization import find_normalizer, normalized_keys
 from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.replay.file import read_replay, write_replay
 from sb3_dreamer.replay.store import Column
+from sb3_dreamer.reuse import WorldModelMethods
 from sb3_dreamer.saving.files import File, reading, writing
+from sb3_dreamer.settings import PolicySettings
 from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, checked, suggestion
 from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.spaces.observations import observation_specs
 from sb3_dreamer.spaces.structure import adapted_space
-from sb3_dreamer.world.specs import ObservationSpec
+from sb3_dreamer.world.specs import Batch, ObservationSpec
 
 _MAX_SKIPPED_UPDATES = 10
+_UNSEEN_ENDS = (
+    "An episode has terminated, but these settings do not predict termination, so the agent will neither seek nor "
+    "avoid it. Pass model_kwargs={'continue_head': True}."
+)
 
 
 def _setting(name: str) -> property:
     return property(lambda self: getattr(self.settings, name), doc=f"`settings.{name}`, which is read-only.")
 
 
-class Dreamer(BaseAlgorithm):
+class Dreamer(WorldModelMethods, BaseAlgorithm):
     """Learns a model of the environment, and learns to act inside that model.
 
     An argument that is None takes the preset's value. The outcome is `model.settings`.
@@ -54,13 +64,15 @@ class Dreamer(BaseAlgorithm):
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy". The networks follow the observation space under all
         three. "CnnPolicy" asks for pixels when `env` is an id, and otherwise requires an image or a grid.
     :param env: An id, which goes through `make_env`, a `gymnasium.Env` or a `VecEnv`.
-    :param preset: "fast", a small model that learns on a laptop, or "v3", DreamerV3 as published.
+    :param preset: "fast", a small model that learns on a laptop, or a published recipe: "v3", "v2", "v1", "minatar",
+        "genrl" or "empowerment".
     :param size: The networks' widths: "1M", "12M", "25M", "50M", "100M", "200M" or "400M".
     :param exploration: Who collects the data: "greedy", "random", "disag" or a subclass of `Explorer`.
     :param exploration_kwargs: `intrinsic_weight`, `task_weight`, `shared_behavior` and the explorer's own options.
     :param explore_until: The number of steps, over the model's whole life, after which the task's actor collects and
         the explorer stops training. None means never.
-    :param representation: What the state is trained to keep: "reconstruction" or a subclass of `Representation`.
+    :param representation: What the state is trained to keep: "reconstruction", "separation", "inverse", "redundancy",
+        "none" or a subclass of `Representation`.
     :param representation_kwargs: The representation's own options.
     :param learning_rate: The world model's rate, or a function of the remaining progress from 1 to 0. The other
         networks keep their ratio to it.
@@ -72,11 +84,13 @@ class Dreamer(BaseAlgorithm):
         `train_ratio / (batch_size * batch_length)` updates.
     :param horizon: The steps of an imagined rollout.
     :param gamma: The discount.
+    :param action_noise: A dict of `kind`, `amount`, `half_life`, `floor` and `evaluation`, or an SB3 `ActionNoise`.
     :param replay_buffer_class: A subclass of `SequenceReplayBuffer`.
-    :param replay_buffer_kwargs: Further arguments of the replay buffer.
+    :param replay_buffer_kwargs: The further arguments of that subclass.
     :param policy_kwargs: The shapes of encoder, decoder, actor and critic, and how observation keys are read.
     :param model_kwargs: The latent state, the heads and the world model's loss.
     :param actor_critic_kwargs: Learning in imagination.
+    :param schedule_kwargs: When updates are made, and on which windows.
     :param precision: The format of matrix products: "float32", "bfloat16", or "auto" for bfloat16 where it is faster.
     :param compile: Whether to use `torch.compile`. "auto" does for runs that are long enough to repay it.
     :param stats_window_size: The number of episodes over which the `rollout/` figures are averaged.
@@ -121,11 +135,13 @@ class Dreamer(BaseAlgorithm):
         train_ratio: float | None = None,
         horizon: int | None = None,
         gamma: float | None = None,
+        action_noise: ActionNoise | dict[str, Any] | None = None,
         replay_buffer_class: type[SequenceReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         policy_kwargs: dict[str, Any] | None = None,
         model_kwargs: dict[str, Any] | None = None,
         actor_critic_kwargs: dict[str, Any] | None = None,
+        schedule_kwargs: dict[str, Any] | None = None,
         precision: Literal["auto", "float32", "bfloat16"] = "auto",
         compile: Literal["auto"] | bool = "auto",
         stats_window_size: int = 100,
@@ -142,6 +158,8 @@ class Dreamer(BaseAlgorithm):
             raise ValueError(f"Policy {policy} unknown. {suggestion(policy, self.policy_aliases)}")
         if callable(learning_rate):
             arguments["learning_rate"] = learning_rate(1.0)
+        if isinstance(action_noise, ActionNoise):
+            arguments["action_noise"] = NO_NOISE
         # SB3's own handling of the environment refuses spaces that Dreamer takes.
         super().__init__(
             policy,
@@ -155,12 +173,15 @@ class Dreamer(BaseAlgorithm):
             seed=seed,
         )
         self.verbose = verbose
+        self.action_noise = action_noise if isinstance(action_noise, ActionNoise) else None
         self.replay_buffer_class = replay_buffer_class
         self.replay_buffer_kwargs = dict(replay_buffer_kwargs or {})
+        self._noise: NoiseProcess | None = None
         self._specs: dict[str, ObservationSpec] = {}
         self._normalizer: VecNormalize | None = None
         self._normalized_keys: list[str] = []
-        self._lifetime_steps, self._update_credit, self._skipped_in_a_row = 0, 0.0, 0
+        self._lifetime_steps, self._skipped_in_a_row = 0, 0
+        self._update_credit, self._updates_due, self._started = 0.0, 0, False
         traits: set[str] = set()
         if env is not None:
             self._use_env(as_vec_env(env, pixels=policy == "CnnPolicy"))
@@ -188,12 +209,13 @@ class Dreamer(BaseAlgorithm):
         self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
         self._normalizer = find_normalizer(env)
 
-    def _read_spaces(self, overrides: Mapping[str, str], needs_image: bool) -> None:
+    def _read_spaces(self, asked: PolicySettings, needs_image: bool) -> None:
         assert self.env is not None
         self.observation_space, self.action_space = adapted_space(self.env.observation_space), self.env.action_space
         self._normalized_keys = normalized_keys(self._vec_normalize_env)
         normalized = normalized_keys(self._normalizer)
-        self._specs = observation_specs(self.observation_space, overrides, normalized, holds_minigrid(self.env))
+        space, minigrid = self.observation_space, holds_minigrid(self.env)
+        self._specs = observation_specs(space, asked.observations, normalized, minigrid, asked.bernoulli)
         if needs_image and not any(len(spec.shape) >= 2 for spec in self._specs.values()):
             raise ValueError(
                 f"'CnnPolicy' needs an image or a grid, but the observation space is {self.observation_space}. Use "
@@ -226,6 +248,7 @@ class Dreamer(BaseAlgorithm):
                 "within 2 of their one bound. Give the space finite bounds to choose the range.",
                 stacklevel=3,
             )
+        self._acting()  # Refuses an `ActionNoise` that does not fit.
         if self.verbose >= 1:
             print(startup.describe(self.policy, self.learner, self.replay_buffer))
 
@@ -235,7 +258,7 @@ class Dreamer(BaseAlgorithm):
         if not (isinstance(buffer_class, type) and issubclass(buffer_class, SequenceReplayBuffer)):
             raise TypeError(f"replay_buffer_class must be a subclass of SequenceReplayBuffer, but is {buffer_class}.")
         if buffer_class is SequenceReplayBuffer:
-            check_keys(self.replay_buffer_kwargs, ["online"], "replay_buffer_kwargs")
+            check_keys(self.replay_buffer_kwargs, [], "replay_buffer_kwargs")
         state = {key: x.numpy() for key, x in agent.world.rssm.pack(torch.zeros(agent.sizes.feature)).items()}
         return buffer_class(
             self.settings.buffer_size,
@@ -244,6 +267,7 @@ class Dreamer(BaseAlgorithm):
             {key: Column(x.shape, x.dtype) for key, x in state.items()},
             self.n_envs,
             self.settings.batch_length,
+            self.settings.schedule_kwargs,
             **self.replay_buffer_kwargs,
         )
 
@@ -340,7 +364,8 @@ class Dreamer(BaseAlgorithm):
                 stacklevel=3,
             )
         startup.warn_of_memory(self.replay_buffer, steps)
-        self.learner.plan(steps * self._updates_per_step)
+        initial = 0 if self._started else self.settings.schedule_kwargs.initial_updates
+        self.learner.plan(steps * self._updates_per_step + initial)
         if self.verbose >= 1:
             print(startup.COMPILATION[self.learner.runtime.level])
 
@@ -358,7 +383,7 @@ class Dreamer(BaseAlgorithm):
             self._last_obs, starts = env.reset(), np.ones(env.num_envs, bool)  # type: ignore[assignment]
         try:
             actions, new_obs, rewards, dones, infos, steps = self._collector.step(
-                env, self._normalizer, self._last_obs, starts, self._exploring, self.learner.runtime, self.num_timesteps
+                env, self._normalizer, self._last_obs, starts, self._acting(), self.learner.runtime, self.num_timesteps
             )
             with uninterrupted():
                 buffer.add(steps)
@@ -372,6 +397,8 @@ class Dreamer(BaseAlgorithm):
             # The environments may be a step ahead of the replay, so the next `learn` must reset them.
             self._last_obs = None
             raise
+        if steps.terminal.any() and not self.settings.model_kwargs.continue_head:
+            warnings.warn(_UNSEEN_ENDS, stacklevel=3)
         self._update_info_buffer(infos, dones)
         self._update_current_progress_remaining(min(self.num_timesteps, total_timesteps), total_timesteps)
         callback.update_locals(locals())
@@ -382,6 +409,14 @@ class Dreamer(BaseAlgorithm):
         callback.on_rollout_end()
         return True
 
+    def _acting(self) -> Acting:
+        if self.action_noise is None:
+            self._noise = None
+        elif self._noise is None or self._noise.noise is not self.action_noise:
+            self._noise = NoiseProcess(self.action_noise, self.policy.action_codec.spec.continuous)
+        uniform = self.settings.schedule_kwargs.random_start and not (self._n_updates or self._ready)
+        return Acting(self._exploring, uniform, self._lifetime_steps, self._noise)
+
     @property
     def _ready(self) -> bool:
         buffer = self.replay_buffer
@@ -389,9 +424,16 @@ class Dreamer(BaseAlgorithm):
 
     def _catch_up(self) -> None:
         """Makes the updates that the steps so far have earned, and carries the fraction over."""
-        while self._update_credit > 1 - 1e-9 and self._ready:
+        if not self._ready:
+            return
+        schedule = self.settings.schedule_kwargs
+        due = int(self._update_credit / schedule.burst + 1e-9) * schedule.burst
+        initial = 0 if self._started else schedule.initial_updates
+        credit, due = self._update_credit - due, self._updates_due + due + initial
+        self._update_credit, self._updates_due, self._started = credit, due, True
+        while self._updates_due:
             self.train(1)
-            self._update_credit -= 1
+            self._updates_due -= 1
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Makes that many updates from the replay, whatever `learning_starts` is.
@@ -399,28 +441,39 @@ class Dreamer(BaseAlgorithm):
         :param gradient_steps: The number of updates.
         :param batch_size: The windows in each, if not the model's `batch_size`.
         """
-        gradient_steps = checked(gradient_steps, Natural, "gradient_steps")
-        batch_size = checked(batch_size, Count | None, "batch_size") or self.settings.batch_size
+        self._train(checked(gradient_steps, Natural, "gradient_steps"), checked(batch_size, Count | None, "batch_size"))
+
+    def _train(
+        self, updates: int, size: int | None = None, batch: Batch | None = None, goal: Goal | None = None
+    ) -> None:
         rate = checked(self.lr_schedule(self._current_progress_remaining), Weight, "learning_rate")
+        lesson = self.learner.lesson(self._exploring, goal)
+        source = self.replay_buffer, size or self.settings.batch_size, self._normalizer
         self.learner.set_learning_rate(rate)
-        self.learner.plan(gradient_steps)
-        for _ in range(gradient_steps):
-            rows, batch = self._feeder.take(self.replay_buffer, batch_size, self._normalizer)
-            gradients = self.learner.gradients(batch, self._exploring)
-            self._feeder.prefetch(self.replay_buffer, batch_size, self._normalizer)
-            metrics = dict(zip(gradients.metrics, torch.stack([*gradients.metrics.values()]).tolist(), strict=True))
-            self.logger.record_mean("train/skipped", metrics["skipped"])
-            if metrics.pop("skipped"):
-                self._count_skipped(metrics)
-                continue
-            with uninterrupted():
-                self.learner.apply(gradients)
-                self.replay_buffer.refresh(rows, {key: x.cpu().numpy() for key, x in gradients.states.items()})
-                self._n_updates, self._skipped_in_a_row = self._n_updates + 1, 0
-            for key, value in metrics.items():
-                self.logger.record_mean(f"train/{key}", value)
+        self.learner.plan(updates)
+        for _ in range(updates):
+            rows, drawn = self._feeder.take(*source) if batch is None else (None, batch)
+            gradients = self.learner.gradients(drawn, lesson)
+            if rows is not None:
+                self._feeder.prefetch(*source)
+            self._finish_update(gradients, rows)
         self.logger.record("train/learning_rate", rate)
         self.logger.record("train/n_updates", self._n_updates)
+
+    def _finish_update(self, gradients: Gradients, rows: np.ndarray | None) -> None:
+        metrics = dict(zip(gradients.metrics, torch.stack([*gradients.metrics.values()]).tolist(), strict=True))
+        self.logger.record_mean("train/skipped", metrics["skipped"])
+        if metrics.pop("skipped"):
+            self._count_skipped(metrics)
+            return
+        with uninterrupted():
+            self.learner.apply(gradients)
+            if rows is not None:
+                self.replay_buffer.refresh(rows, {key: x.cpu().numpy() for key, x in gradients.states.items()})
+            self._n_updates, self._skipped_in_a_row = self._n_updates + 1, 0
+            self.learner.maintain(self._n_updates, gradients.lesson)
+        for key, value in metrics.items():
+            self.logger.record_mean(f"train/{key}", value)
 
     def _count_skipped(self, metrics: dict[str, float]) -> None:
         self._skipped_in_a_row += 1
@@ -458,6 +511,7 @@ class Dreamer(BaseAlgorithm):
         deterministic: bool = False,
         *,
         explore: bool = False,
+        task: ArrayLike | None = None,
     ) -> tuple[np.ndarray, State]:
         """Chooses actions. The policy is recurrent: pass the returned state to the next call.
 
@@ -466,9 +520,10 @@ class Dreamer(BaseAlgorithm):
         :param episode_start: For each environment, whether the observation is an episode's first.
         :param deterministic: Whether to take the modes of the latent state and of the actor.
         :param explore: Whether to use the explorer's actor, and not the task's.
+        :param task: A task vector, or one for each environment, as in `adapt`. None is the environment's own task.
         :return: The action and the next state. A batch of Dict or Tuple actions is an array of objects.
         """
-        return self.policy.predict(observation, state, episode_start, deterministic, explore=explore)
+        return self.policy.predict(observation, state, episode_start, deterministic, explore=explore, task=task)
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "learner"], []

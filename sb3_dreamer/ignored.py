@@ -6,24 +6,78 @@ from typing import Any
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 
+# Whether a reason holds, the reason, and the keys that it leaves without effect.
+Rules = list[tuple[bool, str, str]]
+
+_DECODER = "decoder_layers decoder_input decoder_output decoder_kernels decode_terminals"
+_SCALES = "vector_scale symbols_scale image_scale"
+
+
+def _observation_rules(settings: Settings, observations: Mapping[str, ObservationSpec]) -> Rules:
+    policy, network = settings.policy_kwargs, settings.policy_kwargs.image_network
+    kinds = {spec.kind for spec in observations.values()}
+    numeric = [
+        spec for spec in observations.values() if spec.kind != "symbols" and not (spec.binary and policy.bernoulli)
+    ]
+    images = "image_network image_depth image_scale image_activation image_shrink encoder_kernels decoder_kernels"
+    no_decoder = settings.representation in ("inverse", "redundancy", "none")
+    return [
+        ("image" not in kinds, "no observation is read as an image", images),
+        ("vector" not in kinds, "no observation is read as a vector", "vector_scale"),
+        ("symbols" not in kinds, "no observation is read as symbols", "symbols_scale"),
+        (kinds == {"image"} and network != "dense", "every observation is an image", "encoder_layers decoder_layers"),
+        (not numeric, "no observation is read as numbers", "standardize decoder_output"),
+        (all(spec.bounds for spec in numeric), "no observation is a vector or an image without bounds", "symlog"),
+        (network not in ("strided", "grid"), f"image_network is {network!r}", "encoder_kernels decoder_kernels"),
+        (network == "dense", "image_network is 'dense'", "image_depth"),
+        (no_decoder, f"representation={settings.representation!r} has no decoder", f"{_DECODER} {_SCALES}"),
+    ]
+
+
+def _model_rules(settings: Settings) -> Rules:
+    model = settings.model_kwargs
+    binned = any("two_hot" in output for output in (model.reward_output, settings.actor_critic_kwargs.critic_output))
+    return [
+        (model.cell != "block", f"cell is {model.cell!r}", "blocks"),
+        ("gru" not in model.cell, f"cell is {model.cell!r}", "cell_layers"),
+        (model.latent != "categorical", f"latent is {model.latent!r}", "classes unimix evaluate_mean"),
+        (model.latent == "categorical", "latent is 'categorical'", "latent_std latent_min_std"),
+        (not binned, "neither reward_output nor critic_output has bins", "bins bin_limit"),
+        (
+            not model.continue_head,
+            "continue_head is off",
+            "continue_layers continue_scale learn_discount terminal_weight",
+        ),
+    ]
+
+
+def _behavior_rules(settings: Settings, action: ActionSpec) -> Rules:
+    options, kind = settings.actor_critic_kwargs, settings.policy_kwargs.action_distribution
+    named, unbounded = f"action_distribution is {kind!r}", kind in ("normal", "tanh_normal")
+    reinforce = options.gradient == "reinforce" or (options.gradient == "auto" and bool(action.groups))
+    slow = options.slow_scale or options.slow_targets or options.slow_actor
+    return [
+        (unbounded, named, "max_std"),
+        (not unbounded, named, "initial_std"),
+        (kind == "discretized", named, "min_std max_std"),
+        (kind != "discretized", named, "action_bins"),
+        (
+            not action.continuous,
+            "no action is continuous",
+            "action_distribution min_std max_std initial_std action_bins",
+        ),
+        (options.gradient != "mix", f"gradient is {options.gradient!r}", "dynamics_share"),
+        (reinforce, "the gradient is by REINFORCE", "closed_loop mean_actions"),
+        (not slow, "slow_scale is 0, and slow_targets and slow_actor are off", "slow_rate slow_every"),
+    ]
+
 
 def reasons(settings: Settings, observations: Mapping[str, ObservationSpec], action: ActionSpec) -> dict[str, str]:
     """Why each key of the nested settings that has no effect has none."""
-    model, behavior = settings.model_kwargs, settings.actor_critic_kwargs
-    kinds = {spec.kind for spec in observations.values()}
-    binned = any("two_hot" in output for output in (model.reward_output, behavior.critic_output))
     rules = [
-        ("image" not in kinds, "no observation is read as an image", "image_network image_depth image_scale"),
-        ("vector" not in kinds, "no observation is read as a vector", "vector_scale"),
-        ("symbols" not in kinds, "no observation is read as symbols", "symbols_scale"),
-        (kinds == {"image"}, "every observation is read as an image", "encoder_layers decoder_layers"),
-        (kinds == {"symbols"}, "every observation is read as symbols", "standardize"),
-        (not action.continuous, "no action is continuous", "min_std max_std"),
-        (model.cell != "block", f"cell is {model.cell!r}", "blocks"),
-        (model.latent != "categorical", f"latent is {model.latent!r}", "classes unimix"),
-        (model.latent == "categorical", "latent is 'categorical'", "latent_min_std"),
-        (not binned, "neither reward_output nor critic_output has bins", "bins bin_limit"),
-        (not behavior.slow_scale, "slow_scale is 0", "slow_rate"),
+        *_observation_rules(settings, observations)[::-1],
+        *_model_rules(settings),
+        *_behavior_rules(settings, action),
     ]
     return {key: reason for applies, reason, keys in rules if applies for key in keys.split()}
 
@@ -31,7 +85,9 @@ def reasons(settings: Settings, observations: Mapping[str, ObservationSpec], act
 def refuse_ignored(
     arguments: Mapping[str, Any], settings: Settings, observations: Mapping[str, ObservationSpec], action: ActionSpec
 ) -> None:
-    ignored = reasons(settings, observations, action)
+    ignored, noise = reasons(settings, observations, action), settings.action_noise
     for group in ("policy_kwargs", "model_kwargs", "actor_critic_kwargs"):
         for key in (key for key in arguments.get(group) or () if key in ignored):
             raise ValueError(f"{group}[{key!r}] would be ignored, because {ignored[key]}. Leave it out.")
+    if noise.kind == "normal" and not action.continuous and (noise.amount or noise.floor or noise.evaluation):
+        raise ValueError("Normal action_noise would be ignored, because no action is continuous. Use kind='epsilon'.")

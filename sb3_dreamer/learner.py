@@ -1,40 +1,47 @@
 """One update: a batch in, metrics and fresh states out."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import asdict
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from sb3_dreamer.agent import Agent
+from sb3_dreamer.agent import Agent, Goal, Lesson, joined
+from sb3_dreamer.attachment import Attachment
 from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.compilation import CompilingRuntime, Level
 from sb3_dreamer.cuda import Graphed, upload
 from sb3_dreamer.hardware import choose_precision, keep_freed_memory
 from sb3_dreamer.nn.layers import set_product_dtype
-from sb3_dreamer.nn.optimizer import LaProp
-from sb3_dreamer.nn.runtime import Result
+from sb3_dreamer.nn.optimizer import Optimizer
+from sb3_dreamer.nn.runtime import Result, SelfTrained
 from sb3_dreamer.replay import Windows
+from sb3_dreamer.settings.model import Part
+from sb3_dreamer.settings.validation import checked
 from sb3_dreamer.world.model import Named
 from sb3_dreamer.world.specs import Batch
 
 # The work from which each level of compilation repays its time on two CPU cores, in replayed steps times parameters.
 # An update of the `fast` preset is about 8e7.
 _BREAK_EVEN = {Level.LOOPS: 8e10, Level.EVERYTHING: 8e11}
+_WORLD = frozenset({"posterior", "prior", "decoder", "heads"})
 
 
 class Gradients(NamedTuple):
     """The outcome of a backward pass. The gradients themselves wait in the optimisers."""
 
-    explore: bool
+    lesson: Lesson
     finite: Tensor
     metrics: Named
     states: Named
     """The batch's posterior states, packed."""
+
+
+def _kind(part: nn.Module) -> Literal["model", "actor", "critic"]:
+    return "actor" if isinstance(part, Actor) else "critic" if isinstance(part, Critic) else "model"
 
 
 class Learner:
@@ -47,24 +54,72 @@ class Learner:
         set_product_dtype(agent, self.dtype, min_product)
         if device.type == "cpu":
             keep_freed_memory()
-        options = asdict(self.settings.policy_kwargs.optimizer_kwargs)
-        self.optimizers = {
-            name: LaProp({key: p for key, p in part.named_parameters() if p.requires_grad}, **options)
-            for name, part in agent.groups(explore=True).items()
-        }
+        self.attachments: dict[str, Attachment] = {}
+        self.optimizers: dict[str, Optimizer] = {}
+        self._trained: dict[str, nn.Module] = {}
+        self._inner = {name: part for name, part in agent.named_modules() if isinstance(part, SelfTrained)}
+        for name, part in (self._inner | agent.groups(Lesson(explore=True))).items():
+            self._add_optimizer(name, part)
+        for name, inner in self._inner.items():
+            self.runtime.descents[inner] = functools.partial(self.optimizers[name].descend, runtime=self.runtime)
         self.parameter_count = sum(sum(optimizer.sizes) for optimizer in self.optimizers.values())
         self._updates_made = 0
-        # A graph replays kernels alone, so it would drop whatever a user's own class does in Python.
+        # A graph replays kernels alone, so it would drop whatever a user's own code does in Python.
         built_in = isinstance(self.settings.exploration, str) and isinstance(self.settings.representation, str)
         self.uses_graphs = device.type == "cuda" and self.settings.compile is not False and built_in
         self._graphs: dict[str, tuple[Any, Graphed]] = {}
+        self.freeze(self.expanded(self.settings.model_kwargs.frozen))
         self.set_learning_rate(self.settings.learning_rate)
+
+    def _add_optimizer(self, name: str, part: nn.Module) -> None:
+        taken = {p for optimizer in self.optimizers.values() for p in optimizer.parameters}
+        if parameters := {key: p for key, p in part.named_parameters() if p.requires_grad and p not in taken}:
+            self.optimizers[name], self._trained[name] = (
+                Optimizer(parameters, self.settings.optimizer(_kind(part))),
+                part,
+            )
+
+    def attach(self, name: str, module: nn.Module, detach: bool) -> None:
+        attachment = Attachment(name, module, detach)
+        if name in self.attachments:
+            raise ValueError(f"A module is attached as {name!r} already. Give this one another name.")
+        self.attachments[name], self.uses_graphs = attachment.to(self.device), False
+        self._add_optimizer(f"attached_{name}", attachment)
+
+    @staticmethod
+    def expanded(parts: Iterable[str]) -> frozenset[str]:
+        """Checked names, with "world" as the parts that it stands for."""
+        names = frozenset(checked(part, Part, "A part") for part in parts)
+        return names - {"world"} | _WORLD if "world" in names else names
+
+    def freeze(self, parts: frozenset[str]) -> None:
+        """From now on exactly these parts are frozen."""
+        self.frozen, modules = parts, self.agent.parts()
+        fixed = {p for part in parts for module in modules[part] for p in module.parameters()}
+        for optimizer in self.optimizers.values():
+            for parameter in optimizer.parameters:
+                parameter.requires_grad_(parameter not in fixed)
+            optimizer.follow_freezing()
+        self._graphs.clear()
+
+    def lesson(self, explore: bool, goal: Goal | None = None) -> Lesson:
+        if goal is not None:
+            return Lesson(world=False, goal=goal)
+        lesson = Lesson(explore, world=not self.frozen >= _WORLD, behavior="behavior" not in self.frozen)
+        if not self._stepping(lesson):
+            raise ValueError("Every part of the model is frozen, so there is nothing to train. Call thaw() first.")
+        return lesson
+
+    def _stepping(self, lesson: Lesson) -> list[str]:
+        """The optimisers that step at the end of an update."""
+        attached = [] if lesson.goal else [f"attached_{name}" for name in self.attachments]
+        return [name for name in (*self.agent.groups(lesson), *attached) if name in self.optimizers]
 
     def set_learning_rate(self, rate: float) -> None:
         options = self.settings.actor_critic_kwargs
-        ratios: dict[type, float] = {Actor: options.actor_rate, Critic: options.critic_rate}
-        for name, part in self.agent.groups(explore=True).items():
-            self.optimizers[name].learning_rate.fill_(rate * ratios.get(type(part), 1.0))
+        ratios = {"model": 1.0, "actor": options.actor_rate, "critic": options.critic_rate}
+        for name, part in self._trained.items():
+            self.optimizers[name].learning_rate.fill_(rate * ratios[_kind(part)])
 
     def plan(self, updates: float) -> None:
         """Turns compilation on if it was asked for, or if the updates so far and this many more repay it.
@@ -85,59 +140,68 @@ class Learner:
 
         rows = windows.previous_action, windows.reward, windows.is_first, windows.is_last, windows.is_terminal
         start = self.agent.world.rssm.unpack({key: tensor(x) for key, x in windows.start.items()})
+        start = start if self.settings.schedule_kwargs.stored_states else torch.zeros_like(start)
         return Batch._make(({key: tensor(x) for key, x in windows.observation.items()}, *map(tensor, rows), start))
 
-    def gradients(self, batch: Batch, explore: bool) -> Gradients:
-        """The first half of an update, which changes no weight and so may be abandoned."""
-        compute = functools.partial(self._gradients, explore=explore)
-        return self._graphed("gradients", (explore, batch.reward.shape), compute)(batch)
+    def gradients(self, batch: Batch, lesson: Lesson) -> Gradients:
+        """The first half of an update. It moves no weight but a `SelfTrained` module's, and so may be abandoned."""
+        compute = functools.partial(self._gradients, lesson=lesson)
+        return self._graphed("gradients", lesson, batch.reward.shape, compute)(batch)
 
     def apply(self, gradients: Gradients) -> None:
         """The second half. If a gradient is not finite, no weight moves."""
         self._updates_made += 1
-        step = functools.partial(self._apply, explore=gradients.explore)
-        self._graphed("apply", gradients.explore, step)(gradients.finite)
+        step = functools.partial(self._apply, lesson=gradients.lesson)
+        self._graphed("apply", gradients.lesson, None, step)(gradients.finite)
 
-    def _graphed(self, name: str, case: Any, function: Callable[..., Result]) -> Callable[..., Result]:
-        """`function`, or the graph that stands for it as long as `case` and the level of compilation stay the same."""
-        if not self.uses_graphs:
+    def maintain(self, updates: int, lesson: Lesson) -> None:
+        """What only some updates are followed by, given how many the model has made in its life."""
+        for name in (*self._stepping(lesson), *(self._inner if lesson.world else ())):
+            self.optimizers[name].maintain(updates)
+
+    def _graphed(self, name: str, lesson: Lesson, shape: Any, function: Callable[..., Result]) -> Callable[..., Result]:
+        """`function`, or the graph that stands for it as long as lesson, shape and compilation stay the same."""
+        if not self.uses_graphs or lesson.goal is not None:
             return function
-        case = case, self.runtime.level
+        case = lesson, shape, self.runtime.level
         if name not in self._graphs or self._graphs[name][0] != case:
             self._graphs[name] = case, Graphed(function, self.runtime.generator)
         return self._graphs[name][1]
 
-    def _gradients(self, batch: Batch, explore: bool) -> Gradients:
-        parts = self.agent.groups(explore)
-        for name in parts:
-            self.optimizers[name].zero_grad()
-        self.agent.world.inputs.adapt({key: x[-1] for key, x in batch.observation.items()})
+    def _gradients(self, batch: Batch, lesson: Lesson) -> Gradients:
+        optimizers = {name: self.optimizers[name] for name in self._stepping(lesson)}
+        for optimizer in optimizers.values():
+            optimizer.zero_grad()
+        if lesson.world and "posterior" not in self.frozen:
+            self.agent.world.inputs.adapt({key: x[-1] for key, x in batch.observation.items()})
         with torch.enable_grad():
-            losses, metrics, feature = self.agent.losses(batch, explore, self.runtime)
+            losses, metrics, observed = self.agent.losses(batch, lesson, self.runtime)
+            attached = () if lesson.goal else self.attachments.values()
+            losses, metrics = joined([(losses, metrics), *((attachment(observed), {}) for attachment in attached)])
             total = torch.stack(list(losses.values())).sum()
-            total.backward()
-        norms = {f"{name}_grad_norm": self.optimizers[name].take_gradients() for name in parts}
+            if total.requires_grad:
+                total.backward()
+        norms = {f"{name}_grad_norm": optimizer.take_gradients() for name, optimizer in optimizers.items()}
         finite = torch.stack([total.detach(), *norms.values()]).isfinite().all()
         metrics |= {f"{name}_loss": loss.detach() for name, loss in losses.items()}
         metrics |= norms | {"loss": total.detach(), "skipped": 1 - finite.float()}
-        return Gradients(explore, finite, metrics, self.agent.world.rssm.pack(feature))
+        return Gradients(lesson, finite, metrics, self.agent.world.rssm.pack(observed.feature.detach()))
 
-    def _apply(self, finite: Tensor, explore: bool) -> None:
-        for name, part in self.agent.groups(explore).items():
-            self.optimizers[name].step(finite, self.runtime)
-            if isinstance(part, Critic):
-                part.update_slow(finite)
+    def _apply(self, finite: Tensor, lesson: Lesson) -> None:
+        for name in self._stepping(lesson):
+            optimizer, part = self.optimizers[name], self._trained[name]
+            optimizer.step(finite, self.runtime)
+            if isinstance(part, Actor | Critic) and part.slow is not None:
+                part.slow.follow(finite, optimizer.steps)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            f"{name}.{key}": value
-            for name, optimizer in self.optimizers.items()
-            for key, value in optimizer.state_dict().items()
-        }
+        parts: dict[str, Any] = self.optimizers | {f"attached.{name}": part for name, part in self.attachments.items()}
+        return {f"{name}.{key}": value for name, part in parts.items() for key, value in part.state_dict().items()}
 
     def load_state_dict(self, state: dict[str, Any], strict: bool = True) -> None:
         own = self.state_dict()
-        if strict and (odd := own.keys() ^ state.keys()):
+        odd = {key for key in own.keys() & state.keys() if own[key].shape != state[key].shape}
+        if odd := odd | (own.keys() ^ state.keys() if strict else set()):
             raise RuntimeError(f"The optimiser state does not fit this model: {', '.join(sorted(odd)[:5])}.")
         for key in own.keys() & state.keys():
             own[key].copy_(state[key])

@@ -1,13 +1,16 @@
 """What of a `Dreamer` goes into its file, and how it comes back."""
 
+import copy
 import dataclasses
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.utils import get_system_info
 
-from sb3_dreamer.configure import from_plain, revise
+from sb3_dreamer.action_noise import NoiseProcess
+from sb3_dreamer.configure import NO_NOISE, from_plain, revise
 from sb3_dreamer.ignored import refuse_ignored
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.policies import DreamerPolicy, saved_specs
@@ -37,7 +40,7 @@ OPTIONS = {
 _REBUILT = {
     *("policy", "policy_class", "learner", "_collector", "replay_buffer", "settings", "_specs"),
     *("observation_space", "action_space", "_learning_rate", "lr_schedule", "ep_info_buffer", "n_envs"),
-    *("_normalizer", "_feeder"),
+    *("_normalizer", "_feeder", "_noise", "action_noise"),
 }
 
 
@@ -60,10 +63,14 @@ def save(model: "Dreamer", path: File, exclude: Iterable[str], include: Iterable
         # A Monitor may have been told to copy anything into these.
         kept = ({key: value for key, value in info.items() if _is_data(value)} for info in episodes)
         attributes["ep_info_buffer"] = type(episodes)(kept, episodes.maxlen)
+    noise = model._acting().noise
     data = model.policy.description() | {
         "policy_class": None if model.policy_class is DreamerPolicy else model.policy_class,
         "learning_rate": schedule_to_data(model.lr_schedule),
         "n_envs": model.n_envs,
+        "attached": {name: copy.deepcopy(module).cpu() for name, module in model.attached.items()},
+        "detached": [name for name, attachment in model.learner.attachments.items() if attachment.detach],
+        "action_noise": noise and noise.to_data(),
         "attributes": attributes,
         "collector_state": model._collector.state,
         "generators": {name: runtime.state_dict() for name, runtime in runtimes(model).items()},
@@ -89,9 +96,12 @@ def load(
     check_keys(arguments, [*SETTINGS, *OPTIONS], "the arguments of Dreamer.load")
     changes = {key: value for key, value in (custom_objects | arguments).items() if key in SETTINGS}
     options = {OPTIONS[key]: value for key, value in (custom_objects | arguments).items() if key in OPTIONS}
-    rate = changes.pop("learning_rate", None)
+    rate, noise = changes.pop("learning_rate", None), changes.get("action_noise")
+    if isinstance(noise, ActionNoise):
+        changes["action_noise"] = NO_NOISE
+    replaced = {"action_noise": None} if "action_noise" in changes else {}
     with reading(path, ".zip", "model") as archive:
-        data, params = read_contents(archive, "model", custom_objects | options, allow_pickle)
+        data, params = read_contents(archive, "model", custom_objects | options | replaced, allow_pickle)
         has_replay = "replay/header.json" in archive.namelist()
         if print_system_info:
             print("== CURRENT SYSTEM INFO ==")
@@ -115,8 +125,14 @@ def load(
     if not continues:
         model._last_obs = None
 
+    model.action_noise = noise if isinstance(noise, ActionNoise) else None
     model._setup_model()
+    if data["action_noise"] is not None:
+        model._noise = NoiseProcess.from_data(data["action_noise"], model.policy.action_codec.spec.continuous)
+        model.action_noise = model._noise.noise
     refuse_ignored(changes, model.settings, model._specs, model.policy.action_codec.spec)
+    for name, module in data["attached"].items():
+        model.attach(name, module, name in data["detached"])
     model.set_parameters(params)
     model._collector.state = data["collector_state"]
     model.replay_buffer.generator.bit_generator.state = data["replay_generator"]

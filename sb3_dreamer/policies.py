@@ -7,11 +7,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import get_device
 from torch import Tensor
 
 from sb3_dreamer.agent import Agent
+from sb3_dreamer.behavior.actor import with_task
+from sb3_dreamer.behavior.noise import disturbed
 from sb3_dreamer.configure import from_plain, to_plain
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.saving.archive import read_contents, write_contents
@@ -71,6 +74,7 @@ class DreamerPolicy(BasePolicy):
         deterministic: bool = False,
         *,
         explore: bool = False,
+        task: ArrayLike | None = None,
     ) -> tuple[np.ndarray, State]:
         """See `Dreamer.predict`."""
         if explore and not self.agent.exploration.explores:
@@ -83,13 +87,16 @@ class DreamerPolicy(BasePolicy):
         self._warn_if_forgetful(state is None and not starts.all())
         if state is None:
             state = self.initial_state(count)
-        elif [np.shape(part) for part in state] != (shapes := self._state_shapes(count)):
-            raise ValueError(
-                f"state must be what predict() returned for as many environments, with shapes {shapes}, but has "
-                f"shapes {[np.shape(part) for part in state]}. Pass None at first."
-            )
+        else:
+            self._check_state(state, count)
         starts = starts if len(starts) == count else starts.repeat(count)
-        state = self.step(arrays, state, starts, None if deterministic else self.draws, explore)
+        draws, noise = None if deterministic else self.draws, self.settings.action_noise
+        state = self.step(arrays, state, starts, draws, explore, task=self.task_tensor(task, count))
+        if noise.evaluation:
+            action = disturbed(
+                torch.from_numpy(state[1]), self.action_codec.spec, noise.kind, noise.evaluation, self.draws
+            )
+            state = state[0], action.numpy()
         actions = self.action_codec.decode(state[1])
         if batched:
             return actions, state
@@ -107,15 +114,46 @@ class DreamerPolicy(BasePolicy):
         draws: Runtime | None,
         explore: bool,
         runtime: Runtime | None = None,
+        task: Tensor | None = None,
     ) -> State:
         """The state after encoded observations. Its second part is the action to take."""
         device = self.agent.critic.return_scale.levels.device
         feature, action = (torch.as_tensor(part, dtype=torch.float32, device=device) for part in state)
         tensors = {key: torch.as_tensor(array, device=device) for key, array in observation.items()}
         noise = draws and tuple(x.to(device) for x in self.agent.draw(len(starts), draws))
-        arguments = feature, action, tensors, torch.as_tensor(starts, device=device), noise, explore
+        arguments = feature, action, tensors, torch.as_tensor(starts, device=device), noise, explore, task
         with torch.inference_mode():
             return tuple(x.cpu().numpy() for x in (runtime or self.draws).run(self.agent.act, *arguments))
+
+    def task_tensor(self, task: ArrayLike | None, count: int | None = None) -> Tensor | None:
+        """One task vector, or `count` of them, as checked rows."""
+        if task is None:
+            return None
+        size, rows = self.settings.policy_kwargs.task_size, np.atleast_2d(np.array(task, np.float32))
+        if not size:
+            raise ValueError("A task vector needs a model that was built with policy_kwargs={'task_size': its length}.")
+        if rows.shape[1:] != (size,) or not len(rows) or (count and len(rows) not in (1, count)):
+            raise ValueError(f"Tasks must have shape ({size},) or ({count or 'n'}, {size}), not {np.shape(task)}.")
+        if not np.isfinite(rows).all():
+            raise ValueError(f"A task vector must be finite, but is {task!r:.80}.")
+        return torch.from_numpy(rows).to(self.device)
+
+    def value(self, state: State, task: ArrayLike | None = None) -> np.ndarray:
+        """See `Dreamer.value`."""
+        count = len(state[0]) if isinstance(state, tuple | list) and state and np.ndim(state[0]) else 1
+        self._check_state(state, count)
+        feature = torch.as_tensor(state[0], dtype=torch.float32, device=self.device)
+        with torch.no_grad():
+            read = with_task(feature, self.task_tensor(task, count), self.settings.policy_kwargs.task_size)
+            return self.agent.critic.value(read).cpu().numpy()
+
+    def _check_state(self, state: Any, count: int) -> None:
+        found = [np.shape(part) for part in state] if isinstance(state, tuple | list) else type(state).__name__
+        if found != (shapes := self._state_shapes(count)):
+            raise ValueError(
+                f"state must be what predict() returned for as many environments, with shapes {shapes}, but has "
+                f"shapes {found}. Pass None to the first predict()."
+            )
 
     def _state_shapes(self, count: int) -> list[tuple[int, int]]:
         return [(count, self.agent.sizes.feature), (count, self.agent.sizes.action.size)]

@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 
 from sb3_dreamer import Dreamer
-from sb3_dreamer.agent import Agent
+from sb3_dreamer.agent import Agent, Lesson
 from sb3_dreamer.configure import resolve
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec
@@ -20,7 +20,7 @@ TINY = {
     "train_ratio": 3,
     "precision": "float32",
     "policy_kwargs": {"units": 8},
-    "model_kwargs": {"deter": 16, "hidden": 8, "blocks": 2, "variables": 3, "classes": 4},
+    "model_kwargs": {"deter": 16, "hidden": 8, "variables": 3},
 }
 
 
@@ -34,7 +34,10 @@ def tiny(env="Pendulum-v1", policy="MlpPolicy", **changes):
 
 
 def tiny_agent(action=None, **changes):
-    """An agent for three numbers, with no layer left at zero."""
+    """An agent for three numbers, with 28 features and no layer left at zero. It is `v3` without the warm-up."""
+    model = {"blocks": 2, "classes": 4, "bins": 63, "bin_limit": 15} | changes.get("model_kwargs", {})
+    policy = {"optimizer_kwargs": {"warmup": 0}} | changes.get("policy_kwargs", {})
+    changes = {"preset": "v3", "gamma": 0.99} | changes | {"model_kwargs": model, "policy_kwargs": policy}
     agent = Agent({"x": ObservationSpec("vector", (3,))}, action or ActionSpec(2), resolve(tiny_arguments(**changes)))
     with torch.no_grad():
         for name, parameter in agent.named_parameters():
@@ -61,7 +64,7 @@ def runtime(seed=0):
 
 
 def update(learner, batch, explore):
-    gradients = learner.gradients(batch, explore)
+    gradients = learner.gradients(batch, Lesson(explore))
     learner.apply(gradients)
     return gradients.metrics, gradients.states
 

@@ -66,7 +66,7 @@ def test_extreme_rewards_and_constant_observations_train(scale):
 
 @pytest.mark.parametrize(
     "moment",
-    ["env.step", "replay_buffer._append", "learner.agent.world.rssm.imagine", "learner.agent.critic.update_slow"],
+    ["env.step", "replay_buffer._append", "learner.agent.world.rssm.imagine", "learner.agent.critic.slow.follow"],
 )
 def test_ctrl_c_leaves_a_model_that_saves_and_continues(moment):
     model = owner = tiny(Samples(), exploration="disag").learn(20)

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_dreamer import Dreamer, compilation
+from sb3_dreamer.agent import Lesson
 from sb3_dreamer.compilation import Level
 from sb3_dreamer.hardware import choose_precision
 from sb3_dreamer.learner import Learner
@@ -31,7 +32,7 @@ MIXED = spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(3)])
 def losses_and_gradients(model, batch):
     agent = model.policy.agent
     agent.zero_grad()
-    losses = agent.losses(batch, True, model.learner.runtime).losses
+    losses = agent.losses(batch, Lesson(explore=True), model.learner.runtime).losses
     sum(losses.values()).backward()
     return losses, {name: p.grad for name, p in agent.named_parameters() if p.requires_grad}
 
@@ -80,10 +81,10 @@ def test_compiled_equals_eager_with_no_graph_break_or_recompilation(env, argumen
 def test_bfloat16_is_close_to_float32():
     agent = tiny_agent(model_kwargs={"unimix": 1})  # So that rounding cannot change which class is drawn.
     batch = random_batch(agent)
-    exact = agent.losses(batch, False, runtime()).losses
+    exact = agent.losses(batch, Lesson(), runtime()).losses
     agent.settings = dataclasses.replace(agent.settings, precision="bfloat16")
     Learner(agent, CPU)
-    rounded = agent.losses(batch, False, runtime()).losses
+    rounded = agent.losses(batch, Lesson(), runtime()).losses
     assert not torch.equal(rounded["decode_x"], exact["decode_x"])
     torch.testing.assert_close(rounded, exact, rtol=0.03, atol=0.01)
 

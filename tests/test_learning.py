@@ -14,13 +14,14 @@ pytestmark = pytest.mark.slow
 
 SEED = int(os.environ.get("LEARNING_SEED", 0))
 SMALL = {
+    "batch_size": 16,
     "batch_length": 8,
     "horizon": 6,
     "learning_starts": 100,
     "train_ratio": 32,
     "compile": False,
     "policy_kwargs": {"units": 32},
-    "model_kwargs": {"deter": 64, "hidden": 32, "blocks": 2, "variables": 8, "classes": 8},
+    "model_kwargs": {"deter": 64, "hidden": 32, "variables": 8},
 }
 
 
@@ -31,7 +32,9 @@ def small(task, **changes):
 def learns(task, goal, within, **changes):
     """Whether an evaluation reaches the goal. `within` is about twice the steps that it usually takes."""
     model = small(task, **changes)
-    return any(score(model.learn(400, reset_num_timesteps=False), task) >= goal for _ in range(within // 400))
+    reached = any(score(model.learn(400, reset_num_timesteps=False), task) >= goal for _ in range(within // 400))
+    print(f"Stopped after {model.num_timesteps} of {within} steps.")
+    return reached
 
 
 def score(model, task, episodes=40):
@@ -169,9 +172,27 @@ def test_pixels():
     assert learns(PaintedCorridor, 0.95, within=6000)
 
 
-def test_the_v3_preset_with_a_higher_rate():
-    policy_kwargs = {"units": 32, "optimizer_kwargs": {"warmup": 20}}
-    assert learns(Point, -2, within=4800, preset="v3", learning_rate=2e-3, policy_kwargs=policy_kwargs)
+@pytest.mark.filterwarnings("ignore:An episode has terminated")
+@pytest.mark.parametrize(
+    ("preset", "task", "goal"),
+    [
+        ("v3", Point, -2),
+        ("v2", Point, -2),
+        ("v2", Corridor, 0.95),
+        ("v1", Point, -2),
+        ("empowerment", Point, -2),
+        ("genrl", Point, -2),
+        ("minatar", Corridor, 0.95),
+    ],
+)
+def test_each_preset_shrunk_and_with_a_higher_rate(preset, task, goal):
+    # The published free nats and weights expect images. A number or two would not repay a nat.
+    weight = {"vector_scale": 30} if task is Point else {}
+    model = SMALL["model_kwargs"] | weight | ({} if preset in ("v1", "empowerment") else {"classes": 8})
+    policy = {"units": 32, "optimizer_kwargs": {"warmup": 20}}
+    behavior = {"start_stride": 2} | ({"slow_every": 10} if preset in ("v2", "genrl") else {})
+    changes = {"policy_kwargs": policy, "model_kwargs": model, "actor_critic_kwargs": behavior}
+    assert learns(task, goal, within=8000, preset=preset, learning_rate=3e-3, **changes)
 
 
 def test_memory():

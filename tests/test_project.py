@@ -16,19 +16,22 @@ EXAMPLES = {
 # A module may import from its own layer and from those after it.
 LAYERS = [
     "cli",
-    "benchmarks",
+    "benchmarks reports",
     "dreamer persistence startup environment",
-    "collector feeder normalization",
-    "policies learner",
+    "reuse",
+    "collector feeder normalization sequences",
+    "policies learner action_noise",
     "envs",
     "replay",
     "saving",
     "spaces",
-    "configure ignored agent compilation cuda hardware",
+    "agent attachment configure ignored",
+    "compilation cuda hardware",
     "exploration",
     "behavior",
     "world",
-    "nn settings interrupts version",
+    "nn",
+    "settings interrupts version",
 ]
 
 

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from sb3_dreamer.nn.distributions import normal_entropy, normal_log_prob, one_hot, sample_one_hot
+from sb3_dreamer.behavior.continuous import DISTRIBUTIONS
+from sb3_dreamer.behavior.slow import SlowCopy
+from sb3_dreamer.nn.distributions import one_hot, sample_one_hot
 from sb3_dreamer.nn.layers import MLP, Linear
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings import PolicySettings
+from sb3_dreamer.settings import PolicySettings, Settings
 from sb3_dreamer.world.specs import ActionSpec, Sizes
 
 
@@ -19,26 +21,42 @@ def _split_noise(spec: ActionSpec, noise: Tensor) -> list[Tensor]:
     return list(noise.split([spec.continuous, *(variables for _, variables in spec.groups)], -1))
 
 
-class Actor(nn.Module):
-    """A normal with a bounded mean and deviation for continuous actions, and categoricals for discrete ones."""
+def with_task(feature: Tensor, task: Tensor | None, size: int) -> Tensor:
+    """What actors and critics read. The environment's own task is a vector of zeros."""
+    if not size:
+        return feature
+    return torch.cat([feature, (feature.new_zeros(size) if task is None else task).expand(*feature.shape[:-1], -1)], -1)
 
+
+class _Network(nn.Module):
     def __init__(self, sizes: Sizes, settings: PolicySettings) -> None:
         super().__init__()
-        self.spec, self.min_std, self.max_std = sizes.action, settings.min_std, settings.max_std
-        self.mlp = MLP(sizes.feature, sizes.units, settings.actor_layers, sizes.style)
-        if self.spec.continuous:
-            self.mean = Linear(sizes.units, self.spec.continuous, scale=0.01)
-            self.std = Linear(sizes.units, self.spec.continuous, scale=0.01)
-        self.logits = nn.ModuleList(Linear(sizes.units, width, scale=0.01) for width in self.spec.widths[1:])
+        spec, kind = sizes.action, DISTRIBUTIONS[settings.action_distribution]
+        self.mlp = MLP(sizes.feature + settings.task_size, sizes.units, settings.actor_layers, sizes.style)
+        self.continuous = kind(sizes.units, spec.continuous, settings) if spec.continuous else None
+        self.logits = nn.ModuleList(Linear(sizes.units, width, scale=0.01) for width in spec.widths[1:])
 
     def forward(self, feature: Tensor) -> list[Tensor]:
-        """The distribution of the action: mean and deviation if any part is continuous, then each group's logits."""
         hidden = self.mlp(feature)
-        logits = [output(hidden) for output in self.logits]
-        if not self.spec.continuous:
-            return logits
-        std = self.min_std + (self.max_std - self.min_std) * torch.sigmoid(self.std(hidden) + 2)
-        return [torch.tanh(self.mean(hidden)), std, *logits]
+        return [*(output(hidden) for output in self.logits), *(self.continuous(hidden) if self.continuous else ())]
+
+
+class Actor(nn.Module):
+    """Categoricals for discrete actions, and one of `DISTRIBUTIONS` for continuous ones."""
+
+    def __init__(self, sizes: Sizes, settings: Settings) -> None:
+        super().__init__()
+        self.spec, self.task_size, options = (
+            sizes.action,
+            settings.policy_kwargs.task_size,
+            settings.actor_critic_kwargs,
+        )
+        self.online = _Network(sizes, settings.policy_kwargs)
+        self.slow = SlowCopy(self.online, options) if options.slow_actor else None
+
+    def forward(self, feature: Tensor) -> list[Tensor]:
+        """The distribution of the action: each discrete group's logits, then the continuous part's parameters."""
+        return self.online(feature)
 
     def sample(self, distribution: list[Tensor], noise: Tensor | None) -> Tensor:
         """(N, A), with `noise` from `action_noise`, or the mode if it is None.
@@ -46,12 +64,10 @@ class Actor(nn.Module):
         It is differentiable: reparameterised where continuous, and straight-through where discrete.
         """
         normal, *uniforms = [None] * len(self.spec.widths) if noise is None else _split_noise(self.spec, noise)
-        parts, logits = [], distribution
-        if self.spec.continuous:
-            mean, std, *logits = distribution
-            parts.append(mean if normal is None else torch.addcmul(mean, std, normal))
-        for group, x, uniform in zip(self.spec.groups, logits, uniforms, strict=True):
-            parts.append(sample_one_hot(x.unflatten(1, group).softmax(1), uniform).flatten(1))
+        continuous = self.online.continuous
+        parts = [continuous.sample(distribution[len(uniforms) :], normal)] if continuous else []
+        for group, logits, uniform in zip(self.spec.groups, distribution, uniforms, strict=False):
+            parts.append(sample_one_hot(logits.unflatten(1, group).softmax(1), uniform).flatten(1))
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def act(self, feature: Tensor, noise: Tensor | None) -> Tensor:
@@ -59,14 +75,12 @@ class Actor(nn.Module):
 
     def score(self, distribution: list[Tensor], action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of an action that is held fixed, and the entropy. Both have the leading shape."""
-        continuous, *discrete = action.detach().split(self.spec.widths, -1)
+        numbers, *choices = action.detach().split(self.spec.widths, -1)
         log_prob = entropy = action.new_zeros(action.shape[:-1])
-        logits = distribution
-        if self.spec.continuous:
-            mean, std, *logits = distribution
-            log_prob, entropy = normal_log_prob(continuous, mean, std), normal_entropy(std)
-        for group, x, chosen in zip(self.spec.groups, logits, discrete, strict=True):
-            log_probs = x.unflatten(-1, group).log_softmax(-2).flatten(-2)
+        if continuous := self.online.continuous:
+            log_prob, entropy = continuous.score(distribution[len(choices) :], numbers)
+        for group, logits, chosen in zip(self.spec.groups, distribution, choices, strict=False):
+            log_probs = logits.unflatten(-1, group).log_softmax(-2).flatten(-2)
             log_prob = log_prob + (chosen * log_probs).sum(-1)
             entropy = entropy - (log_probs.exp() * log_probs).sum(-1)
         return log_prob, entropy

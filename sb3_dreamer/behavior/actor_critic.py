@@ -6,19 +6,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sb3_dreamer.behavior.actor import Actor
+from sb3_dreamer.behavior.actor import Actor, with_task
 from sb3_dreamer.behavior.critic import Critic
-from sb3_dreamer.behavior.imagination import Imagined, follows_dynamics, imagine
+from sb3_dreamer.behavior.imagination import Imagined, dynamics_share, imagine
 from sb3_dreamer.behavior.returns import lambda_returns
+from sb3_dreamer.behavior.targets import COUNTING_OWN_REWARD, Targets, v3_targets
 from sb3_dreamer.nn.layers import frozen
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, WorldModel
-from sb3_dreamer.world.specs import Observed
-
-
-def task_reward(imagined: Imagined, runtime: Runtime) -> Tensor:
-    return imagined.reward
+from sb3_dreamer.world.specs import Batch, Observed
 
 
 class Stream(NamedTuple):
@@ -27,7 +24,8 @@ class Stream(NamedTuple):
     name: str
     critic: Critic
     weight: float = 1.0
-    reward: Callable[[Imagined, Runtime], Tensor] = task_reward
+    reward: Callable[[Imagined, Runtime], Tensor] | None = None
+    """(H, N) for a rollout's steps. None is the task's reward, as the world model predicts it."""
     on_replay: bool = False
     """Whether the critic also learns from the replayed rewards, with gradients into the world model."""
 
@@ -40,44 +38,68 @@ def actor_critic_losses(
     observed: Observed,
     settings: Settings,
     runtime: Runtime,
+    tasks: Tensor | None = None,
 ) -> tuple[Named, Named]:
     """Weighted loss terms and metrics, from one rollout of the actor called `name`."""
-    options = settings.actor_critic_kwargs
-    dynamics, imagined = follows_dynamics(actor, settings), imagine(world, actor, observed.feature, settings, runtime)
-    feature, survival, width = imagined.feature, imagined.survival, world.sizes.feature
+    options, share, width = settings.actor_critic_kwargs, dynamics_share(actor, settings), world.sizes.feature
+    imagined = imagine(world, actor, observed.feature, settings, runtime, tasks)
+    feature = with_task(imagined.feature, imagined.task, actor.task_size)
+    start_discount = settings.gamma * ~observed.batch.is_terminal[:: options.start_stride].flatten()
     losses, metrics = {}, {f"{name}_entropy": imagined.entropy.detach().mean()}
-    objective = options.entropy_scale * imagined.entropy
+    objectives: list[Tensor] = []
 
     for stream in streams:
-        critic, reward = stream.critic, stream.reward(imagined, runtime)
+        critic = stream.critic
         with frozen(critic):
-            value = runtime.run_rows(critic.value, feature.flatten(0, 1), floats_per_row=width).view(len(feature), -1)
-        returns = lambda_returns(reward, imagined.discount, value[1:], options.return_lambda)
-        scale = critic.return_scale(returns)
-        advantage = stream.weight * (returns - value[:-1].detach()) / scale
-        objective = objective + (advantage if dynamics else imagined.log_prob * advantage.detach())
+            value = runtime.run_rows(critic.target, feature.flatten(0, 1), floats_per_row=width).view(len(feature), -1)
+        targets = _targets(stream, imagined, value, start_discount, settings, runtime)
 
-        returns = returns.detach()
-        rows = feature[:-1].detach().flatten(0, 1), returns.flatten()
-        losses[stream.name] = (survival.flatten() * runtime.run_rows(critic.errors, *rows, floats_per_row=width)).mean()
+        scale, steps = critic.return_scale(targets.returns), len(targets.outcome)
+        advantage = stream.weight * (targets.outcome - value[:steps].detach())
+        advantage = advantage / scale if options.scale_returns else advantage
+        objective = share * advantage if share else 0
+        if share < 1:
+            objective = objective + (1 - share) * imagined.log_prob[:steps] * advantage.detach()
+        if not objectives:
+            objective = objective + options.entropy_scale * imagined.entropy[:steps]
+        objectives.append((targets.actor_weight * objective).mean())
+
+        returns = targets.returns.detach()
+        rows = feature[targets.states].detach().flatten(0, 1), returns.flatten()
+        errors = runtime.run_rows(critic.errors, *rows, floats_per_row=width)
+        losses[stream.name] = (targets.critic_weight.flatten() * errors).mean()
         if stream.on_replay and options.replay_scale:
-            losses[f"{stream.name}_replay"] = _replay_loss(critic, observed, returns[0], settings, runtime)
+            replayed = observed.batch._replace(reward=world.clipped(observed.batch.reward))
+            states = with_task(observed.feature, None, actor.task_size)
+            losses[f"{stream.name}_replay"] = _replay_loss(critic, states, replayed, returns[0], settings, runtime)
         metrics |= {f"{stream.name}_value": value.detach().mean(), f"{stream.name}_return_scale": scale}
 
-    losses[name] = -(survival * objective).mean()
+    losses[name] = -torch.stack(objectives).sum()
     return losses, metrics
 
 
+def _targets(
+    stream: Stream, imagined: Imagined, value: Tensor, start_discount: Tensor, settings: Settings, runtime: Runtime
+) -> Targets:
+    options, scaled = settings.actor_critic_kwargs, stream.critic.reward_scale
+    if stream.reward is None and options.targets != "v3":
+        reward = scaled(torch.cat([imagined.start_reward[None], imagined.reward]))
+        return COUNTING_OWN_REWARD[options.targets](imagined, reward, start_discount, value, options.return_lambda)
+    # A reward that belongs to a step has none for state 0, so its values are always counted as V3's are.
+    reward = imagined.reward if stream.reward is None else stream.reward(imagined, runtime)
+    return v3_targets(imagined, scaled(reward), value, options.return_lambda)
+
+
 def _replay_loss(
-    critic: Critic, observed: Observed, imagined_return: Tensor, settings: Settings, runtime: Runtime
+    critic: Critic, feature: Tensor, batch: Batch, imagined_return: Tensor, settings: Settings, runtime: Runtime
 ) -> Tensor:
     """The critic's loss on real rewards, which bootstrap from the imagined return of each replayed state."""
-    options, batch, feature = settings.actor_critic_kwargs, observed.batch, observed.feature
+    options = settings.actor_critic_kwargs
     with torch.no_grad():
         bootstrap = imagined_return.view(-1, feature.shape[1])
         if options.start_stride > 1:
             # States from which nothing was imagined fall back on their value.
-            value = runtime.run(critic.value, feature.detach())
+            value = runtime.run(critic.target, feature.detach())
             value[:: options.start_stride] = bootstrap
             bootstrap = value
         discount, goes_on = settings.gamma * ~batch.is_terminal[1:], ~batch.is_last

@@ -1,12 +1,13 @@
 """Rollouts of an actor inside the world model."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from sb3_dreamer.behavior.actor import Actor, action_noise
-from sb3_dreamer.nn.layers import frozen
+from sb3_dreamer.behavior.actor import Actor, action_noise, with_task
+from sb3_dreamer.nn.layers import dropped, frozen
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import WorldModel
@@ -19,6 +20,7 @@ class Imagined(NamedTuple):
     feature: Tensor
     """(H + 1, N, F), with the starts in row 0."""
     action: Tensor
+    """Encoded: continuous numbers on a scale of -1 to 1, then one-hot choices."""
     log_prob: Tensor
     entropy: Tensor
     reward: Tensor
@@ -27,43 +29,97 @@ class Imagined(NamedTuple):
     """The discount on arriving at state t + 1."""
     survival: Tensor
     """The product of the discounts of states 0 to t, without a gradient."""
+    start_reward: Tensor
+    """(N,): the task's reward on arriving at state 0."""
+    task: Tensor | None
+    """(N, task_size): the task vector of each rollout, if `adapt` was given any."""
+    decode: Callable[[Tensor], dict[str, Tensor]]
+
+    @property
+    def observation(self) -> dict[str, Tensor]:
+        """(H, N, ...) by key: state t + 1, decoded into the environment's units. Each access decodes anew."""
+        decoded = self.decode(self.feature[1:].flatten(0, 1))
+        return {key: x.unflatten(0, self.reward.shape) for key, x in decoded.items()}
 
 
-def follows_dynamics(actor: Actor, settings: Settings) -> bool:
-    """Whether the actor's gradient is taken through the dynamics, and not by REINFORCE."""
-    gradient = settings.actor_critic_kwargs.gradient
-    return gradient == "dynamics" or (gradient == "auto" and not actor.spec.groups)
+def checked_reward(reward: Any, imagined: Imagined, source: str) -> Tensor:
+    """What a user's function gave as the rewards of a rollout."""
+    if not isinstance(reward, Tensor) or reward.shape != imagined.reward.shape:
+        found = f"shape {tuple(reward.shape)}" if isinstance(reward, Tensor) else f"a {type(reward).__name__}"
+        raise ValueError(
+            f"{source} must return one number for each imagined step, as a tensor of shape "
+            f"{tuple(imagined.reward.shape)}, but returned {found}."
+        )
+    return reward.float()
 
 
-def imagine(world: WorldModel, actor: Actor, observed: Tensor, settings: Settings, runtime: Runtime) -> Imagined:
+def dynamics_share(actor: Actor, settings: Settings) -> float:
+    """How much of the actor's gradient is taken through the dynamics. The rest is by REINFORCE."""
+    options = settings.actor_critic_kwargs
+    shares = {"reinforce": 0, "dynamics": 1, "auto": not actor.spec.groups, "mix": options.dynamics_share}
+    return float(shares[options.gradient])
+
+
+def imagine(
+    world: WorldModel, actor: Actor, observed: Tensor, settings: Settings, runtime: Runtime, tasks: Tensor | None = None
+) -> Imagined:
     """Rolls out from (T, B, F) posterior states. No gradient reaches them, or the world model's parameters.
 
-    With the dynamics gradient, later states and rewards pass gradients through the dynamics to earlier actions.
-    They also pass through the later actions. Without that feedback they explode around an unstable equilibrium.
+    Each rollout has a task vector that is drawn from the rows of `tasks`. Without them it is the environment's.
     """
-    horizon, differentiable = settings.horizon, follows_dynamics(actor, settings)
-    start = observed[:: settings.actor_critic_kwargs.start_stride].flatten(0, 1)
-    noise = action_noise(actor.spec, runtime, horizon, len(start))
-    latent_noise = world.rssm.latent.noise(runtime, horizon, len(start))
+    options, horizon, differentiable = (
+        settings.actor_critic_kwargs,
+        settings.horizon,
+        dynamics_share(actor, settings) > 0,
+    )
+    start = observed[:: options.start_stride].flatten(0, 1)
+    rows = len(start)
+    noise = [None] * horizon if options.mean_actions else action_noise(actor.spec, runtime, horizon, rows)
+    latent_noise, members = (
+        world.rssm.latent.noise(runtime, horizon, rows),
+        world.rssm.draw_members(runtime, horizon, rows),
+    )
+    task = None if tasks is None else tasks[(runtime.uniform(rows) * len(tasks)).long().clamp(max=len(tasks) - 1)]
+    rate, mask = options.imagination_dropout, None
+    if rate:
+        mask = dropped(start.new_ones(()), rate, runtime.uniform(horizon + 1, *start.shape))
     # The first step asks for a gradient as the later ones do, so that one compiled graph serves them all.
-    states, choices = [start.detach().requires_grad_(differentiable)], []
-    with frozen(world.rssm, world.reward_head, world.continue_head):
-        for draws in zip(noise, latent_noise, strict=True):
-            state, *choice = runtime.run_step(_step, world.rssm, actor, states[-1], *draws, differentiable)
+    states, choices, modes = [start.detach().requires_grad_(differentiable)], [], (differentiable, options.closed_loop)
+    with frozen(world):
+        for t in range(horizon):
+            draws = (None if x is None else x[t] for x in (noise, latent_noise, members, mask))
+            state, *choice = runtime.run_step(_step, world.rssm, actor, states[-1], task, *draws, *modes)
             states.append(state)
             choices.append(choice)
-        feature = torch.stack(states)
+        feature = torch.stack(states) if mask is None else torch.stack(states) * mask
         predictions = runtime.run_rows(world.predict, feature.flatten(0, 1), floats_per_row=start.shape[1])
     reward, discount = (x.view(horizon + 1, -1) for x in predictions)
     action, *distribution = map(torch.stack, zip(*choices, strict=True))
     log_prob, entropy = actor.score(distribution, action)
-    return Imagined(feature, action, log_prob, entropy, reward[1:], discount[1:], discount[:-1].detach().cumprod(0))
+    survival = discount[:-1].detach().cumprod(0)
+    return Imagined(
+        feature, action, log_prob, entropy, reward[1:], discount[1:], survival, reward[0], task, world.decode
+    )
 
 
 def _step(
-    rssm: RSSM, actor: Actor, state: Tensor, noise: Tensor, latent_noise: Tensor, differentiable: bool
+    rssm: RSSM,
+    actor: Actor,
+    state: Tensor,
+    task: Tensor | None,
+    noise: Tensor | None,
+    latent_noise: Tensor,
+    member: Tensor | None,
+    mask: Tensor | None,
+    differentiable: bool,
+    closed_loop: bool,
 ) -> tuple[Tensor, ...]:
-    distribution = actor(state)
+    seen = state if closed_loop else state.detach()
+    seen = with_task(seen if mask is None else seen * mask, task, actor.task_size)
+    distribution = actor(seen)
     with torch.set_grad_enabled(differentiable and torch.is_grad_enabled()):
         action = actor.sample(distribution, noise)
-        return rssm.imagine(state, action, latent_noise), action, *distribution
+        if actor.slow is not None:
+            # The slow actor's choice, with the online actor's gradient.
+            action = action + (actor.sample(actor.slow(seen), noise) - action).detach()
+        return rssm.imagine(state, action, latent_noise, member), action, *distribution

@@ -41,3 +41,18 @@ class ReturnScale(nn.Module):
         quantiles = ordered[position.floor().long()].lerp(ordered[position.ceil().long()], position.frac())
         move_towards(self.percentiles, quantiles, 0.01)
         return (self.percentiles[1] - self.percentiles[0]).clamp(min=1)
+
+
+class RewardScale(nn.Module):
+    """Divides rewards by a moving average of their size, which starts at 1."""
+
+    size: Tensor
+
+    def __init__(self, momentum: float) -> None:
+        super().__init__()
+        self.rate = 1 - momentum
+        self.register_buffer("size", torch.ones(()))
+
+    def forward(self, reward: Tensor) -> Tensor:
+        move_towards(self.size, reward.detach().abs().mean(), self.rate)
+        return reward / (self.size + 1e-8)

@@ -19,7 +19,7 @@ def sample_ms(sizes: Sequence[int], seconds: float) -> dict[str, float]:
     samplers = {}
     for size in sizes:
         env = make_env(lambda: Noise(VECTOR), n_envs=_ENVS)
-        model = Dreamer("MlpPolicy", env, buffer_size=size, replay_buffer_kwargs={"online": False}, device="cpu")
+        model = Dreamer("MlpPolicy", env, buffer_size=size, schedule_kwargs={"newest_first": False}, device="cpu")
         _fill(model.replay_buffer)
         samplers[str(size)] = functools.partial(model.replay_buffer.sample, model.batch_size)
     return median_ms(seconds, **samplers)

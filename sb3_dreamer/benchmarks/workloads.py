@@ -56,7 +56,7 @@ def measure(name: str, seconds: float, options: dict[str, Any]) -> dict[str, Any
         memory["peak_gpu_mb"] = torch.cuda.max_memory_allocated(model.device) / 1e6
     windows = buffer.sample(model.batch_size)
     batch = learner.batch(windows)
-    states = {key: x.cpu().numpy() for key, x in learner.gradients(batch, False).states.items()}
+    states = {key: x.cpu().numpy() for key, x in learner.gradients(batch, learner.lesson(False)).states.items()}
 
     def replay() -> None:
         learner.batch(buffer.sample(model.batch_size))

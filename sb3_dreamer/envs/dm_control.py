@@ -5,17 +5,20 @@ import importlib
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
 from sb3_dreamer.envs import opengl
+from sb3_dreamer.envs.distractors import Blobs, Frames
 from sb3_dreamer.envs.wrappers import Size
 
 ACTION_REPEAT = 2
 # The quadruped's first camera does not follow it.
 _CAMERAS = {"quadruped": 2}
+# MuJoCo's mjOBJ_GEOM and mjGEOM_PLANE. Importing it here would settle how it renders before `opengl` has.
+_GEOM, _PLANE = 5, 0
 
 
 def register() -> None:
@@ -35,6 +38,26 @@ def wrap(env: Any) -> gym.Env:
     from shimmy import DmControlCompatibilityV0
 
     return DmControlCompatibilityV0(env, render_mode="rgb_array")
+
+
+class Background(gym.Wrapper):
+    """Keeps the picture that `camera_view` puts in place of the sky and the floor."""
+
+    def __init__(self, env: gym.Env, source: Blobs | Frames) -> None:
+        super().__init__(env)
+        self.source, self.generator = source, np.random.default_rng()
+        self.picture: np.ndarray | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        # A generator of its own, so that the task's episodes are the same with and without it.
+        self.generator = self.generator if seed is None else np.random.default_rng([seed, 1])
+        self.source.reset(self.generator)
+        self.picture = self.source.advance()
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        self.picture = self.source.advance()
+        return self.env.step(action)
 
 
 def camera_view(env: Any, size: Size, camera: int | str | None, quality: str) -> Callable[[Any], np.ndarray]:
@@ -65,4 +88,15 @@ def _draw(env: Any, size: Size, camera: int | str, fast: bool) -> np.ndarray:
         visual.quality.offsamples = 0
     if size[0] > visual.global_.offheight or size[1] > visual.global_.offwidth:
         visual.global_.offheight, visual.global_.offwidth = size
-    return physics.render(*size, camera, render_flag_overrides={"shadow": False, "reflection": False} if fast else None)
+    frame = physics.render(
+        *size, camera, render_flag_overrides={"shadow": False, "reflection": False} if fast else None
+    )
+    if not isinstance(env, Background) or env.picture is None:
+        return frame
+    # Smoothed edges would blend the colours that stand for objects.
+    samples, visual.quality.offsamples = visual.quality.offsamples, 0
+    number, kind = np.moveaxis(physics.render(*size, camera, segmentation=True), -1, 0)
+    visual.quality.offsamples = samples
+    planes = np.flatnonzero(physics.model.geom_type == _PLANE)
+    behind = (number < 0) | ((kind == _GEOM) & np.isin(number, planes))
+    return np.where(behind[..., None], env.picture, frame)

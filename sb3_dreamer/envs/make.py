@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import os
 from collections.abc import Callable
 from typing import Any, Literal, overload
 
@@ -10,6 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_dreamer.envs import dm_control, minigrid
+from sb3_dreamer.envs.distractors import background_for
 from sb3_dreamer.envs.wrappers import ActionRepeat, Pixels, Size
 from sb3_dreamer.settings.validation import Count, checked
 from sb3_dreamer.spaces.readings import guess
@@ -33,6 +35,7 @@ def make_env(
     image_size: int | Size | None = None,
     camera: int | str | None = None,
     render_quality: Quality | None = None,
+    distractors: str | os.PathLike | None = None,
     action_repeat: int | None = None,
     seed: int | None = None,
     **env_kwargs: Any,
@@ -48,6 +51,7 @@ def make_env(
     :param image_size: The frames' side, or their height and width. The default is 64.
     :param camera: dm-control's camera, by number or name.
     :param render_quality: For dm-control. The default, "fast", leaves out shadows, reflections and antialiasing.
+    :param distractors: A moving background for dm-control: "generated", or a folder of images to play in order.
     :param action_repeat: How often each action is taken. The default is 2 for a dm-control id or a raw dm_control
         environment, and otherwise 1.
     :param seed: The seed of the first episode. Copy i of a `VecEnv` gets `seed + i`.
@@ -55,7 +59,7 @@ def make_env(
     :return: A `gymnasium.Env`, or a `VecEnv` if `n_envs` is given.
     """
     checked(pixels, bool, "pixels")
-    view = {"image_size": image_size, "camera": camera, "render_quality": render_quality}
+    view = {"image_size": image_size, "camera": camera, "render_quality": render_quality, "distractors": distractors}
     if not pixels:
         _refuse(view | {"state": False if state is False else None}, "pixels is False")
     action_repeat = checked(action_repeat, Count | None, "action_repeat")
@@ -112,19 +116,24 @@ def _from_id(env_id: str, env_kwargs: dict[str, Any]) -> gym.Env:
     return gym.make(env_id, **env_kwargs)
 
 
-def _with_pixels(env: gym.Env, state: bool, image_size: Any, camera: Any, render_quality: Any) -> gym.Env:
+def _with_pixels(
+    env: gym.Env, state: bool, image_size: Any, camera: Any, render_quality: Any, distractors: Any
+) -> gym.Env:
     sides = image_size if isinstance(image_size, tuple | list) else [64 if image_size is None else image_size] * 2
     if len(sides) != 2:
         raise ValueError(f"image_size must be one side, or a height and a width, but is {image_size!r}.")
     size: Size = checked(sides[0], Count, "image_size"), checked(sides[1], Count, "image_size")
+    control_only = {"camera": camera, "render_quality": render_quality, "distractors": distractors}
     flat = leaves(env.observation_space, "observation")
     if any(guess(leaf, minigrid.is_minigrid(env)) == "image" for leaf in flat.values()):
-        _refuse({"image_size": image_size, "camera": camera, "render_quality": render_quality}, "it has images already")
+        _refuse({"image_size": image_size} | control_only, "it has images already")
         return env
     if dm_control.is_wrapped(env):
         quality = checked(render_quality or "fast", Quality, "render_quality")
+        if distractors is not None:
+            env = dm_control.Background(env, background_for(distractors, size))
         return Pixels(env, dm_control.camera_view(env, size, camera, quality), size, state)
-    _refuse({"camera": camera, "render_quality": render_quality}, "the environment is not from dm-control")
+    _refuse(control_only, "the environment is not from dm-control")
     if minigrid.is_minigrid(env):
         return Pixels(env, minigrid.agent_view(size), size, state, keep=minigrid.UNSEEN)
     if env.render_mode != "rgb_array":

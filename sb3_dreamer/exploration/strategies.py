@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from sb3_dreamer.behavior.actor import Actor, uniform_action
 from sb3_dreamer.behavior.actor_critic import Stream
 from sb3_dreamer.behavior.critic import Critic
-from sb3_dreamer.behavior.imagination import Imagined
+from sb3_dreamer.behavior.imagination import Imagined, checked_reward
 from sb3_dreamer.behavior.returns import move_towards
 from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.nn.layers import frozen
@@ -86,7 +86,7 @@ class Intrinsic(Strategy):
         self.explorer = explorer(sizes, **options)
         self.standardizer = Standardizer()
         self.critic = Critic(sizes, settings)
-        self.actor = None if shared else Actor(sizes, settings.policy_kwargs)
+        self.actor = None if shared else Actor(sizes, settings)
         self.task_critic = Critic(sizes, settings) if self.task_weight and not shared else None
 
     def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None) -> Tensor:
@@ -110,9 +110,5 @@ class Intrinsic(Strategy):
     def _reward(self, imagined: Imagined, runtime: Runtime) -> Tensor:
         with frozen(self.explorer):
             reward = self.explorer.reward(imagined, runtime)
-        if reward.shape != imagined.reward.shape:
-            raise ValueError(
-                f"{type(self.explorer).__name__}.reward must return one number for each imagined step, of shape "
-                f"{tuple(imagined.reward.shape)}, but returned shape {tuple(reward.shape)}."
-            )
+        reward = checked_reward(reward, imagined, f"{type(self.explorer).__name__}.reward")
         return self.standardizer(reward, imagined.survival)

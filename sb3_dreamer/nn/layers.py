@@ -16,11 +16,14 @@ _TRUNCATION_GAIN = 1.1368
 class Affine(nn.Module):
     """A weight and a bias, and the number format in which the weight is multiplied."""
 
-    def __init__(self, shape: tuple[int, ...], bias: tuple[int, ...], fan_in: int, scale: float) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], bias: tuple[int, ...], fan_in: int, fan_out: int, scale: float = 1.0
+    ) -> None:
         super().__init__()
         weight = nn.init.trunc_normal_(torch.empty(shape), a=-2.0, b=2.0)
         self.weight = nn.Parameter(weight * (scale * _TRUNCATION_GAIN / math.sqrt(fan_in)))
         self.bias = nn.Parameter(torch.zeros(bias))
+        self.fans, self.scale = fan_in + fan_out, scale
         self.product_dtype = torch.float32
         self.min_product = 0
 
@@ -45,6 +48,19 @@ def set_product_dtype(module: nn.Module, dtype: torch.dtype, min_product: int) -
             layer.product_dtype, layer.min_product = dtype, min_product
 
 
+@torch.no_grad()
+def use_glorot(module: nn.Module, keep_scales: bool) -> None:
+    """Draws all weights anew as Keras does. Output layers that start small or at zero stay so if `keep_scales`."""
+    for layer in module.modules():
+        if isinstance(layer, Affine):
+            layer.weight.uniform_(-1, 1).mul_(math.sqrt(6 / layer.fans) * (layer.scale if keep_scales else 1))
+
+
+def dropped(x: Tensor, rate: float, uniform: Tensor) -> Tensor:
+    """Dropout, with `uniform` draws in the shape of `x`."""
+    return x * (uniform >= rate) / (1 - rate)
+
+
 @contextmanager
 def frozen(*modules: nn.Module) -> Iterator[None]:
     """Gradients of what is computed inside pass through these modules without reaching their parameters."""
@@ -60,7 +76,7 @@ def frozen(*modules: nn.Module) -> Iterator[None]:
 
 class Linear(Affine):
     def __init__(self, inputs: int, outputs: int, scale: float = 1.0) -> None:
-        super().__init__((inputs, outputs), (outputs,), inputs, scale)
+        super().__init__((inputs, outputs), (outputs,), inputs, outputs, scale)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.product(x, self.weight, self.bias)
@@ -75,7 +91,7 @@ class BlockLinear(Affine):
 
     def __init__(self, inputs: int, outputs: int, blocks: int, shared: int = 0) -> None:
         # As in DreamerV3, the fan-in is that of all blocks together.
-        super().__init__((inputs // blocks + shared, outputs), (outputs,), inputs + blocks * shared, 1.0)
+        super().__init__((inputs // blocks + shared, outputs), (outputs,), inputs + blocks * shared, outputs)
         self.blocks = blocks
 
     def forward(self, x: Tensor, shared: Tensor | None = None) -> Tensor:
@@ -92,55 +108,10 @@ class EnsembleLinear(Affine):
     """Independent linear maps, run as one batched product: (members, N, inputs) to (members, N, outputs)."""
 
     def __init__(self, members: int, inputs: int, outputs: int) -> None:
-        super().__init__((members, inputs, outputs), (members, 1, outputs), inputs, 1.0)
+        super().__init__((members, inputs, outputs), (members, 1, outputs), inputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.product(x, self.weight) + self.bias
-
-
-class Conv(Affine):
-    """A convolution that keeps the resolution, on (N, height, width, channels)."""
-
-    def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
-        super().__init__((outputs, inputs, kernel, kernel), (outputs,), kernel * kernel * inputs, 1.0)
-
-    def convolve(self, x: Tensor, weight: Tensor) -> Tensor:
-        dtype = self.dtype_for(x.numel() // x.shape[-1] * weight.numel())
-        weight = weight.to(dtype).contiguous(memory_format=torch.channels_last)
-        y = F.conv2d(x.to(dtype).permute(0, 3, 1, 2), weight, padding=weight.shape[-1] // 2)
-        return y.permute(0, 2, 3, 1).float()
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.convolve(x, self.weight) + self.bias
-
-
-class UpsampleConv(Conv):
-    """Nearest-neighbour doubling, then a 5×5 convolution.
-
-    Neighbouring taps read the same source pixel, so this equals a 3×3 convolution at the source's resolution with one
-    set of outputs for each of the four positions in a doubled pixel, at 9/25 of the work.
-    """
-
-    taps: Tensor
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, 5)
-        source = (torch.arange(2)[:, None] + torch.arange(5)) // 2
-        self.register_buffer("taps", F.one_hot(source, 3).float(), persistent=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        weight = torch.einsum("oiyx,pyv,qxw->pqoivw", self.weight, self.taps, self.taps).flatten(0, 2)
-        return from_patches(self.convolve(x, weight), 2) + self.bias
-
-
-def to_patches(x: Tensor, side: int) -> Tensor:
-    """(N, H, W, C) to (N, H / side, W / side, side² C)."""
-    return x.unflatten(2, (-1, side)).unflatten(1, (-1, side)).transpose(2, 3).flatten(3)
-
-
-def from_patches(x: Tensor, side: int) -> Tensor:
-    """The inverse of `to_patches`."""
-    return x.unflatten(3, (side, side, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
 
 
 class Style(NamedTuple):
@@ -189,4 +160,4 @@ class MLP(nn.Sequential):
     ) -> None:
         super().__init__(*(Dense(units if i else inputs, units, style) for i in range(layers)))
         if outputs is not None:
-            self.add_module("output", Linear(units, outputs, scale))
+            self.add_module("output", Linear(units if layers else inputs, outputs, scale))

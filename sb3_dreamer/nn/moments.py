@@ -28,6 +28,10 @@ class Moments(nn.Module):
         # An entry that has hardly varied so far must not swamp the others when it does.
         return x if self.pooled else 5 * torch.asinh(x / 5)
 
+    def restore(self, x: Tensor) -> Tensor:
+        """The inverse of `forward`."""
+        return (x if self.pooled else 5 * torch.sinh(x / 5)) / self.scale + self.mean
+
     @torch.no_grad()
     def adapt(self, x: Tensor) -> None:
         """Takes in (N, *shape)."""

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sb3_dreamer.nn.distributions import symexp, symlog
@@ -28,6 +29,20 @@ class Normal(Output):
 
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
         return 0.5 * (raw - targets.detach()).square()
+
+
+def learned_normal_loss(raw: Tensor, targets: Tensor) -> Tensor:
+    """The negative log-density, without its constant, under means and deviations that lie side by side in `raw`."""
+    mean, spread = raw.chunk(2, -1)
+    std = F.softplus(spread).clamp(min=1e-6)
+    return 0.5 * ((mean - targets.detach()) / std).square() + std.log()
+
+
+class LearnedNormal(Normal):
+    size = 2
+
+    def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
+        return learned_normal_loss(raw, targets)
 
 
 class Symlog(Output):
@@ -94,4 +109,5 @@ class SymlogTwoHot(TwoHot):
 
 def make_output(kind: str, bins: int, limit: float) -> Output:
     binned = {"two_hot": TwoHot, "symlog_two_hot": SymlogTwoHot}
-    return binned[kind](bins, limit) if kind in binned else {"normal": Normal, "symlog": Symlog}[kind]()
+    plain: dict[str, type[Normal | Symlog]] = {"normal": Normal, "learned_normal": LearnedNormal, "symlog": Symlog}
+    return binned[kind](bins, limit) if kind in binned else plain[kind]()

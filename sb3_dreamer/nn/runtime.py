@@ -4,10 +4,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
 Result = TypeVar("Result")
+
+
+class SelfTrained(nn.Module):
+    """A module with an optimiser of its own, which steps inside an update whenever `Runtime.descend` is called."""
 
 
 class Runtime:
@@ -16,6 +20,7 @@ class Runtime:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.generator = torch.Generator(device)
+        self.descents: dict[SelfTrained, Callable[[Tensor], None]] = {}
 
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self.generator, device=self.device)
@@ -45,6 +50,11 @@ class Runtime:
         chunks = zip(*(tensor.chunk(pieces) for tensor in tensors), strict=True)
         results = [self.run_step(function, *tree_unflatten(chunk, structure)) for chunk in chunks]
         return tree_map(lambda *parts: torch.cat(parts), *results)
+
+    def descend(self, module: SelfTrained, loss: Tensor) -> None:
+        """Takes one step on `loss`, which moves `module` alone. Outside training, nothing moves."""
+        if module in self.descents and loss.requires_grad:
+            self.descents[module](loss)
 
     def state_dict(self) -> dict[str, Any]:
         return {"device": self.device.type, "generator": self.generator.get_state()}

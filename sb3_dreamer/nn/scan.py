@@ -49,5 +49,7 @@ class _ThroughTime(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
         looped, states = ctx.loop
-        through_time = torch.autograd.grad(looped, states, gradients)
+        # An output need not depend on the state.
+        used = [i for i in range(2) if looped[i].requires_grad]
+        through_time = torch.autograd.grad([looped[i] for i in used], states, [gradients[i] for i in used])
         return torch.cat(through_time), gradients[1].flatten(0, 1), None, None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_dreamer.replay.store import Column, MemoryStore
+from sb3_dreamer.settings import ScheduleSettings
 
 Arrays = dict[str, np.ndarray]
 
@@ -55,7 +56,7 @@ class SequenceReplayBuffer:
     :param state: The shape and type of each part of the recurrent state.
     :param n_envs: The number of environments that add steps.
     :param batch_length: The rows in a window.
-    :param online: Whether windows that are new come first in a batch, ahead of uniform samples.
+    :param schedule: How windows are chosen.
     """
 
     def __init__(
@@ -66,7 +67,7 @@ class SequenceReplayBuffer:
         state: Mapping[str, Column],
         n_envs: int,
         batch_length: int,
-        online: bool = True,
+        schedule: ScheduleSettings,
     ) -> None:
         if buffer_size < n_envs * (batch_length + 1):
             raise ValueError(
@@ -74,7 +75,7 @@ class SequenceReplayBuffer:
                 f"buffer_size={buffer_size} with {n_envs} environments holds {buffer_size // n_envs}. "
                 "Raise buffer_size or lower batch_length."
             )
-        self.buffer_size, self.n_envs, self.batch_length, self.online = buffer_size, n_envs, batch_length, online
+        self.buffer_size, self.n_envs, self.batch_length, self.schedule = buffer_size, n_envs, batch_length, schedule
         self._observation_keys, self._state_keys = list(observation), list(state)
         self.columns = {
             **{f"observation/{key}": column for key, column in observation.items()},
@@ -143,7 +144,17 @@ class SequenceReplayBuffer:
                     f"The replay holds no window yet: batch_length={self.batch_length} needs that many steps from one "
                     f"environment, and {self._steps} are stored in all. Call learn() or load_replay_buffer() first."
                 )
-            rows, draws = np.concatenate([rows, found], 1)[:, :batch_size], min(2 * draws, 4096)
+            rows, draws = np.concatenate([rows, self._aligned(found)], 1)[:, :batch_size], min(2 * draws, 4096)
+        return self._read(rows)
+
+    def peek(self, count: int, length: int, generator: np.random.Generator) -> Windows | None:
+        """Up to `count` uniform windows of any length, or None if none is found. `sample` is not affected."""
+        if not self._end:
+            return None
+        rows = self._trace(generator.integers(self._oldest, self._end, 4 * count), length)[:, :count]
+        return self._read(rows) if rows.size else None
+
+    def _read(self, rows: np.ndarray) -> Windows:
         slots, read = rows % self.buffer_size, self._store.read
         reward, *flags = (read(name, slots[1:]) for name in ("reward", "is_first", "is_last", "is_terminal"))
         observation = {key: read(f"observation/{key}", slots[1:]) for key in self._observation_keys}
@@ -154,13 +165,26 @@ class SequenceReplayBuffer:
         """Overwrites the recurrent states of sampled rows with those that the current model gives them."""
         self._write(rows, _prefixed("state", state))
 
-    def _trace(self, ends: np.ndarray) -> np.ndarray:
+    def _trace(self, ends: np.ndarray, length: int | None = None) -> np.ndarray:
         """(T + 1, n): the row before, and the rows of, each window that is whole, among those that end at `ends`."""
-        rows = np.empty((self.batch_length + 1, len(ends)), np.int64)
-        rows[-1] = ends
-        for t in range(self.batch_length, 0, -1):
-            rows[t - 1] = self._store.read("previous", np.maximum(rows[t], self._oldest) % self.buffer_size)
+        rows = self._walk(ends, length or self.batch_length)
         return rows[:, rows.min(0) >= self._oldest]
+
+    def _walk(self, ends: np.ndarray, length: int) -> np.ndarray:
+        rows = np.empty((length + 1, len(ends)), np.int64)
+        rows[-1] = ends
+        for t in range(length, 0, -1):
+            rows[t - 1] = self._store.read("previous", np.maximum(rows[t], self._oldest) % self.buffer_size)
+        return rows
+
+    def _aligned(self, rows: np.ndarray) -> np.ndarray:
+        """Traced windows, each moved back to the last end that it holds, if the rows before that are still stored."""
+        if self.schedule.align_ends is None or not rows.size:
+            return rows
+        flag = "is_terminal" if self.schedule.align_ends == "terminal" else "is_last"
+        ends = np.where(self._store.read(flag, rows[1:] % self.buffer_size), rows[1:], -1).max(0)
+        moved = self._walk(np.where(ends < 0, rows[-1], ends), self.batch_length)
+        return np.where(moved.min(0) >= self._oldest, moved, rows)
 
     def _write(self, rows: np.ndarray, values: Mapping[str, np.ndarray | float]) -> None:
         kept = rows >= self._oldest
@@ -185,7 +209,7 @@ class SequenceReplayBuffer:
         )
         self._newest[envs] = rows
         self._lengths[envs] += 1
-        if self.online:
+        if self.schedule.newest_first:
             self._queue.extend(rows[self._lengths[envs] % (self.batch_length + 1) == 0].tolist())
 
 

@@ -69,7 +69,7 @@ def read_replay(buffer: SequenceReplayBuffer, archive: zipfile.ZipFile, continue
     buffer._newest = np.array(saved["newest"] + [-1] * extra) - first
     buffer._lengths = np.array(saved["lengths"] + [0] * extra)
     buffer._open = np.array(saved["open"] + [False] * extra) & (continues and saved["n_envs"] == buffer.n_envs)
-    buffer._queue.extend(row - first for row in saved["queue"] if buffer.online)
+    buffer._queue.extend(row - first for row in saved["queue"] if buffer.schedule.newest_first)
     buffer.generator.bit_generator.state = saved["generator"]
 
 

@@ -1,5 +1,18 @@
-"""Typed settings, the presets and sizes that fill them, and their validation."""
+"""Typed, frozen settings, and the presets that fill them."""
 
-from sb3_dreamer.settings.schema import ActorCriticSettings, ModelSettings, OptimizerSettings, PolicySettings, Settings
+from sb3_dreamer.settings.behavior import ActorCriticSettings, NoiseSettings
+from sb3_dreamer.settings.model import ModelSettings
+from sb3_dreamer.settings.optimizer import OptimizerSettings
+from sb3_dreamer.settings.policy import PolicySettings
+from sb3_dreamer.settings.schedule import ScheduleSettings
+from sb3_dreamer.settings.schema import Settings
 
-__all__ = ["ActorCriticSettings", "ModelSettings", "OptimizerSettings", "PolicySettings", "Settings"]
+__all__ = [
+    "ActorCriticSettings",
+    "ModelSettings",
+    "NoiseSettings",
+    "OptimizerSettings",
+    "PolicySettings",
+    "ScheduleSettings",
+    "Settings",
+]

@@ -1,46 +1,69 @@
 """Presets and sizes: each is the settings in which it differs from the schema's defaults.
 
-A preset is a stack of layers. Each is named by the traits that an environment must have for it to apply:
-"continuous" if all actions are, and "images" if any observation is one.
+A preset is a stack of layers, each named by what must hold for it to apply: "continuous" if all actions are, "images"
+if any observation is one, or the name of the representation.
 """
 
 from typing import Any
 
-PRESETS: dict[str, dict[str, dict[str, Any]]] = {
-    "v3": {},
-    "fast": {
-        "": {
-            "learning_rate": 2e-3,
-            "buffer_size": 500_000,
-            "learning_starts": 256,
-            "batch_length": 16,
-            "train_ratio": 64,
-            "gamma": 0.99,
-            "policy_kwargs": {
-                "units": 64,
-                "encoder_layers": 2,
-                "decoder_layers": 2,
-                "actor_layers": 2,
-                "critic_layers": 2,
-                "image_network": "patch",
-                "image_depth": 16,
-                "min_std": 0.2,
-                "optimizer_kwargs": {"warmup": 20, "beta2": 0.99},
-            },
-            "model_kwargs": {
-                "deter": 256,
-                "hidden": 64,
-                "variables": 16,
-                "classes": 8,
-                "prior_layers": 1,
-                "bins": 63,
-                "bin_limit": 15,
-                "free_nats": 0.1,
-                "vector_scale": 10,
-            },
-            "actor_critic_kwargs": {"gradient": "auto", "start_stride": 2, "actor_rate": 0.25},
-        }
+from sb3_dreamer.settings import recipes
+
+_FAST: recipes.Layers = {
+    "": {
+        "learning_rate": 3e-3,
+        "buffer_size": 500_000,
+        "learning_starts": 256,
+        "batch_size": 32,
+        "batch_length": 8,
+        "train_ratio": 64,
+        "gamma": 0.99,
+        "policy_kwargs": {
+            "units": 128,
+            "norm": "none",
+            "standardize": True,
+            "encoder_layers": 2,
+            "decoder_layers": 2,
+            "image_network": "patch",
+            "image_depth": 16,
+            "image_shrink": 2,
+            "actor_layers": 2,
+            "critic_layers": 2,
+            "min_std": 0.2,
+            "optimizer_kwargs": {"precondition_every": 40, "warmup": 20, "beta2": 0.99, "eps": 1e-8},
+        },
+        "model_kwargs": {
+            "cell": "light",
+            "deter": 128,
+            "hidden": 128,
+            "latent": "normal",
+            "classes": 8,
+            "prior_layers": 1,
+            "reward_output": "symlog_two_hot",
+            "bins": 63,
+            "bin_limit": 15,
+            "learn_discount": False,
+            "image_scale": 0.01,
+            "free_nats": 0.1,
+        },
+        "actor_critic_kwargs": {
+            "gradient": "auto",
+            "start_stride": 4,
+            "critic_output": "symlog_two_hot",
+            "actor_rate": 0.25,
+        },
     },
+    "separation": {"representation_kwargs": {"adversary_scale": 10, "adversary_steps": 2, "relative": True}},
+    "inverse": {"representation_kwargs": {"scale": 10, "layers": 2}},
+}
+
+PRESETS: dict[str, recipes.Layers] = {
+    "fast": _FAST,
+    "v3": {},
+    "v2": recipes.V2,
+    "v1": recipes.V1,
+    "minatar": recipes.MINATAR,
+    "genrl": recipes.GENRL,
+    "empowerment": recipes.EMPOWERMENT,
 }
 
 

@@ -34,6 +34,10 @@ Natural = Annotated[int, Range(0)]
 Weight = Annotated[float, Range(0)]
 Positive = Annotated[float, Range(0, open="low")]
 Fraction = Annotated[float, Range(0, 1)]
+Decay = Annotated[float, Range(0, 1, open="high")]
+
+# Marks a field that shapes the networks or gives their weights their meaning, and so cannot change on loading.
+FIXED = "fixed"
 
 
 class FrozenDict(dict):
@@ -80,6 +84,10 @@ def checked(value: Any, annotation: Any, name: str) -> Any:
     elif origin is Literal:
         if not any(type(value) is type(option) and value == option for option in args):
             raise ValueError(f"{name} cannot be {value!r}. {suggestion(value, map(str, args))}")
+    elif origin is tuple:
+        if not isinstance(value, list | tuple):
+            raise TypeError(f"{name} must be a list, but is {value!r}.")
+        return tuple(checked(item, args[0], f"{name}[{i}]") for i, item in enumerate(value))
     elif origin is Mapping:
         return FrozenDict({k: checked(v, args[1], f"{name}[{k!r}]") for k, v in as_mapping(value, name).items()})
     elif isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
@@ -107,3 +115,12 @@ def build(cls: type, values: Mapping[str, Any], name: str = "") -> Any:
     annotations = get_type_hints(cls, include_extras=True)
     check_keys(values, annotations, name or "the arguments")
     return cls(**{k: checked(v, annotations[k], f"{name}[{k!r}]" if name else k) for k, v in values.items()})
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested dicts, with the values of `changes` in place of those of `base`."""
+    result = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        result[key] = merged(result[key], value) if nested else value
+    return result

@@ -1,4 +1,4 @@
-"""Encoded actions to the actions of any Gymnasium space."""
+"""The actions of any Gymnasium space, to and from encoded ones."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_dreamer.spaces.readings import is_integer, value_range
-from sb3_dreamer.spaces.structure import children, leaves
+from sb3_dreamer.spaces.structure import children, leaves, lookup
 from sb3_dreamer.world.specs import ActionSpec
 
 # An integer Box with more values than this is a rounded continuous action.
@@ -59,6 +59,32 @@ class ActionCodec:
         for i in range(len(row)):
             actions[i] = _nest(self.space, (), parts, i)
         return actions
+
+    def encode(self, actions: Any) -> tuple[np.ndarray, bool]:
+        """One action or a batch, in the form that `decode` gives, to (N, A), and whether it was a batch."""
+        nested = children(self.space) is not None
+        if nested and isinstance(actions, np.ndarray) and actions.dtype == object:
+            return np.concatenate([self.encode(action)[0] for action in actions]), True
+        parts, sizes = [], set()
+        for key, leaf in self.leaves.items():
+            try:
+                part = np.asarray(lookup(actions, key) if nested else actions, float)
+            except (KeyError, TypeError, ValueError):
+                raise ValueError(f"{actions!r:.80} is not an action of {self.space}.") from None
+            if leaf.shape not in (part.shape, part.shape[1:] if part.ndim else None):
+                raise ValueError(f"The action {key!r} has shape {part.shape}, but should be {leaf.shape}, or a batch.")
+            sizes.add(None if part.shape == leaf.shape else len(part))
+            parts.append(part.reshape(-1, int(np.prod(leaf.shape or ()))))
+        if len(sizes) > 1:
+            raise ValueError(f"The parts of the action disagree about the number of environments: {sizes}.")
+        row = np.concatenate(parts, 1)
+        # A fixed action has a radius of 0.
+        numbers = (row[:, self.continuous] - self._centre) / np.where(self._radius > 0, self._radius, 1)
+        choices = [(row[:, at] - self.low[at])[:, None] == np.arange(k)[:, None] for k, at in self.groups.items()]
+        if not (np.isfinite(numbers).all() and all(x.any(1).all() for x in choices)):
+            raise ValueError(f"{actions!r:.80} is not an action of {self.space}.")
+        encoded = np.concatenate([numbers, *(x.reshape(len(row), -1) for x in choices)], 1)
+        return encoded.astype(np.float32), sizes != {None}
 
     def describe(self) -> str:
         parts = [f"{self.spec.continuous} continuous"] if self.spec.continuous else []

@@ -7,20 +7,25 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_dreamer.settings.validation import check_keys
-from sb3_dreamer.spaces.readings import guess, is_integer, spec_for, symbol_range
+from sb3_dreamer.spaces.readings import guess, is_integer, spec_for, symbol_range, value_range
 from sb3_dreamer.spaces.structure import children, leaves, lookup
 from sb3_dreamer.spaces.text import Tokens
 from sb3_dreamer.world.specs import ObservationSpec
 
 
 def observation_specs(
-    space: spaces.Space, overrides: Mapping[str, str], normalized: Collection[str] = (), minigrid: bool = False
+    space: spaces.Space,
+    overrides: Mapping[str, str],
+    normalized: Collection[str] = (),
+    minigrid: bool = False,
+    grids_as_images: bool = False,
 ) -> dict[str, ObservationSpec]:
     """How each key is read. The keys in `normalized` arrive as floats of any size, whatever their space says."""
     flat = {key: leaf for key, leaf in leaves(space, "observation").items() if 0 not in (leaf.shape or ())}
     check_keys(overrides, flat, "policy_kwargs['observations']")
     flat |= {key: spaces.Box(-np.inf, np.inf, flat[key].shape) for key in normalized}
-    return {key: spec_for(key, leaf, overrides.get(key) or guess(leaf, minigrid)) for key, leaf in flat.items()}
+    guesses = {key: guess(leaf, minigrid, grids_as_images) for key, leaf in flat.items()}
+    return {key: spec_for(key, flat[key], reading) for key, reading in (guesses | dict(overrides)).items()}
 
 
 class ObservationCodec:
@@ -92,6 +97,17 @@ class ObservationCodec:
             index = tuple(np.argwhere(~good)[0])
             where = f" of environment {index[0]}" if len(array) > 1 else ""
             raise ValueError(f"The observation {key!r}{where} holds {array[index]}, which {fault}.")
+
+    def decode(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Floats in the form that `encode` gives, with any leading axes, as values of each key's own space."""
+        decoded = {}
+        for key, array in arrays.items():
+            leaf = self.leaves[key]
+            array = array + self.ranges[key][0] if key in self.ranges else array
+            decoded[key] = (np.clip(array.round(), *value_range(leaf)) if is_integer(leaf) else array).astype(
+                leaf.dtype
+            )
+        return decoded
 
     def describe(self) -> list[str]:
         lines = []

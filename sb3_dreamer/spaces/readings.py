@@ -59,10 +59,11 @@ def _is_picture(space: spaces.Space, minigrid: bool) -> bool:
     return large and min(height, width) >= _MIN_IMAGE_SIDE and not few_values
 
 
-def guess(space: spaces.Space, minigrid: bool) -> str:
+def guess(space: spaces.Space, minigrid: bool, grids_as_images: bool = False) -> str:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | Tokens):
         return "symbols"
-    if _is_picture(space, minigrid):
+    binary_grid = len(space.shape or ()) == 3 and is_integer(space) and _bounds(space) == (0, 1)
+    if _is_picture(space, minigrid) or (grids_as_images and binary_grid):
         return "image"
     byte_grid = space.dtype == np.uint8 and len(space.shape or ()) >= 2
     return "symbols" if is_integer(space) and (_classes(space) <= _MAX_BOX_SYMBOLS or byte_grid) else "vector"
@@ -79,4 +80,7 @@ def spec_for(key: str, space: spaces.Space, reading: str) -> ObservationSpec:
     if len(shape) < 2:
         raise ValueError(f"The observation {key!r} cannot be read as an image: its shape {shape} has no two axes.")
     axes = {"image_channels_first": len(shape) - 2, "image_channels_last": max(0, len(shape) - 3)}
-    return ObservationSpec("image", shape, height_axis=axes.get(reading, height_axis(shape)), bounds=_bounds(space))
+    axis, bounds = axes.get(reading, height_axis(shape)), _bounds(space)
+    return ObservationSpec(
+        "image", shape, height_axis=axis, bounds=bounds, binary=is_integer(space) and bounds == (0, 1)
+    )

@@ -1,17 +1,24 @@
 """Recurrent cells: a state [h; z] and an action to the next h, for (N, ...) rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
-from sb3_dreamer.nn.layers import BlockLinear, Dense, Linear, NormAct, Style
+from sb3_dreamer.nn.layers import MLP, BlockLinear, Dense, Linear, NormAct, Style
 from sb3_dreamer.settings import ModelSettings
 
 
 def _tanh(x: Tensor) -> Tensor:
     # The CPU's own kernel takes several times as long.
     return 2 * torch.sigmoid(2 * x) - 1
+
+
+def _gated(previous: Tensor, gates: Tensor) -> Tensor:
+    """The next state under DreamerV2's and V3's gates, which are (..., 3, D)."""
+    reset, candidate, update = gates.unbind(-2)
+    return previous + torch.sigmoid(update - 1) * (_tanh(torch.sigmoid(reset) * candidate) - previous)
 
 
 class Cell(nn.Module, ABC):
@@ -44,10 +51,7 @@ class BlockGRU(Cell):
         deter, stoch = state.split(self.parts, -1)
         shared = torch.cat([self.from_deter(deter), self.from_stoch(stoch), action_input], -1)
         gates = self.gates(self.norm(self.mix(deter, shared)))
-        reset, candidate, update = gates.unflatten(1, (self.blocks, 3, -1)).unbind(2)
-        candidate = _tanh(torch.sigmoid(reset) * candidate)
-        previous = deter.unflatten(1, (self.blocks, -1))
-        return (previous + torch.sigmoid(update - 1) * (candidate - previous)).flatten(1)
+        return _gated(deter.unflatten(1, (self.blocks, -1)), gates.unflatten(1, (self.blocks, 3, -1))).flatten(1)
 
 
 class LightCell(Cell):
@@ -71,13 +75,13 @@ class LightCell(Cell):
 
 
 class GRU(Cell):
-    """DreamerV1's cell: a dense layer on the stochastic state and the action, then a standard GRU."""
+    """DreamerV1's cell: dense layers on the stochastic state and the action, then a standard GRU."""
 
     def __init__(self, stoch: int, action: int, settings: ModelSettings, style: Style) -> None:
         super().__init__()
         self.parts = [settings.deter, stoch]
-        self.input = Dense(stoch + action, settings.hidden, style)
-        self.from_input = Linear(settings.hidden, 3 * settings.deter)
+        self.input = MLP(stoch + action, settings.hidden, settings.cell_layers, style)
+        self.from_input = Linear(settings.hidden if settings.cell_layers else stoch + action, 3 * settings.deter)
         self.from_deter = Linear(settings.deter, 3 * settings.deter)
 
     def forward(self, state: Tensor, action_input: Tensor) -> Tensor:
@@ -89,4 +93,25 @@ class GRU(Cell):
         return torch.lerp(_tanh(torch.addcmul(new, reset, old)), deter, update)
 
 
-CELLS: dict[str, type[BlockGRU | LightCell | GRU]] = {"block": BlockGRU, "light": LightCell, "gru": GRU}
+class NormedGRU(Cell):
+    """DreamerV2's cell: dense layers on stochastic state and action, then one layer-normed map to the gates."""
+
+    def __init__(self, stoch: int, action: int, settings: ModelSettings, style: Style) -> None:
+        super().__init__()
+        self.parts, inputs = [settings.deter, stoch], settings.hidden if settings.cell_layers else stoch + action
+        self.input = MLP(stoch + action, settings.hidden, settings.cell_layers, style)
+        self.gates = Linear(inputs + settings.deter, 3 * settings.deter)
+        self.norm = nn.LayerNorm(3 * settings.deter, eps=1e-3)
+
+    def forward(self, state: Tensor, action_input: Tensor) -> Tensor:
+        deter, stoch = state.split(self.parts, -1)
+        gates = self.gates(torch.cat([self.input(torch.cat([stoch, action_input], -1)), deter], -1))
+        return _gated(deter, self.norm(gates).unflatten(1, (3, -1)))
+
+
+CELLS: dict[str, Callable[[int, int, ModelSettings, Style], Cell]] = {
+    "block": BlockGRU,
+    "light": LightCell,
+    "gru": GRU,
+    "normed_gru": NormedGRU,
+}

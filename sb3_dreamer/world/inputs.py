@@ -1,15 +1,19 @@
 """Observations as the networks see them. Each function takes (N, *spec.shape)."""
 
-from typing import cast
+from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sb3_dreamer.nn.distributions import one_hot, symlog
+from sb3_dreamer.nn.distributions import one_hot, symexp, symlog
 from sb3_dreamer.nn.moments import Moments
+from sb3_dreamer.settings import PolicySettings
 from sb3_dreamer.world.specs import ObservationSpec
 
 _DIGIT_BITS = 4
+_MIN_SHRUNK_SIDE = 32
 
 
 def symbol_layout(spec: ObservationSpec) -> tuple[int, int]:
@@ -36,51 +40,89 @@ def _symbols(x: Tensor, spec: ObservationSpec) -> Tensor:
     return one_hot(x, classes).flatten(1)
 
 
-def _numbers(x: Tensor, spec: ObservationSpec) -> Tensor:
-    if spec.kind == "vector":
-        return symlog(x.reshape(len(x), -1))
-    axis = spec.height_axis + 1
-    x = x.movedim((axis, axis + 1), (1, 2)).reshape(len(x), *spec.resolution, -1).float()
-    if spec.bounds is None:
-        return symlog(x)
-    low, high = spec.bounds
-    return (x - (low + high) / 2) * (1 / (high - low))
+def _shrunk(spec: ObservationSpec, factor: int) -> ObservationSpec:
+    """An image as the networks get it: channels last, and smaller by `factor` if that leaves enough of it."""
+    if spec.kind != "image":
+        return spec
+    factor = factor if min(spec.resolution) >= factor * _MIN_SHRUNK_SIDE and not spec.binary else 1
+    return replace(spec, shape=(*(-(-side // factor) for side in spec.resolution), spec.channels), height_axis=0)
 
 
 class Inputs(nn.Module):
-    """Symbols become one-hot codes (N, flat_width), and vectors their symlog (N, size).
+    """Symbols become one-hot codes (N, flat_width), and vectors (N, size), usually by their symlog.
 
     Images become (N, height, width, channels) between -½ and ½, or their symlog if they have no bounds.
     With `standardize`, vectors and images are then measured against those seen in training.
     """
 
-    def __init__(self, specs: dict[str, ObservationSpec], standardize: bool) -> None:
+    def __init__(self, specs: dict[str, ObservationSpec], settings: PolicySettings) -> None:
         super().__init__()
-        self.specs = specs
-        numeric = [key for key, spec in specs.items() if standardize and spec.kind != "symbols"]
-        self.positions = {key: i for i, key in enumerate(numeric)}
-        self.moments = nn.ModuleList(
-            Moments((s.size,)) if s.kind == "vector" else Moments((*s.resolution, s.channels), pooled=True)
-            for s in map(specs.__getitem__, numeric)
-        )
+        self.given, self.symlog, self.shrink = specs, settings.symlog, settings.image_shrink
+        self.specs = {key: _shrunk(spec, settings.image_shrink) for key, spec in specs.items()}
+        numeric = {k: s for k, s in self.specs.items() if s.kind != "symbols" and not (s.binary and settings.bernoulli)}
+        self.moments = {
+            key: Moments((spec.size,)) if spec.kind == "vector" else Moments(spec.shape, pooled=True)
+            for key, spec in numeric.items()
+            if settings.standardize
+        }
+        # A key may hold a dot, which the name of a module may not.
+        self.statistics = nn.ModuleList(self.moments.values())
 
     def forward(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
         inputs = {}
         for key, spec in self.specs.items():
-            x = (_symbols if spec.kind == "symbols" else _numbers)(observation[key], spec)
-            inputs[key] = self.moments[self.positions[key]](x) if key in self.positions else x
+            x = _symbols(observation[key], spec) if spec.kind == "symbols" else self._numbers(key, observation[key])
+            inputs[key] = self.moments[key](x) if key in self.moments else x
         return inputs
 
     def adapt(self, observation: dict[str, Tensor]) -> None:
         """Takes a batch into the running statistics."""
-        for key, moments in zip(self.positions, self.moments, strict=True):
-            cast(Moments, moments).adapt(_numbers(observation[key], self.specs[key]))
+        for key, moments in self.moments.items():
+            moments.adapt(self._numbers(key, observation[key]))
+
+    def _numbers(self, key: str, x: Tensor) -> Tensor:
+        spec = self.given[key]
+        if spec.kind == "vector":
+            x = x.reshape(len(x), -1)
+        else:
+            axis = spec.height_axis + 1
+            x = x.movedim((axis, axis + 1), (1, 2)).reshape(len(x), *spec.resolution, -1).float()
+            if self.specs[key].resolution != spec.resolution:
+                x = F.avg_pool2d(x.permute(0, 3, 1, 2), self.shrink, ceil_mode=True).permute(0, 2, 3, 1)
+        if spec.bounds is None:
+            return symlog(x) if self.symlog else x
+        low, high = spec.bounds
+        return (x - (low + high) / 2) * (1 / (high - low))
+
+    def restore(self, key: str, x: Tensor) -> Tensor:
+        """The inverse of `forward`, in floats. Symbols are the most likely ones, and a shrunk image is enlarged."""
+        spec = self.given[key]
+        if spec.kind == "symbols":
+            digits = x.unflatten(1, symbol_layout(spec)).argmax(1).unflatten(1, (-1, spec.size))
+            places = _DIGIT_BITS * torch.arange(digits.shape[1], device=x.device)[:, None]
+            return (digits << places).sum(1).clamp(max=spec.classes - 1).reshape(len(x), *spec.shape).float()
+        x = self.moments[key].restore(x) if key in self.moments else x
+        if spec.bounds is not None:
+            x = (x * (spec.bounds[1] - spec.bounds[0]) + sum(spec.bounds) / 2).clamp(*spec.bounds)
+        elif self.symlog:
+            x = symexp(x)
+        if spec.kind == "vector":
+            return x.reshape(len(x), *spec.shape)
+        (height, width), axis = spec.resolution, spec.height_axis
+        if self.specs[key].resolution != spec.resolution:
+            x = x.repeat_interleave(self.shrink, 1).repeat_interleave(self.shrink, 2)[:, :height, :width]
+        channels = *spec.shape[:axis], *spec.shape[axis + 2 :]
+        return x.reshape(len(x), height, width, *channels).movedim((1, 2), (axis + 1, axis + 2))
 
 
-def image_groups(specs: dict[str, ObservationSpec]) -> list[dict[str, ObservationSpec]]:
+def image_groups(specs: Mapping[str, ObservationSpec]) -> list[dict[str, ObservationSpec]]:
     """The image keys, grouped by resolution. A group is joined along its channels and has one network."""
     groups: dict[tuple[int, int], dict[str, ObservationSpec]] = {}
     for key, spec in specs.items():
         if spec.kind == "image":
             groups.setdefault(spec.resolution, {})[key] = spec
     return list(groups.values())
+
+
+def group_shape(group: dict[str, ObservationSpec]) -> tuple[int, int, int]:
+    return *next(iter(group.values())).resolution, sum(spec.channels for spec in group.values())

@@ -1,6 +1,7 @@
 """The stochastic part of the state. `raw` is (..., width) from a network, and a sample is (..., size)."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +18,13 @@ from sb3_dreamer.nn.distributions import (
 )
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import ModelSettings
+
+
+def _sigmoid2(x: Tensor) -> Tensor:
+    return 2 * torch.sigmoid(x / 2)
+
+
+_STDS: dict[str, Callable[[Tensor], Tensor]] = {"softplus": F.softplus, "sigmoid": torch.sigmoid, "sigmoid2": _sigmoid2}
 
 
 class Latent(ABC):
@@ -89,10 +97,11 @@ class Normal(Latent):
 
     def __init__(self, settings: ModelSettings) -> None:
         self.size, self.width, self.min_std = settings.variables, 2 * settings.variables, settings.latent_min_std
+        self.std = _STDS[settings.latent_std]
 
     def moments(self, raw: Tensor) -> tuple[Tensor, Tensor]:
         mean, spread = raw.chunk(2, -1)
-        return mean, F.softplus(spread) + self.min_std
+        return mean, self.std(spread) + self.min_std
 
     def noise(self, runtime: Runtime, *shape: int) -> Tensor:
         return runtime.normal(*shape, self.size)
@@ -110,4 +119,15 @@ class Normal(Latent):
         return normal_entropy(self.moments(raw)[1])
 
 
-LATENTS: dict[str, type[Categorical | Normal]] = {"categorical": Categorical, "normal": Normal}
+class TanhNormal(Normal):
+    """A normal's sample through tanh. The divergence and the entropy are those of the normal."""
+
+    def sample(self, raw: Tensor, noise: Tensor | None) -> Tensor:
+        return torch.tanh(super().sample(raw, noise))
+
+
+LATENTS: dict[str, type[Categorical | Normal]] = {
+    "categorical": Categorical,
+    "normal": Normal,
+    "tanh_normal": TanhNormal,
+}

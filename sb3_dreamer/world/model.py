@@ -7,19 +7,27 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
-from sb3_dreamer.nn.layers import MLP, Style
+from sb3_dreamer.nn.layers import MLP, Style, dropped
 from sb3_dreamer.nn.outputs import make_output
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.nn.scan import scan
 from sb3_dreamer.settings import Settings
+from sb3_dreamer.world.decoder_free import Inverse, Nothing, Redundancy
 from sb3_dreamer.world.encoder import Encoder
 from sb3_dreamer.world.inputs import Inputs, flat_width
 from sb3_dreamer.world.reconstruction import Reconstruction
 from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.rssm import RSSM
+from sb3_dreamer.world.separation import Separation
 from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed, Sizes
 
-REPRESENTATIONS: dict[str, type[Representation]] = {"reconstruction": Reconstruction}
+REPRESENTATIONS: dict[str, type[Representation]] = {
+    "reconstruction": Reconstruction,
+    "separation": Separation,
+    "inverse": Inverse,
+    "redundancy": Redundancy,
+    "none": Nothing,
+}
 
 Named = dict[str, Tensor]
 
@@ -27,74 +35,95 @@ Named = dict[str, Tensor]
 class WorldModel(nn.Module):
     def __init__(self, observations: dict[str, ObservationSpec], action: ActionSpec, settings: Settings) -> None:
         super().__init__()
-        self.settings = settings.model_kwargs
-        # γ is either in what the continue head learns, or applied to what it predicts.
-        self.label_gamma = settings.gamma if self.settings.learn_discount else 1.0
-        self.outer_gamma = 1.0 if self.settings.learn_discount else settings.gamma
+        self.settings, self.gamma = settings.model_kwargs, settings.gamma
         policy, model = settings.policy_kwargs, self.settings
-        units, layers, style = policy.units, model.head_layers, Style(policy.norm, policy.activation)
-        self.inputs = Inputs(observations, policy.standardize)
-        self.encoder = Encoder(observations, policy, style)
-        self.rssm = RSSM(action.size, self.encoder.size, model, style)
-        self.sizes = Sizes(observations, action, self.encoder.size, self.rssm.deter, self.rssm.stoch, units, style)
+        units, style = policy.units, Style(policy.norm, policy.activation)
+        self.inputs = Inputs(observations, policy)
+        self.encoder = Encoder(self.inputs.specs, policy)
+        self.rssm = rssm = RSSM(action.size, self.encoder.size, model, style)
+        self.sizes = sizes = Sizes(self.inputs.specs, action, self.encoder.size, rssm.deter, rssm.stoch, units, style)
         self.reward_output = make_output(model.reward_output, model.bins, model.bin_limit)
-        self.reward_head = MLP(self.sizes.feature, units, layers, style, self.reward_output.size, scale=0.0)
-        self.continue_head = MLP(self.sizes.feature, units, layers, style, 1)
+        self.reward_head = MLP(sizes.feature, units, model.reward_layers, style, self.reward_output.size, scale=0.0)
+        self.continue_head = MLP(sizes.feature, units, model.continue_layers, style, 1) if model.continue_head else None
         choice = settings.representation
         representation = REPRESENTATIONS[choice] if isinstance(choice, str) else choice
-        self.representation: Representation = representation(self.sizes, settings, **settings.representation_kwargs)
+        self.representation: Representation = representation(sizes, settings, **settings.representation_kwargs)
 
     def step(
         self, state: Tensor, previous_action: Tensor, observation: Named, is_first: Tensor, noise: Tensor | None
     ) -> Tensor:
-        """The posterior state after one more observation, for (N, ...) rows."""
+        """The posterior state after one more observation, for (N, ...) rows. Without `noise`, nothing is sampled."""
         step_inputs = self.rssm.prepare(previous_action, self.encoder(self.inputs(observation)), is_first)
-        return self.rssm.observe(state, *step_inputs, noise)[0]
+        state, posterior = self.rssm.observe(state, *step_inputs, noise)
+        if noise is None and self.settings.evaluate_mean:
+            return torch.cat([state[:, : self.rssm.deter], self.rssm.latent.mean(posterior)], -1)
+        return state
 
-    def observe(self, batch: Batch, runtime: Runtime) -> Observed:
+    def observe(self, batch: Batch, runtime: Runtime, training: bool = True) -> Observed:
         """The posterior states of whole windows."""
         shape = batch.reward.shape
         observation = {key: x.flatten(0, 1) for key, x in batch.observation.items()}
-        rows = observation, batch.previous_action.flatten(0, 1), batch.is_first.flatten()
-        width = sum(map(flat_width, self.sizes.observations.values()))
+        rows = [observation, batch.previous_action.flatten(0, 1), batch.is_first.flatten()]
+        if self.settings.embed_dropout and training:
+            rows.append(runtime.uniform(shape.numel(), self.sizes.embed))
+        width = sum(map(flat_width, self.inputs.given.values()))
         prepared = runtime.run_rows(self._prepare, *rows, floats_per_row=width)
         inputs, embed, *step_inputs = tree_map(lambda x: x.unflatten(0, shape), prepared)
         noise = self.rssm.latent.noise(runtime, *shape)
         feature, posterior = scan(self.rssm.observe, self.rssm, batch.start, (*step_inputs, noise), runtime)
         return Observed(batch, inputs, embed, feature, posterior)
 
-    def _prepare(self, observation: Named, previous_action: Tensor, is_first: Tensor) -> tuple[Any, ...]:
+    def _prepare(
+        self, observation: Named, previous_action: Tensor, is_first: Tensor, uniform: Tensor | None = None
+    ) -> tuple[Any, ...]:
         inputs = self.inputs(observation)
         embed = self.encoder(inputs)
-        return inputs, embed, *self.rssm.prepare(previous_action, embed, is_first)
+        thinned = embed if uniform is None else dropped(embed, self.settings.embed_dropout, uniform)
+        return inputs, embed, *self.rssm.prepare(previous_action, thinned, is_first)
 
     def predict(self, feature: Tensor) -> tuple[Tensor, Tensor]:
         """The reward on arriving at each state, and its discount: γ times the chance that it is not terminal."""
-        discount = self.outer_gamma * torch.sigmoid(self.continue_head(feature)[..., 0])
-        return self.reward_output.mean(self.reward_head(feature)), discount
+        reward = self.reward_output.mean(self.reward_head(feature))
+        if self.continue_head is None:
+            return reward, torch.full_like(reward, self.gamma)
+        goes_on = torch.sigmoid(self.continue_head(feature)[..., 0])
+        return reward, goes_on if self.settings.learn_discount else self.gamma * goes_on
+
+    def terminal_chance(self, feature: Tensor) -> Tensor:
+        """The chance that each state is terminal."""
+        return (1 - self.predict(feature)[1] / max(self.gamma, 1e-6)).clamp(0, 1)
+
+    def decode(self, feature: Tensor) -> Named:
+        """(N, F) to the observations that the representation predicts, in the environment's units, as floats."""
+        return {key: self.inputs.restore(key, x) for key, x in self.representation.decode(feature).items()}
+
+    def clipped(self, reward: Tensor) -> Tensor:
+        """An environment's reward as the agent pursues it."""
+        clip = self.settings.reward_clip
+        return reward if clip is None else torch.tanh(reward) if clip == "tanh" else torch.sign(reward)
 
     def losses(self, observed: Observed, runtime: Runtime) -> tuple[Named, Named]:
         """Weighted loss terms, and metrics."""
-        rows = observed.feature, observed.posterior, observed.batch.reward, observed.batch.is_terminal
-        losses, metrics = runtime.run(self._latent_losses, *(x.flatten(0, 1) for x in rows))
-        return self.representation.losses(observed, runtime) | losses, metrics
+        s, batch, read = self.settings, observed.batch, observed.feature
+        if s.head_dropout:
+            read = dropped(read, s.head_dropout, runtime.uniform(*read.shape))
+        members = self.rssm.draw_members(runtime, *batch.reward.shape)
+        rows = observed.feature, read, observed.posterior, members, batch.reward, batch.is_terminal
+        losses, metrics = runtime.run(self._latent_losses, *(x if x is None else x.flatten(0, 1) for x in rows))
+        shown = observed._replace(feature=read)
+        shown = shown if "decoder" in s.gradient_heads else shown.detach()
+        return self.representation.losses(shown, runtime) | losses, metrics
 
     def _latent_losses(
-        self, feature: Tensor, posterior: Tensor, reward: Tensor, is_terminal: Tensor
+        self, feature: Tensor, read: Tensor, posterior: Tensor, members: Tensor | None, reward: Tensor, ends: Tensor
     ) -> tuple[Named, Named]:
-        s, latent = self.settings, self.rssm.latent
-        prior = self.rssm.prior(feature[:, : self.rssm.deter])
-        prior_kl, posterior_kl = latent.kl(posterior.detach(), prior), latent.kl(posterior, prior.detach())
-        reward_error = self.reward_output.loss(self.reward_head(feature), reward[:, None])
-        discount = self.label_gamma * (1 - is_terminal.float())
-        continue_error = F.binary_cross_entropy_with_logits(self.continue_head(feature)[:, 0], discount)
-        losses = {
-            "reward": s.reward_scale * reward_error.mean(),
-            "continue": s.continue_scale * continue_error,
-            "prior": s.prior_scale * prior_kl.clamp(min=s.free_nats).mean(),
-            "posterior": s.posterior_scale * posterior_kl.clamp(min=s.free_nats).mean(),
-        }
-        return losses, {
-            "kl": prior_kl.detach().mean(),
-            "posterior_entropy": latent.entropy(posterior.detach()).mean(),
-        }
+        s = self.settings
+        reads = {head: read if head in s.gradient_heads else read.detach() for head in ("reward", "continue")}
+        reward_error = self.reward_output.loss(self.reward_head(reads["reward"]), self.clipped(reward)[:, None])
+        losses = {"reward": s.reward_scale * reward_error.mean()}
+        if self.continue_head is not None:
+            label, weight = (self.gamma if s.learn_discount else 1.0) * ~ends, torch.where(ends, s.terminal_weight, 1.0)
+            logit = self.continue_head(reads["continue"])[:, 0]
+            losses["continue"] = s.continue_scale * F.binary_cross_entropy_with_logits(logit, label, weight)
+        kl_losses, metrics = self.rssm.losses(feature, posterior, members)
+        return losses | kl_losses, metrics

@@ -13,14 +13,17 @@ from sb3_dreamer.world.specs import Observed, Sizes
 class Reconstruction(Representation):
     def __init__(self, sizes: Sizes, settings: Settings) -> None:
         super().__init__(sizes, settings)
-        self.decoder = Decoder(sizes, settings.policy_kwargs)
-        model = settings.model_kwargs
-        scales = {"vector": model.vector_scale, "symbols": model.symbols_scale, "image": model.image_scale}
-        self.scales = {key: scales[spec.kind] for key, spec in sizes.observations.items()}
+        self.decoder, self.decode_terminals = Decoder(sizes, settings), settings.model_kwargs.decode_terminals
         self.width = sum(map(flat_width, sizes.observations.values()))
 
     def losses(self, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
         inputs = {key: x.flatten(0, 1) for key, x in observed.inputs.items()}
-        feature = observed.feature.flatten(0, 1)
-        errors = runtime.run_rows(self.decoder.errors, feature, inputs, floats_per_row=self.width)
-        return {f"decode_{key}": self.scales[key] * error.mean() for key, error in errors.items()}
+        errors = runtime.run_rows(
+            self.decoder.errors, observed.feature.flatten(0, 1), inputs, floats_per_row=self.width
+        )
+        if not self.decode_terminals:
+            errors = {key: error * ~observed.batch.is_terminal.flatten() for key, error in errors.items()}
+        return {f"decode_{key}": error.mean() for key, error in errors.items()}
+
+    def decode(self, feature: Tensor) -> dict[str, Tensor]:
+        return self.decoder.predict(feature)

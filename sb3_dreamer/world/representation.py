@@ -1,12 +1,22 @@
 """The interface of a representation: what the latent state is trained to keep, besides reward and termination."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.specs import Observed, Sizes
+
+
+class Views(NamedTuple):
+    """Pictures of how a representation sees one image key, for reports."""
+
+    images: list[Tensor]
+    """Each is (T, B, ...) in the form of `Observed.inputs`."""
+    masks: list[Tensor]
+    """Each is (T, B, height, width) between 0 and 1."""
 
 
 class Representation(nn.Module, ABC):
@@ -18,3 +28,11 @@ class Representation(nn.Module, ABC):
     @abstractmethod
     def losses(self, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
         """Named, weighted scalars. They move this module's parameters, the encoder and the recurrent model."""
+
+    def decode(self, feature: Tensor) -> dict[str, Tensor]:
+        """(N, F) to the observations that it can predict, in the form of `Observed.inputs`."""
+        return {}
+
+    def views(self, observed: Observed) -> dict[str, Views]:
+        """What reports show of it, by image key."""
+        return {}

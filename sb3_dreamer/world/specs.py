@@ -22,6 +22,8 @@ class ObservationSpec:
     """For images: the width follows this axis, and all other axes are channels."""
     bounds: tuple[float, float] | None = None
     """For images: the values of black and white, or None if there are none."""
+    binary: bool = False
+    """For images: whether there is nothing between black and white."""
 
     @property
     def size(self) -> int:
@@ -86,13 +88,18 @@ class Batch(NamedTuple):
     start: Tensor
     """(B, F): the state before row 0."""
 
+    def select(self, steps: slice, windows: slice | Tensor = slice(None)) -> "Batch":
+        """The first steps of some windows."""
+        chosen = {key: x[steps, windows] for key, x in self.observation.items()}
+        return Batch._make((chosen, *(x[steps, windows] for x in self[1:-1]), self.start[windows]))
+
 
 class Observed(NamedTuple):
     """A batch, and what the world model makes of it."""
 
     batch: Batch
     inputs: dict[str, Tensor]
-    """(T, B, ...): the observations as the networks see them."""
+    """(T, B, ...) by key: the observations as the networks see them."""
     embed: Tensor
     """(T, B, E)"""
     feature: Tensor

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from sb3_dreamer.agent import Lesson
 from sb3_dreamer.behavior.actor import action_noise, uniform_action
 from sb3_dreamer.behavior.imagination import imagine
 from sb3_dreamer.world.specs import ActionSpec
@@ -50,21 +51,24 @@ def test_the_dynamics_gradient_is_the_slope_of_the_return():
     batch = random_batch(agent)
 
     def loss():
-        return agent.losses(batch, False, runtime()).losses["actor"]
+        return agent.losses(batch, Lesson(), runtime()).losses["actor"]
 
-    (gradient,) = torch.autograd.grad(loss(), agent.actor.mean.bias)
+    (gradient,) = torch.autograd.grad(loss(), agent.actor.online.continuous.mean.bias)
     with torch.no_grad():
-        agent.actor.mean.bias[0] += 0.02
+        agent.actor.online.continuous.mean.bias[0] += 0.02
         above = loss()
-        agent.actor.mean.bias[0] -= 0.04
+        agent.actor.online.continuous.mean.bias[0] -= 0.04
         assert float(gradient[0]) == pytest.approx(float(above - loss()) / 0.04, rel=0.03)
     assert gradient[0].abs() > 1e-4
 
 
-def test_the_slow_critic_moves_by_its_rate():
-    critic = tiny_agent().critic
-    slow, online = critic.slow.output.weight.clone(), critic.online.output.weight
-    critic.update_slow(torch.tensor(False))
-    assert torch.equal(critic.slow.output.weight, slow)
-    critic.update_slow(torch.tensor(True))
-    torch.testing.assert_close(critic.slow.output.weight, 0.98 * slow + 0.02 * online)
+@pytest.mark.parametrize(("rate", "every", "moves"), [(0.02, 1, [1, 2, 3, 4]), (1, 3, [1, 4])])
+def test_the_slow_critic_moves_by_its_rate_and_on_its_schedule(rate, every, moves):
+    critic = tiny_agent(actor_critic_kwargs={"slow_rate": rate, "slow_every": every}).critic
+    slow, online = critic.slow.network.output.weight, critic.online.output.weight.data
+    for steps in range(1, 5):
+        online += 1
+        expected = slow + (steps in moves) * rate * (online - slow)
+        critic.slow.follow(torch.tensor(False), torch.tensor(steps))
+        critic.slow.follow(torch.tensor(True), torch.tensor(steps))
+        torch.testing.assert_close(slow, expected)

@@ -6,6 +6,7 @@ import torch
 from gymnasium import spaces
 
 from sb3_dreamer import Explorer
+from sb3_dreamer.agent import Lesson
 from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.exploration.disagreement import Disagreement
 from sb3_dreamer.exploration.strategies import Standardizer
@@ -15,7 +16,7 @@ from tests.support import Samples, changed, random_batch, runtime, tiny, tiny_ag
 
 def steps(feature, action):
     blank = torch.zeros(action.shape[:2])
-    return Imagined(feature, action, blank, blank, blank, blank, blank)
+    return Imagined(feature, action, blank, blank, blank, blank, blank, blank[0], None, None)
 
 
 def test_the_reward_is_the_deviation_of_the_members_for_the_action_taken():
@@ -74,8 +75,8 @@ def test_the_scale_and_offset_of_an_intrinsic_reward_do_not_matter(scale, offset
     other, batch, gradients = copy.deepcopy(agent), random_batch(agent), []
     other.exploration.explorer.scale, other.exploration.explorer.offset = scale, offset
     for each in (agent, other):
-        loss = each.losses(batch, True, runtime()).losses["explorer_actor"]
-        gradients.append(torch.autograd.grad(loss, each.exploration.actor.mean.bias)[0])
+        loss = each.losses(batch, Lesson(explore=True), runtime()).losses["explorer_actor"]
+        gradients.append(torch.autograd.grad(loss, each.exploration.actor.online.continuous.mean.bias)[0])
     assert gradients[0][0] < -0.01
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
 
@@ -90,8 +91,8 @@ def test_the_weights_mix_the_two_rewards():
         torch.manual_seed(0)
         options = {"shared_behavior": True, **weights}
         agent = tiny_agent(exploration="disag", exploration_kwargs=options, actor_critic_kwargs={"entropy_scale": 0})
-        loss = agent.losses(random_batch(agent), True, runtime()).losses["actor"]
-        return torch.autograd.grad(loss, agent.actor.mean.weight)[0]
+        loss = agent.losses(random_batch(agent), Lesson(explore=True), runtime()).losses["actor"]
+        return torch.autograd.grad(loss, agent.actor.online.continuous.mean.weight)[0]
 
     intrinsic, task = gradient(intrinsic_weight=1, task_weight=0), gradient(intrinsic_weight=0, task_weight=1)
     assert not torch.allclose(intrinsic, task, atol=1e-3)
@@ -106,7 +107,7 @@ def test_after_explore_until_the_explorer_rests_and_the_task_goes_on(shared):
     middle = training_state(model.learn(30))
     assert {key for key in start if "explor" in key[1]} <= changed(start, middle)
     later = changed(middle, training_state(model.learn(30)))
-    assert ("policy", "agent.actor.mean.weight") in later
+    assert ("policy", "agent.actor.online.continuous.mean.weight") in later
     assert not [key for key in later if "explor" in key[1]]
 
 
@@ -124,7 +125,7 @@ def test_the_explorer_collects_and_the_task_actor_predicts():
 def test_random_covers_the_actions_while_the_task_actor_trains():
     env = Samples(action_space=spaces.Box(10, 20, (1,)))
     model = tiny(env, exploration="random", train_ratio=0.1)
-    model.policy.agent.actor.mean.bias.data[:] = 100
+    model.policy.agent.actor.online.continuous.mean.bias.data[:] = 100
     before = training_state(model)
     model.learn(800)
     assert np.histogram(env.actions, 4, (10, 20))[0] == pytest.approx([200] * 4, abs=50)

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sb3_dreamer.nn import layers
+from sb3_dreamer.nn import convolutions, layers
 from sb3_dreamer.nn.scan import scan
 from tests.support import runtime
 
@@ -11,7 +11,7 @@ from tests.support import runtime
     ("layer", "fan_in"),
     [
         (lambda: layers.Linear(300, 200), 300),
-        (lambda: layers.Conv(16, 64, 5), 400),
+        (lambda: convolutions.Conv(16, 64, 5), 400),
         (lambda: layers.BlockLinear(512, 512, 8, shared=192), 512 + 8 * 192),
     ],
 )
@@ -35,7 +35,7 @@ def assert_same_function(fused, plain, *inputs):
 
 
 def test_upsample_conv_equals_doubling_then_convolving():
-    layer, x = layers.UpsampleConv(3, 4), torch.randn(2, 5, 6, 3, requires_grad=True)
+    layer, x = convolutions.UpsampleConv(3, 4), torch.randn(2, 5, 6, 3, requires_grad=True)
     doubled = F.interpolate(x.permute(0, 3, 1, 2), scale_factor=2)
     plain = F.conv2d(doubled, layer.weight, layer.bias, padding=2).permute(0, 2, 3, 1)
     assert_same_function(layer(x), plain, x, layer.weight, layer.bias)
@@ -43,9 +43,9 @@ def test_upsample_conv_equals_doubling_then_convolving():
 
 def test_patches_hold_neighbouring_pixels_and_invert():
     x = torch.randn(2, 8, 12, 3)
-    patches = layers.to_patches(x, 4)
+    patches = convolutions.to_patches(x, 4)
     assert torch.equal(patches[1, 1, 2], x[1, 4:8, 8:12].flatten())
-    assert torch.equal(layers.from_patches(patches, 4), x)
+    assert torch.equal(convolutions.from_patches(patches, 4), x)
 
 
 def test_only_large_products_use_the_lower_precision():

@@ -2,22 +2,25 @@ import numpy as np
 import pytest
 import torch
 
-from sb3_dreamer.nn.optimizer import LaProp
+from sb3_dreamer.nn.eigenbasis import Eigenbasis
+from sb3_dreamer.nn.optimizer import Optimizer
+from sb3_dreamer.settings import OptimizerSettings
 from tests.support import changed, runtime
 
 
-def make(clip=0.3, warmup=4):
+def make(clip=0.3, warmup=4, **settings):
     parameters = {"weight": torch.nn.Parameter(torch.randn(3, 4)), "bias": torch.nn.Parameter(torch.zeros(4))}
-    optimizer = LaProp(parameters, clip=clip, beta1=0.9, beta2=0.999, eps=1e-20, warmup=warmup)
+    optimizer = Optimizer(parameters, OptimizerSettings(clip=clip, warmup=warmup, **settings))
     optimizer.learning_rate.fill_(0.01)
     return parameters, optimizer
 
 
 def step(parameters, optimizer, gradients, apply=True):
     for name, gradient in gradients.items():
-        parameters[name].grad = gradient
+        parameters[name].grad = gradient.clone()
     norm = optimizer.take_gradients()
     optimizer.step(torch.tensor(apply), runtime())
+    optimizer.maintain(int(optimizer.steps))
     return norm
 
 
@@ -40,9 +43,74 @@ def test_follows_the_equations(clip, warmup):
             np.testing.assert_allclose(parameters[name].detach(), p, atol=2e-6)
 
 
-def test_a_step_that_is_not_applied_changes_nothing():
-    parameters, optimizer = make(warmup=0)
-    step(parameters, optimizer, {name: torch.randn_like(p) for name, p in parameters.items()})
+def random_like(parameters):
+    return {name: torch.randn_like(p) for name, p in parameters.items()}
+
+
+def test_adam_with_clipping_and_decay_equals_torchs():
+    parameters, optimizer = make(0, 0, method="adam", eps=1e-2, max_norm=3.5, weight_decay=1e-3, decay_biases=False)
+    weight, bias = theirs = [torch.nn.Parameter(p.detach().clone()) for p in parameters.values()]
+    groups = [{"params": [weight], "weight_decay": 1e-3 / 0.01}, {"params": [bias], "weight_decay": 0}]
+    adam = torch.optim.AdamW(groups, 0.01, eps=1e-2)
+    for _ in range(20):
+        gradients = random_like(parameters)
+        step(parameters, optimizer, gradients)
+        weight.grad, bias.grad = gradients.values()
+        torch.nn.utils.clip_grad_norm_(theirs, 3.5)
+        adam.step()
+    torch.testing.assert_close(list(parameters.values()), theirs)
+
+
+def test_preconditioning_solves_a_badly_conditioned_regression_far_sooner():
+    x = torch.randn(512, 16) * torch.logspace(0, -1, 16) @ torch.linalg.qr(torch.randn(16, 16)).Q
+    target = torch.randn(16, 8)
+
+    def error_left(every):
+        weight = torch.nn.Parameter(torch.zeros(16, 8))
+        optimizer = Optimizer(
+            {"weight": weight}, OptimizerSettings(warmup=0, beta2=0.99, clip=0, precondition_every=every)
+        )
+        for n in range(1, 301):
+            optimizer.learning_rate.fill_(0.1 * (1 - n / 300))
+            (x[torch.randint(512, (64,))] @ (weight - target)).square().mean().backward()
+            optimizer.take_gradients()
+            optimizer.step(torch.tensor(True), runtime())
+            optimizer.maintain(n)
+        return (weight - target).norm() / target.norm()
+
+    assert error_left(10) < 0.4 * error_left(0)
+
+
+def test_the_basis_finds_the_eigenvectors_and_keeps_the_moments():
+    basis, momentum, square = Eigenbasis(torch.empty(5, 400)), torch.randn(5, 400), torch.rand(5, 400)
+    gradient = torch.randn(5, 5) @ torch.randn(5, 400)
+    basis.track(gradient)
+    before, total = basis.leave(momentum).clone(), square.sum(0)
+    for _ in range(100):
+        basis.refresh(momentum, square)
+    rotated = basis.enter(gradient)
+    expected = torch.linalg.svdvals(gradient).diag() ** 2
+    torch.testing.assert_close(rotated @ rotated.T, expected, atol=1e-4 * expected.max(), rtol=0)
+    torch.testing.assert_close(basis.leave(momentum), before, atol=1e-3, rtol=0)
+    torch.testing.assert_close(square.sum(0), total, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("every", [0, 7])
+def test_a_step_that_is_not_applied_changes_no_weight_or_moment(every):
+    parameters, optimizer = make(warmup=0, weight_decay=0.1, precondition_every=every)
+    for _ in range(3):
+        step(parameters, optimizer, random_like(parameters))
     before = {key: x.clone() for key, x in (optimizer.state_dict() | parameters).items()}
     step(parameters, optimizer, {name: torch.full_like(p, torch.nan) for name, p in parameters.items()}, apply=False)
-    assert not changed(before, optimizer.state_dict() | parameters)
+    after = optimizer.state_dict() | parameters
+    assert all(key.startswith("covariance") and after[key].isfinite().all() for key in changed(before, after))
+
+
+def test_a_frozen_parameter_neither_coasts_nor_decays():
+    parameters, optimizer = make(warmup=0, weight_decay=0.1, precondition_every=1)
+    step(parameters, optimizer, random_like(parameters))
+    before = {key: x.clone() for key, x in (optimizer.state_dict() | parameters).items()}
+    parameters["weight"].requires_grad_(False)
+    optimizer.follow_freezing()
+    step(parameters, optimizer, {"bias": torch.randn(4)})
+    assert changed(before, optimizer.state_dict() | parameters) == {"steps", "bias", "square.bias", "momentum.bias"}

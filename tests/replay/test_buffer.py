@@ -12,12 +12,14 @@ from hypothesis import strategies as st
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 from sb3_dreamer.replay.file import read_replay, write_replay
 from sb3_dreamer.replay.store import Column
+from sb3_dreamer.settings import ScheduleSettings
 
 NUMBER = Column((), np.dtype(np.float32))
 
 
-def new_buffer(capacity, n_envs, length, online=False):
-    buffer = SequenceReplayBuffer(capacity, {"id": NUMBER}, 1, {"h": NUMBER}, n_envs, length, online)
+def new_buffer(capacity, n_envs, length, online=False, align_ends=None):
+    schedule = ScheduleSettings(newest_first=online, align_ends=align_ends)
+    buffer = SequenceReplayBuffer(capacity, {"id": NUMBER}, 1, {"h": NUMBER}, n_envs, length, schedule)
     buffer.generator = np.random.default_rng(0)
     return buffer
 
@@ -160,3 +162,18 @@ def test_rows_survive_the_growth_of_the_store():
 def test_a_buffer_too_small_for_a_window_is_refused():
     with pytest.raises(ValueError, match=r"needs 65 stored steps per environment, but buffer_size=100 .* holds 25"):
         new_buffer(100, 4, 64)
+
+
+@pytest.mark.parametrize(("align", "flag"), [("terminal", "is_terminal"), ("all", "is_last")])
+def test_aligned_windows_end_on_the_ends_that_they_would_have_held(align, flag):
+    plain, aligned = (Twin(new_buffer(400, 2, 5, align_ends=x), 0, end_chance=0.1) for x in (None, align))
+    for twin in (plain, aligned):
+        for _ in range(150):
+            twin.step()
+        twin.buffer.generator = np.random.default_rng(0)
+    before, after = plain.buffer.sample(200), aligned.buffer.sample(200)
+    last_end = np.where(getattr(before, flag), before.rows, -1).max(0)
+    movable = last_end > 30
+    assert 20 < movable.sum() < 180
+    assert (after.rows[-1, movable] == last_end[movable]).all()
+    assert (after.rows[:, last_end < 0] == before.rows[:, last_end < 0]).all()

@@ -1,0 +1,24 @@
+"""Noise on encoded actions, after the actor."""
+
+import torch
+from torch import Tensor
+
+from sb3_dreamer.behavior.actor import action_noise, uniform_action
+from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.world.specs import ActionSpec
+
+
+def shifted(action: Tensor, shift: Tensor) -> Tensor:
+    """Adds (N, continuous) to the continuous numbers of (N, A) actions, within their bounds."""
+    count = shift.shape[-1]
+    return torch.cat([(action[:, :count] + shift).clamp(-1, 1), action[:, count:]], -1)
+
+
+def disturbed(action: Tensor, spec: ActionSpec, kind: str, amount: float, draws: Runtime) -> Tensor:
+    rows = len(action)
+    if not amount:
+        return action
+    if kind == "normal":
+        return shifted(action, amount * draws.normal(rows, spec.continuous))
+    uniform = uniform_action(spec, action_noise(spec, draws, rows))
+    return uniform if kind == "random" else torch.where(draws.uniform(rows, 1) < amount, uniform, action)

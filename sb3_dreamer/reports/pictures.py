@@ -1,0 +1,58 @@
+"""Truth beside prediction: films for images, and line plots for vectors."""
+
+import io
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from sb3_dreamer.world.specs import ObservationSpec
+
+_FILM_SIDE, _MAX_PLOTS = 96, 12
+_GRID_COLOURS = np.array([[230, 60, 50], [50, 190, 80], [60, 110, 240], [240, 200, 40], [190, 70, 220], [40, 200, 210]])
+
+
+class Picture(NamedTuple):
+    data: bytes
+    suffix: str
+
+
+def in_colour(images: np.ndarray, spec: ObservationSpec, bounds: tuple[float, float]) -> np.ndarray:
+    """(T, B, *spec.shape) to (T, B, height, width, 3) between 0 and 1. Of stacked frames it shows the last."""
+    axis = spec.height_axis + 2
+    x = np.moveaxis(images, (axis, axis + 1), (2, 3)).reshape(*images.shape[:2], *spec.resolution, -1)
+    x = np.clip((x - bounds[0]) / max(bounds[1] - bounds[0], 1e-12), 0, 1)
+    if spec.binary and spec.channels > 1:
+        return np.clip(x @ np.resize(_GRID_COLOURS, (spec.channels, 3)) / 255, 0, 1)
+    return x[..., -3:] if spec.channels % 3 == 0 else x[..., -1:].repeat(3, -1)
+
+
+def film(rows: Sequence[np.ndarray], watched: int) -> Picture:
+    """A GIF with a row for each of (T, B, height, width, 3). Its top is green while the model watches, then red."""
+    grid = np.concatenate([np.concatenate(list(row.swapaxes(0, 1)), 2) for row in rows], 1)
+    zoom = max(1, _FILM_SIDE // max(rows[0].shape[2:4]))
+    grid = np.pad(grid.repeat(zoom, 1).repeat(zoom, 2), ((0, 0), (4, 0), (0, 0), (0, 0)))
+    grid[:watched, :4, :, 1] = grid[watched:, :4, :, 0] = 0.8
+    first, *rest = (Image.fromarray((255 * frame).round().astype(np.uint8)) for frame in grid)
+    first.save(file := io.BytesIO(), "GIF", save_all=True, append_images=rest, duration=100, loop=0)
+    return Picture(file.getvalue(), ".gif")
+
+
+def plots(truth: np.ndarray, prediction: np.ndarray, watched: int, key: str) -> Picture:
+    """The first entries of (T, ...) vectors over time, shaded while the model watches."""
+    from matplotlib.figure import Figure  # It would add half a second to importing the package.
+
+    truth, prediction = (x.reshape(len(x), -1).T[:_MAX_PLOTS] for x in (truth, prediction))
+    columns = min(3, len(truth))
+    rows = -(-len(truth) // columns)
+    figure = Figure(figsize=(3.2 * columns, 1.8 * rows + 0.5), layout="constrained")
+    for i, (true, predicted) in enumerate(zip(truth, prediction, strict=True)):
+        axes = figure.add_subplot(rows, columns, i + 1)
+        axes.set_title(f"{key}[{i}]", parse_math=False, fontsize=10)
+        axes.axvspan(0, watched - 1, color="0.92", label="watched")
+        axes.plot(true, color="0.2", label="truth")
+        axes.plot(predicted, color="tab:red", label="prediction")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False, fontsize=8)
+    figure.savefig(file := io.BytesIO(), format="png", dpi=90)
+    return Picture(file.getvalue(), ".png")

@@ -1,0 +1,90 @@
+"""`actor_critic_kwargs` and `action_noise`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from sb3_dreamer.settings.model import Output
+from sb3_dreamer.settings.validation import FIXED, Count, Decay, Fraction, FrozenDict, Positive, Weight
+
+
+@dataclass(frozen=True)
+class ActorCriticSettings:
+    """Learning in imagination, for the task and for an explorer."""
+
+    gradient: Literal["auto", "reinforce", "dynamics", "mix"] = "reinforce"
+    """How the actor's gradient is estimated. `auto` is `dynamics` if all actions are continuous, else `reinforce`."""
+    dynamics_share: Fraction = 0.1
+    """The dynamics gradient's share of a `mix`."""
+    closed_loop: bool = True
+    """Whether the dynamics gradient passes through later actions. Without that it explodes at an unstable balance."""
+    entropy_scale: Weight = 3e-4
+    """Weight of the actor's entropy."""
+    start_stride: Count = 1
+    """Imagination starts from one in this many steps of each replayed window."""
+    mean_actions: bool = False
+    """Whether imagination takes the actor's most likely actions, and not samples."""
+    imagination_dropout: Decay = 0.0
+    """Dropout on the imagined states that actors, critics and heads read."""
+    targets: Annotated[Literal["v1", "v2", "v3"], FIXED] = "v3"
+    """Whose way of counting returns. Under `v1` and `v2` a value includes its own state's reward."""
+    return_lambda: Fraction = 0.95
+    """λ of the returns."""
+    scale_returns: bool = True
+    """Whether advantages are divided by the range of the returns, where that is above 1."""
+    reward_momentum: Annotated[Fraction, FIXED] = 1.0
+    """Below 1, imagined rewards are divided by a moving average of their size, with this momentum."""
+    critic_output: Annotated[Output, FIXED] = "two_hot"
+    """How a value is predicted."""
+    replay_scale: Weight = 0.3
+    """Weight of the critic's loss on replayed steps. 0 turns it off."""
+    slow_scale: Weight = 1.0
+    """Weight of the critic's pull towards its slow copy."""
+    slow_targets: bool = False
+    """Whether returns and baselines come from the slow copy."""
+    slow_actor: Annotated[bool, FIXED] = False
+    """Whether a slow copy of the actor chooses the imagined actions. The gradient is still the actor's own."""
+    slow_rate: Fraction = 0.02
+    """How far a slow copy moves towards its network. 1 is a hard copy."""
+    slow_every: Count = 1
+    """Updates between those moves."""
+    actor_rate: Weight = 1.0
+    """An actor's learning rate, as a multiple of `learning_rate`."""
+    critic_rate: Weight = 1.0
+    """A critic's learning rate, as a multiple of `learning_rate`."""
+    actor_optimizer_kwargs: Mapping[str, Any] = field(default_factory=FrozenDict)
+    critic_optimizer_kwargs: Mapping[str, Any] = field(default_factory=FrozenDict)
+
+    def __post_init__(self) -> None:
+        if self.replay_scale and (self.targets != "v3" or self.reward_momentum < 1):
+            raise ValueError(
+                f"actor_critic_kwargs['replay_scale']={self.replay_scale} needs targets='v3' and reward_momentum=1, "
+                "because replayed rewards are counted that way. Set replay_scale to 0."
+            )
+        if self.mean_actions and self.gradient in ("reinforce", "mix"):
+            raise ValueError(
+                f"actor_critic_kwargs['mean_actions'] needs gradient='dynamics': {self.gradient!r} learns from samples."
+            )
+
+
+@dataclass(frozen=True)
+class NoiseSettings:
+    """Noise that is put on the actions of either actor, for each environment on its own."""
+
+    kind: Literal["normal", "epsilon", "random"] = "normal"
+    """Normal noise on continuous actions, a uniform action with some chance, or always while the amount is above 0."""
+    amount: Weight = 0.0
+    """The deviation on a scale of -1 to 1, or the chance."""
+    half_life: Positive | None = None
+    """If given, the steps in which the amount halves."""
+    floor: Weight = 0.0
+    """The amount under which it does not fall."""
+    evaluation: Weight = 0.0
+    """The amount in `predict`, deterministic or not."""
+
+    def __post_init__(self) -> None:
+        if self.kind == "epsilon" and (largest := max(self.amount, self.floor, self.evaluation)) > 1:
+            raise ValueError(f"The amounts of an 'epsilon' action_noise are chances, but one is {largest}.")
+
+    def amount_at(self, steps: int) -> float:
+        return max(self.floor, self.amount * (1 if self.half_life is None else 0.5 ** (steps / self.half_life)))

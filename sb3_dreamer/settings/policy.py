@@ -1,0 +1,80 @@
+"""`policy_kwargs`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from sb3_dreamer.settings.optimizer import OptimizerSettings
+from sb3_dreamer.settings.validation import FIXED, Count, FrozenDict, Natural, Positive, Several
+
+Reading = Literal["vector", "symbols", "image", "image_channels_first", "image_channels_last"]
+Activation = Literal["silu", "elu", "relu"]
+Distribution = Literal["bounded_normal", "clipped_normal", "truncated_normal", "normal", "tanh_normal", "discretized"]
+
+
+@dataclass(frozen=True)
+class PolicySettings:
+    """The networks around the recurrent model."""
+
+    observations: Annotated[Mapping[str, Reading], FIXED] = field(default_factory=FrozenDict)
+    """How to read an observation key, where the guess from its space is wrong."""
+    units: Annotated[Count, FIXED] = 1024
+    """Width of every MLP."""
+    norm: Annotated[Literal["rms", "layer", "none"], FIXED] = "rms"
+    """The norm in every hidden layer."""
+    activation: Annotated[Activation, FIXED] = "silu"
+    """The activation of every hidden layer."""
+    initializer: Annotated[Literal["normal", "glorot", "glorot_small"], FIXED] = "normal"
+    """A normal by fan-in, or Glorot's uniform. Except under `glorot`, reward, value and action start near 0."""
+    symlog: Annotated[bool, FIXED] = True
+    """Whether vectors, and images without bounds, are read and predicted by their symlog."""
+    standardize: Annotated[bool, FIXED] = False
+    """Whether vectors and images are then centred and scaled, by running statistics of the replay."""
+    encoder_layers: Annotated[Natural, FIXED] = 3
+    """Layers of the encoder for vectors, symbols and text, and of the `dense` one for images."""
+    embed_size: Annotated[Count | None, FIXED] = None
+    """If given, the width to which a linear map takes the embedding."""
+    decoder_layers: Annotated[Count, FIXED] = 3
+    """Layers of the matching decoders."""
+    decoder_input: Annotated[Literal["feature", "deter", "stoch"], FIXED] = "feature"
+    """What the decoder reads: the whole state, or its deterministic or its stochastic part."""
+    decoder_output: Annotated[Literal["squared", "normal", "learned_normal"], FIXED] = "squared"
+    """The loss on vectors and images: squared error, or a normal of variance 1 (half of that) or of a learned one."""
+    bernoulli: Annotated[bool, FIXED] = False
+    """Whether a three-axis grid of 0 and 1 is an image whatever its size, and such images get a Bernoulli loss."""
+    image_network: Annotated[Literal["conv", "patch", "strided", "grid", "dense"], FIXED] = "conv"
+    """V3's convolutions, dense layers on patches, V1's convolutions, those without a stride, or an MLP."""
+    image_depth: Annotated[Count, FIXED] = 64
+    """The unit in which the image networks' channels are counted."""
+    image_activation: Annotated[Activation | None, FIXED] = None
+    """The activation in the image networks, if not `activation`."""
+    image_shrink: Annotated[Count, FIXED] = 1
+    """Images are averaged down by this factor before the networks, if at least 32 pixels a side remain."""
+    encoder_kernels: Annotated[tuple[Count, ...], FIXED] = (4, 4, 4, 4)
+    """The kernel of each convolution in a `strided` or `grid` encoder."""
+    decoder_kernels: Annotated[tuple[Several, ...], FIXED] = (5, 5, 6, 6)
+    """The same for the decoder."""
+    actor_layers: Annotated[Count, FIXED] = 3
+    """Hidden layers of an actor."""
+    critic_layers: Annotated[Count, FIXED] = 3
+    """Hidden layers of a critic."""
+    task_size: Annotated[Natural, FIXED] = 0
+    """The length of a task vector that actors and critics read beside the state."""
+    action_distribution: Annotated[Distribution, FIXED] = "bounded_normal"
+    """The distribution of continuous actions. Discrete ones are always categorical."""
+    min_std: Positive = 0.1
+    """Least standard deviation of a continuous action, on a scale of -1 to 1."""
+    max_std: Positive = 1.0
+    """Greatest deviation of a bounded, clipped or truncated normal."""
+    initial_std: Annotated[Positive, FIXED] = 5.0
+    """The deviation at which `normal` and `tanh_normal` start."""
+    action_bins: Annotated[Several, FIXED] = 5
+    """The values of each `discretized` action."""
+    optimizer_kwargs: OptimizerSettings = OptimizerSettings()
+
+    def __post_init__(self) -> None:
+        if self.min_std > self.max_std and self.action_distribution not in ("normal", "tanh_normal"):
+            raise ValueError(f"policy_kwargs['min_std']={self.min_std} is above 'max_std'={self.max_std}.")
+        for name in ("encoder_kernels", "decoder_kernels"):
+            if not getattr(self, name):
+                raise ValueError(f"policy_kwargs[{name!r}] is empty. For no convolutions, set image_network='dense'.")

@@ -1,0 +1,24 @@
+"""`schedule_kwargs`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sb3_dreamer.settings.validation import Count, Natural
+
+
+@dataclass(frozen=True)
+class ScheduleSettings:
+    """When updates are made, and on which windows."""
+
+    random_start: bool = False
+    """Whether uniform actions collect until `learning_starts`, or the untrained actor."""
+    initial_updates: Natural = 0
+    """Updates made at once when learning starts."""
+    burst: Count = 1
+    """Earned updates wait until there are this many."""
+    newest_first: bool = True
+    """Whether every new window is trained on once, ahead of uniform samples."""
+    align_ends: Literal["terminal", "all"] | None = None
+    """A window that holds a terminal step, or any episode's end, moves to end there, which favours ends."""
+    stored_states: bool = True
+    """Whether a window starts from the state stored with the step before it, or from zero."""

@@ -1,0 +1,134 @@
+"""Task Informed Abstractions (Fu et al. 2021): a second model takes over what has no bearing on the reward."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sb3_dreamer.nn.layers import MLP, Linear, frozen
+from sb3_dreamer.nn.runtime import Runtime, SelfTrained
+from sb3_dreamer.nn.scan import scan
+from sb3_dreamer.settings import Settings
+from sb3_dreamer.settings.validation import Count, Weight
+from sb3_dreamer.world.decoder import Decoder
+from sb3_dreamer.world.encoder import Encoder
+from sb3_dreamer.world.representation import Representation, Views
+from sb3_dreamer.world.rssm import RSSM
+from sb3_dreamer.world.specs import Observed, Sizes
+
+_MASK_CHANNELS = 3
+
+
+class Blend(NamedTuple):
+    task: Tensor
+    distractor: Tensor
+    mask: Tensor
+    """(N, height, width, 1): the task model's share of each pixel."""
+
+
+class Adversary(SelfTrained):
+    """Reads the reward from the distractor state, as well as it can."""
+
+    def __init__(self, sizes: Sizes, layers: int) -> None:
+        super().__init__()
+        self.network = MLP(sizes.feature, sizes.units, layers, sizes.style, 1)
+
+    def forward(self, feature: Tensor, reward: Tensor) -> Tensor:
+        return 0.5 * (self.network(feature)[:, 0] - reward).square().mean()
+
+
+class Separation(Representation):
+    """The task model and a distractor model each paint the image, and a learned mask blends the two.
+
+    The distractor model must also redraw the image alone, and must hide the reward from an adversary. Acting and
+    imagination use the task model only, which also decodes all keys that are not images.
+
+    With `relative`, the adversary's reward is standardised over the batch, and nothing is gained by making it do worse
+    than the mean would. Then `adversary_scale` does not depend on the rewards' size.
+    """
+
+    def __init__(
+        self,
+        sizes: Sizes,
+        settings: Settings,
+        adversary_scale: Weight = 20_000.0,
+        adversary_steps: Count = 20,
+        adversary_layers: Count = 2,
+        relative: bool = False,
+        distractor_scale: Weight = 1.5,
+        distractor_kl_scale: Weight = 1.0,
+    ) -> None:
+        super().__init__(sizes, settings)
+        images = {key: spec for key, spec in sizes.observations.items() if spec.kind == "image"}
+        if not images:
+            raise ValueError("representation='separation' needs an image, but no observation is read as one.")
+        self.adversary_scale, self.adversary_steps, self.relative = adversary_scale, adversary_steps, relative
+        self.distractor_scale, self.distractor_kl_scale = distractor_scale, distractor_kl_scale
+        self.encoder = Encoder(images, settings.policy_kwargs)
+        self.rssm = RSSM(sizes.action.size, self.encoder.size, settings.model_kwargs, sizes.style)
+        self.task_decoder = Decoder(sizes, settings, _MASK_CHANNELS)
+        self.distractor_decoder = Decoder(replace(sizes, observations=images), settings, _MASK_CHANNELS)
+        self.lone_decoder = Decoder(replace(sizes, observations=images), settings)
+        self.image_keys, self.masks = list(images), nn.ModuleList(Linear(2 * _MASK_CHANNELS, 1) for _ in images)
+        self.adversary = Adversary(sizes, adversary_layers)
+
+    def observe(self, observed: Observed, runtime: Runtime) -> tuple[Tensor, Tensor]:
+        """The distractor model's (T, B, ...) states and posteriors. Each window starts it from zero."""
+        batch, shape = observed.batch, observed.batch.reward.shape
+        embed = runtime.run(self.encoder, {key: observed.inputs[key].flatten(0, 1) for key in self.image_keys})
+        inputs = self.rssm.prepare(batch.previous_action.flatten(0, 1), embed, batch.is_first.flatten())
+        steps = *(x.unflatten(0, shape) for x in inputs), self.rssm.latent.noise(runtime, *shape)
+        return scan(self.rssm.observe, self.rssm, torch.zeros_like(batch.start), steps, runtime)
+
+    def losses(self, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
+        distractor, posterior = (x.flatten(0, 1) for x in self.observe(observed, runtime))
+        inputs, reward = {key: x.flatten(0, 1) for key, x in observed.inputs.items()}, observed.batch.reward.flatten()
+        if self.relative:
+            reward = (reward - reward.mean()) / reward.std().clamp(min=1e-6 * reward.abs().max() + 1e-20)
+        for _ in range(self.adversary_steps):
+            runtime.descend(self.adversary, runtime.run(self.adversary, distractor.detach(), reward))
+        with frozen(self.adversary):
+            error = self.adversary(distractor, reward)
+        if self.relative:
+            error = torch.minimum(error, 0.5 * reward.square().mean())
+
+        members = self.rssm.draw_members(runtime, *observed.batch.reward.shape)
+        kl, _ = runtime.run(self.rssm.losses, distractor, posterior, None if members is None else members.flatten())
+        losses = runtime.run(self._errors, observed.feature.flatten(0, 1), distractor, inputs)
+        losses |= {f"distractor_{name}": self.distractor_kl_scale * loss for name, loss in kl.items()}
+        return losses | {"adversary": -self.adversary_scale * error}
+
+    def _errors(self, task: Tensor, distractor: Tensor, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        decoder, raw = self.task_decoder, self.task_decoder(task)
+        errors = {f"decode_{key}": decoder.error(key, raw[key], inputs[key]) for key in decoder.flat_keys}
+        for key, blend in self._blends(raw, distractor).items():
+            joint = blend.mask * blend.task + (1 - blend.mask) * blend.distractor
+            errors[f"decode_{key}"] = decoder.distance(key, joint, inputs[key])
+        for key, error in self.lone_decoder.errors(distractor, inputs).items():
+            errors[f"distractor_decode_{key}"] = self.distractor_scale * error
+        return {name: error.mean() for name, error in errors.items()}
+
+    def _blends(self, task_raw: dict[str, Tensor], distractor: Tensor) -> dict[str, Blend]:
+        blends, distractor_raw = {}, self.distractor_decoder(distractor)
+        for key, mask in zip(self.image_keys, self.masks, strict=True):
+            pair = task_raw[key], distractor_raw[key]
+            share = torch.sigmoid(mask(torch.cat([x[..., -_MASK_CHANNELS:] for x in pair], -1)))
+            task, other = (self.task_decoder.mean(key, x[..., :-_MASK_CHANNELS]) for x in pair)
+            blends[key] = Blend(task, other, share)
+        return blends
+
+    def decode(self, feature: Tensor) -> dict[str, Tensor]:
+        """An image is the task model's layer alone, which means little where the mask is near 0."""
+        raw = self.task_decoder(feature)
+        raw |= {key: raw[key][..., :-_MASK_CHANNELS] for key in self.image_keys}
+        return {key: self.task_decoder.mean(key, x) for key, x in raw.items()}
+
+    def views(self, observed: Observed) -> dict[str, Views]:
+        draws, shape = Runtime(observed.feature.device), observed.feature.shape[:2]
+        distractor = self.observe(observed, draws)[0].flatten(0, 1)
+        views = {}
+        for key, blend in self._blends(self.task_decoder(observed.feature.flatten(0, 1)), distractor).items():
+            task, other, mask = (x.unflatten(0, shape) for x in blend)
+            views[key] = Views([mask * task + (1 - mask) * other, mask * task, other], [mask[..., 0]])
+        return views
