@@ -26,7 +26,7 @@ from sb3_dreamer.world.specs import Batch
 
 # The work from which each level of compilation repays its time on two CPU cores, in replayed steps times parameters.
 # An update of the `fast` preset is about 8e7.
-_BREAK_EVEN = {Level.LOOPS: 8e10, Level.EVERYTHING: 8e11}
+_BREAK_EVEN = {Level.LOOPS: 4e11, Level.EVERYTHING: 8e11}
 _WORLD = frozenset({"posterior", "prior", "decoder", "heads"})
 
 

@@ -101,7 +101,7 @@ def test_auto_uses_bfloat16_only_where_the_cpu_has_it(monkeypatch, capabilities,
 
 @pytest.mark.parametrize(
     ("choice", "steps", "level"),
-    [("auto", 2000, Level.NOTHING), ("auto", 10_000, Level.LOOPS), ("auto", 1e6, Level.EVERYTHING), (False, 1e6, 0)],
+    [("auto", 5000, Level.NOTHING), ("auto", 30_000, Level.LOOPS), ("auto", 1e6, Level.EVERYTHING), (False, 1e6, 0)],
 )
 def test_auto_compiles_only_what_a_run_repays(monkeypatch, choice, steps, level):
     monkeypatch.setattr(compilation, "missing_compiler", lambda device: None)

@@ -42,7 +42,7 @@ def replay_recording(path, arguments, updates):
         "vector": ObservationSpec("vector", (5,)),
     }
     agent = Agent(specs, ActionSpec(2, ((3, 1),)), resolve(arguments))
-    agent.load_state_dict(recorded["before"])
+    agent.load_state_dict(agent.state_dict() | recorded["before"])
     learner = Learner(agent, torch.device("cpu"))
     batch = Batch({key: rows.pop(key) for key in specs}, **rows)
     draws = iter([draw for i in range(updates) for draw in recorded[f"draws{i}"].values()])
@@ -72,6 +72,8 @@ def test_the_gradient_norm_agrees(outcome, step):
 def test_every_tensor_moves_as_the_official_one(outcome):
     recorded, agent, _ = outcome
     for name, ours in agent.state_dict().items():
+        if "temperature" in name:  # It stands still under a fixed entropy_scale.
+            continue
         moved = recorded["after"][name] - recorded["before"][name]
         assert moved.norm() > 0, name
         assert (ours - recorded["after"][name]).norm() < 0.02 * moved.norm(), name

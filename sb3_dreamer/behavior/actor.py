@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from sb3_dreamer.behavior.continuous import DISTRIBUTIONS
 from sb3_dreamer.behavior.slow import SlowCopy
+from sb3_dreamer.behavior.temperature import Temperature
 from sb3_dreamer.nn.distributions import one_hot, sample_one_hot
 from sb3_dreamer.nn.layers import MLP, Linear
 from sb3_dreamer.nn.runtime import Runtime
@@ -52,6 +53,7 @@ class Actor(nn.Module):
             settings.actor_critic_kwargs,
         )
         self.online = _Network(sizes, settings.policy_kwargs)
+        self.temperature = Temperature(self.spec, options)
         self.slow = SlowCopy(self.online, options) if options.slow_actor else None
 
     def forward(self, feature: Tensor) -> list[Tensor]:
@@ -74,16 +76,16 @@ class Actor(nn.Module):
         return self.sample(self(feature), noise)
 
     def score(self, distribution: list[Tensor], action: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-probability of an action that is held fixed, and the entropy. Both have the leading shape."""
+        """The log-probability of an action that is held fixed, and (..., 2): the continuous and the discrete entropy."""
         numbers, *choices = action.detach().split(self.spec.widths, -1)
-        log_prob = entropy = action.new_zeros(action.shape[:-1])
+        log_prob = spread = entropy = action.new_zeros(action.shape[:-1])
         if continuous := self.online.continuous:
-            log_prob, entropy = continuous.score(distribution[len(choices) :], numbers)
+            log_prob, spread = continuous.score(distribution[len(choices) :], numbers)
         for group, logits, chosen in zip(self.spec.groups, distribution, choices, strict=False):
             log_probs = logits.unflatten(-1, group).log_softmax(-2).flatten(-2)
             log_prob = log_prob + (chosen * log_probs).sum(-1)
             entropy = entropy - (log_probs.exp() * log_probs).sum(-1)
-        return log_prob, entropy
+        return log_prob, torch.stack([spread, entropy], -1)
 
 
 def uniform_action(spec: ActionSpec, noise: Tensor) -> Tensor:

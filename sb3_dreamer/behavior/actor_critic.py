@@ -45,7 +45,7 @@ def actor_critic_losses(
     imagined = imagine(world, actor, observed.feature, settings, runtime, tasks)
     feature = with_task(imagined.feature, imagined.task, actor.task_size)
     start_discount = settings.gamma * ~observed.batch.is_terminal[:: options.start_stride].flatten()
-    losses, metrics = {}, {f"{name}_entropy": imagined.entropy.detach().mean()}
+    losses, metrics = {}, {f"{name}_entropy": imagined.entropy.detach().sum(-1).mean()}
     objectives: list[Tensor] = []
 
     for stream in streams:
@@ -61,7 +61,7 @@ def actor_critic_losses(
         if share < 1:
             objective = objective + (1 - share) * imagined.log_prob[:steps] * advantage.detach()
         if not objectives:
-            objective = objective + options.entropy_scale * imagined.entropy[:steps]
+            objective = objective + actor.temperature(imagined.entropy[:steps], targets.actor_weight)
         objectives.append((targets.actor_weight * objective).mean())
 
         returns = targets.returns.detach()

@@ -118,6 +118,26 @@ class TanhNormal(Normal):
         return log_prob - _log_tanh_slope(before).sum(-1), entropy + squeeze.sum(-1)
 
 
+class SquashedNormal(BoundedNormal):
+    """The tanh of a normal whose deviation lies between `min_std` and `max_std`. Its mode is taken to be its median.
+
+    Its entropy falls as the mean saturates, so an entropy bonus keeps the gradient alive.
+    """
+
+    def forward(self, hidden: Tensor) -> list[Tensor]:
+        return [self.mean(hidden), self._between(self.std(hidden) + 2)]
+
+    def sample(self, parameters: list[Tensor], noise: Tensor | None) -> Tensor:
+        return torch.tanh(super().sample(parameters, noise))
+
+    def score(self, parameters: list[Tensor], action: Tensor) -> tuple[Tensor, Tensor]:
+        (mean, std), before = parameters, torch.atanh(action.clamp(-_EDGE, _EDGE))
+        log_prob, entropy = super().score(parameters, before)
+        # Gauss-Hermite quadrature at three points, which is good to 0.04 nats for a deviation up to 1.
+        left, centre, right = _log_tanh_slope(torch.stack([mean - 3**0.5 * std, mean, mean + 3**0.5 * std]))
+        return log_prob - _log_tanh_slope(before).sum(-1), entropy + (left + 4 * centre + right).sum(-1) / 6
+
+
 class Discretized(nn.Module):
     """Each number is a categorical over evenly spaced values from -1 to 1, with a straight-through gradient."""
 
@@ -146,5 +166,6 @@ DISTRIBUTIONS: dict[str, type[BoundedNormal | Discretized]] = {
     "truncated_normal": TruncatedNormal,
     "normal": Normal,
     "tanh_normal": TanhNormal,
+    "squashed_normal": SquashedNormal,
     "discretized": Discretized,
 }

@@ -23,6 +23,7 @@ class Imagined(NamedTuple):
     """Encoded: continuous numbers on a scale of -1 to 1, then one-hot choices."""
     log_prob: Tensor
     entropy: Tensor
+    """(H, N, 2): of the continuous and of the discrete part of the action."""
     reward: Tensor
     """The task's reward on arriving at state t + 1."""
     discount: Tensor

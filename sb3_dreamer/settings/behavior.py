@@ -19,7 +19,11 @@ class ActorCriticSettings:
     closed_loop: bool = True
     """Whether the dynamics gradient passes through later actions. Without that it explodes at an unstable balance."""
     entropy_scale: Weight = 3e-4
-    """Weight of the actor's entropy."""
+    """Weight of the actor's entropy, or with a target its least weight."""
+    target_entropy: float | None = None
+    """If given, the weight adapts so that each continuous number keeps this many nats on average, as in SAC."""
+    target_choice_entropy: Fraction | None = None
+    """The same for discrete actions, as a share of the entropy of uniform choices."""
     start_stride: Count = 1
     """Imagination starts from one in this many steps of each replayed window."""
     mean_actions: bool = False

@@ -9,7 +9,9 @@ from sb3_dreamer.settings.validation import FIXED, Count, FrozenDict, Natural, P
 
 Reading = Literal["vector", "symbols", "image", "image_channels_first", "image_channels_last"]
 Activation = Literal["silu", "elu", "relu"]
-Distribution = Literal["bounded_normal", "clipped_normal", "truncated_normal", "normal", "tanh_normal", "discretized"]
+Distribution = Literal[
+    "bounded_normal", "clipped_normal", "truncated_normal", "normal", "tanh_normal", "squashed_normal", "discretized"
+]
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class PolicySettings:
     min_std: Positive = 0.1
     """Least standard deviation of a continuous action, on a scale of -1 to 1."""
     max_std: Positive = 1.0
-    """Greatest deviation of a bounded, clipped or truncated normal."""
+    """Greatest deviation of a bounded, clipped, truncated or squashed normal."""
     initial_std: Annotated[Positive, FIXED] = 5.0
     """The deviation at which `normal` and `tanh_normal` start."""
     action_bins: Annotated[Several, FIXED] = 5

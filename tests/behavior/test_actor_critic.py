@@ -19,7 +19,7 @@ def test_the_actor_gives_the_density_and_entropy_of_its_own_samples():
     log_prob = torch.distributions.Normal(continuous.mean(0), continuous.std(0)).log_prob(continuous).sum(-1)
     log_prob += (binary * binary.mean(0).log()).sum(-1) + (five * five.mean(0).log()).sum(-1)
     assert (own_log_prob - log_prob).abs().mean() < 0.03
-    assert entropy[0].item() == pytest.approx(-log_prob.mean().item(), abs=0.03)
+    assert entropy[0].sum().item() == pytest.approx(-log_prob.mean().item(), abs=0.03)
     assert actor.score(actor(feature[:1]), actor.act(feature[:1], None))[0] >= own_log_prob.max()
 
 

@@ -50,3 +50,16 @@ def test_discretized_samples_take_even_values_as_often_as_they_are_scored():
 def test_the_tanh_normal_starts_at_its_deviation():
     head = DISTRIBUTIONS["tanh_normal"](4, 1, PolicySettings(min_std=1e-4))
     assert head(torch.zeros(1, 4))[1].item() == pytest.approx(5.0001)
+
+
+@pytest.mark.parametrize("mean", [0.0, 1.0, -3.0])
+@pytest.mark.parametrize("std", [0.1, 1.0])
+def test_the_squashed_normals_entropy_is_that_of_its_samples(mean, std):
+    head, parameters = make("squashed_normal")[0], [torch.full((COUNT, 1), x) for x in (mean, std)]
+    samples = head.sample(parameters, NOISE)
+    theirs = torch.distributions.TransformedDistribution(
+        torch.distributions.Normal(mean, std), torch.distributions.TanhTransform()
+    )
+    log_prob, entropy = head.score(parameters, samples)
+    torch.testing.assert_close(log_prob[500:-500], theirs.log_prob(samples[500:-500, 0]), atol=0.01, rtol=0)
+    assert entropy[0].item() == pytest.approx(-log_prob.mean().item(), abs=0.04)

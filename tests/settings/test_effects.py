@@ -36,6 +36,8 @@ VALUES = {
     "reward_clip": "tanh",
     "gradient_heads": ("reward",),
     "max_norm": 1.0,
+    "target_entropy": 1.0,
+    "target_choice_entropy": 0.5,
     "actor_optimizer_kwargs": {"beta1": 0.5},
     "critic_optimizer_kwargs": {"beta1": 0.5},
 }

@@ -179,3 +179,24 @@ def test_missions_that_differ_have_different_tokens():
 def test_an_observation_outside_its_space_is_named(space, value, message):
     with pytest.raises(ValueError, match=message):
         codec_for(spaces.Dict({"x": space})).encode({"x": value})
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(3, start=-1),
+        spaces.Box(np.float32([0, 5]), np.float32([1, 5])),
+        spaces.Dict({"a": spaces.MultiDiscrete([[2, 3], [3, 4]]), "b": spaces.Tuple([spaces.Box(0, 99, (2,), int)])}),
+    ],
+)
+def test_encoding_actions_undoes_decoding(space):
+    codec = ActionCodec(space)
+    rows = np.concatenate([codec.encode(space.sample())[0] for _ in range(20)])
+    actions = codec.decode(rows)
+    encoded, batched = codec.encode(actions)
+    assert batched
+    np.testing.assert_allclose(encoded, rows, atol=1e-6)
+    single = space.sample()
+    np.testing.assert_allclose(
+        *(spaces.flatten(space, x) for x in (codec.decode(codec.encode(single)[0])[0], single)), 1e-6
+    )

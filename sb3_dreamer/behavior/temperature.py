@@ -1,0 +1,44 @@
+"""The weight of an actor's entropy."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from sb3_dreamer.settings import ActorCriticSettings
+from sb3_dreamer.world.specs import ActionSpec
+
+_START, _LEAST, _RATE = 0.03, 1e-6, 0.02
+
+
+class Temperature(nn.Module):
+    """One weight for the continuous actions and one for the discrete ones. Each is at least `entropy_scale`.
+
+    Given a target, a weight rises while the entropy is under it and falls while it is over. It starts high, so that
+    the actor does not commit to what an untrained model promises.
+    """
+
+    log_weights: Tensor
+    targets: Tensor
+    spans: Tensor
+    controlled: Tensor
+
+    def __init__(self, spec: ActionSpec, settings: ActorCriticSettings) -> None:
+        super().__init__()
+        self.scale, given = settings.entropy_scale, (settings.target_entropy, settings.target_choice_entropy)
+        spans = torch.tensor([spec.continuous, sum(count * math.log(classes) for classes, count in spec.groups)])
+        self.adapts = any(target is not None for target in given)
+        self.register_buffer("log_weights", torch.full((2,), math.log(_START)))
+        self.register_buffer("targets", torch.tensor([target or 0.0 for target in given]), persistent=False)
+        self.register_buffer("spans", spans.float().clamp(min=1e-6), persistent=False)
+        self.register_buffer("controlled", torch.tensor([target is not None for target in given]), persistent=False)
+
+    def forward(self, entropy: Tensor, survival: Tensor) -> Tensor:
+        """(H, N): the bonus for (H, N, 2) entropies, which also move the weights."""
+        if not self.adapts:
+            return self.scale * entropy.sum(-1)
+        with torch.no_grad():
+            mean = (entropy * survival[..., None]).sum((0, 1)) / survival.sum()
+            shortfall = (self.targets - mean / self.spans).nan_to_num().clamp(-1, 1)
+            self.log_weights.add_(_RATE * shortfall * self.controlled).clamp_(math.log(max(self.scale, _LEAST)), 0)
+        return (entropy * torch.where(self.controlled, self.log_weights.exp(), self.scale)).sum(-1)
