@@ -14,7 +14,7 @@ from sb3_dreamer.settings.validation import FIXED
 DOCS = Path(__file__).parent
 PAGES = [DOCS / "settings.md", DOCS / "recipes.md"]
 RECIPES = ["v1", "v2", "minatar", "genrl", "empowerment"]
-TRAITS = ["continuous", "images", "continuous images"]
+TRAITS = ["continuous", "discrete"]
 
 
 def meanings(group: type) -> dict[str, str]:
@@ -39,7 +39,7 @@ def group_of(path: str, preset: str, traits: str = "") -> Any:
 
 
 def cell(path: str, name: str, preset: str) -> str:
-    """The value, and in brackets any other that it has for continuous actions or for images."""
+    """The value, and in brackets any other that it has for one kind of actions."""
     values = {"": shown(getattr(group_of(path, preset), name))}
     for traits in TRAITS:
         if (value := shown(getattr(group_of(path, preset, traits), name))) not in values.values():

@@ -10,7 +10,6 @@ from sb3_dreamer.behavior.actor import Actor, action_noise, with_task
 from sb3_dreamer.behavior.actor_critic import Stream, actor_critic_losses
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.behavior.imagination import Imagined, checked_reward
-from sb3_dreamer.behavior.slow import SlowCopy
 from sb3_dreamer.exploration import Strategy, strategy_for
 from sb3_dreamer.nn.layers import frozen, use_glorot
 from sb3_dreamer.nn.runtime import Runtime
@@ -55,8 +54,8 @@ class Agent(nn.Module):
         if (initializer := settings.policy_kwargs.initializer) != "normal":
             use_glorot(self, keep_scales=initializer == "glorot_small")
             for module in self.modules():
-                if isinstance(module, SlowCopy):
-                    module.move(1.0)
+                if isinstance(module, Actor | Critic) and module.slow is not None:
+                    module.slow.move(module.online, 1.0)
 
     def draw(self, rows: int, runtime: Runtime) -> tuple[Tensor, Tensor]:
         """The random numbers for one call of `act`."""

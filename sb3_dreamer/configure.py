@@ -11,7 +11,7 @@ from sb3_dreamer.settings.presets import PRESETS, SIZES
 from sb3_dreamer.settings.validation import FIXED, Weight, as_mapping, build, check_keys, checked, merged, suggestion
 from sb3_dreamer.world.model import REPRESENTATIONS
 from sb3_dreamer.world.representation import Representation
-from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
+from sb3_dreamer.world.specs import ActionSpec
 
 # What an SB3 `ActionNoise` leaves of a preset's own noise.
 NO_NOISE = {"amount": 0, "floor": 0, "evaluation": 0}
@@ -24,10 +24,9 @@ def readings(arguments: Mapping[str, Any]) -> PolicySettings:
     return build(PolicySettings, {k: policy[k] for k in ("observations", "bernoulli") if k in policy}, "policy_kwargs")
 
 
-def traits_of(observations: Mapping[str, ObservationSpec], action: ActionSpec) -> set[str]:
+def traits_of(action: ActionSpec) -> set[str]:
     """All that a preset may know of an environment."""
-    traits = {"continuous": not action.groups, "images": any(spec.kind == "image" for spec in observations.values())}
-    return {trait for trait, holds in traits.items() if holds}
+    return {"discrete" if action.groups else "continuous"}
 
 
 def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Settings:
@@ -42,7 +41,7 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
     values: dict[str, Any] = {}
     traits = [*traits, given.get("representation", "")]
     for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():
-        if all(trait in traits for trait in needed.split()):
+        if not needed or needed in traits:
             values = merged(values, layer)
     if "size" in given:
         values = merged(values, _choose(SIZES, given["size"], "size"))

@@ -186,7 +186,7 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
         if env is not None:
             self._use_env(as_vec_env(env, pixels=policy == "CnnPolicy"))
             self._read_spaces(readings(arguments), needs_image=policy == "CnnPolicy")
-            traits = traits_of(self._specs, ActionCodec(self.action_space).spec)
+            traits = traits_of(ActionCodec(self.action_space).spec)
         self.settings = resolve(arguments, traits)
         self.learning_rate = learning_rate if callable(learning_rate) else self.settings.learning_rate
         if _init_setup_model:

@@ -192,7 +192,7 @@ class Learner:
             optimizer, part = self.optimizers[name], self._trained[name]
             optimizer.step(finite, self.runtime)
             if isinstance(part, Actor | Critic) and part.slow is not None:
-                part.slow.follow(finite, optimizer.steps)
+                part.slow.follow(part.online, finite, optimizer.steps)
 
     def state_dict(self) -> dict[str, Any]:
         parts: dict[str, Any] = self.optimizers | {f"attached.{name}": part for name, part in self.attachments.items()}

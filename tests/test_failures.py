@@ -49,7 +49,9 @@ def test_a_gradient_that_is_not_finite_is_skipped_and_raises_if_it_persists():
     model.train(3)
     with pytest.raises(FloatingPointError, match=r"10 updates in a row were skipped.*world_grad_norm"):
         model.train(100)
-    assert changed(before, training_state(model)) <= {("policy", "agent.exploration.standardizer.count")}
+    # The observations were finite, so their statistics go on.
+    moved = {name for _, name in changed(before, training_state(model)) if ".inputs.statistics." not in name}
+    assert moved <= {"agent.exploration.standardizer.count"}
     assert np.array_equal(states, stored(model, "state/deter"))
     hook.remove()
     model.train(1)

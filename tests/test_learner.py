@@ -54,7 +54,14 @@ def assert_same_update(model, tolerance, **changes):
 @pytest.mark.parametrize(
     ("env", "arguments"),
     [
-        (Samples(SEEN, MIXED), {"preset": "v3", "policy_kwargs": {"image_depth": 2, "actor_layers": 1}}),
+        (
+            Samples(SEEN, MIXED),
+            {
+                "preset": "v3",
+                "policy_kwargs": {"image_depth": 2, "actor_layers": 1},
+                "model_kwargs": {"blocks": 2, "classes": 4},
+            },
+        ),
         (Samples(action_space=spaces.Box(-1, 1, (2,))), {"exploration": "disag"}),
     ],
     ids=["v3", "fast"],

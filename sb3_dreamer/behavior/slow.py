@@ -14,16 +14,15 @@ class SlowCopy(nn.Module):
         super().__init__()
         self.network = copy.deepcopy(online).requires_grad_(False)
         self.rate, self.every = settings.slow_rate, settings.slow_every
-        self._pairs = list(zip(self.network.parameters(), online.parameters(), strict=True))
 
     def forward(self, feature: Tensor) -> Any:
         return self.network(feature)
 
-    def follow(self, apply: Tensor, steps: Tensor) -> None:
+    def follow(self, online: nn.Module, apply: Tensor, steps: Tensor) -> None:
         """After the online network's step number `steps`, from 1, unless the boolean `apply` is false."""
-        self.move((apply & ((steps - 1) % self.every == 0)) * self.rate)
+        self.move(online, (apply & ((steps - 1) % self.every == 0)) * self.rate)
 
     @torch.no_grad()
-    def move(self, share: Tensor | float) -> None:
-        for slow, online in self._pairs:
-            slow.lerp_(online, share)
+    def move(self, online: nn.Module, share: Tensor | float) -> None:
+        for own, followed in zip(self.network.parameters(), online.parameters(), strict=True):
+            own.lerp_(followed, share)

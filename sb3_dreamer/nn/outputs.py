@@ -75,10 +75,12 @@ class TwoHot(Output):
 
     def mean(self, raw: Tensor) -> Tensor:
         # The bins sum to 0, so an offset changes nothing but this: the huge outer bins, which are all equally likely
-        # until a target falls into them, add exactly 0. Pairing mirrored bins would do the same, but torch 2.13
-        # compiles the gradient of a softmax followed by `flip` wrongly.
+        # until a target falls into them, add exactly 0. One rounding between two of them would add about 0.1.
+        # (Pairing mirrored bins needs `flip`, whose gradient after a softmax torch 2.13 compiles wrongly.)
         probs = raw.softmax(-1)
-        return ((probs - probs[..., :1].detach()) * self.bins).sum(-1)
+        outermost = probs[..., :1].detach()
+        offset = torch.where((probs - outermost).abs() < 1e-5 * outermost, probs.detach(), outermost)
+        return ((probs - offset) * self.bins).sum(-1)
 
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
         targets = targets.detach()

@@ -1,7 +1,7 @@
 """Presets and sizes: each is the settings in which it differs from the schema's defaults.
 
-A preset is a stack of layers, each named by what must hold for it to apply: "continuous" if all actions are, "images"
-if any observation is one, or the name of the representation.
+A preset is a stack of layers, each named by what must hold for it to apply: "continuous" if all actions are, "discrete"
+if any is, or the name of the representation.
 """
 
 from typing import Any
@@ -20,7 +20,7 @@ _FAST: recipes.Layers = {
         "gamma": 0.99,
         "policy_kwargs": {
             "units": 128,
-            "norm": "layer",
+            "norm": "none",
             "standardize": True,
             "encoder_layers": 2,
             "decoder_layers": 2,
@@ -36,7 +36,7 @@ _FAST: recipes.Layers = {
             "cell": "light",
             "deter": 128,
             "hidden": 128,
-            "variables": 16,
+            "latent": "normal",
             "classes": 8,
             "prior_layers": 1,
             "reward_output": "symlog_two_hot",
@@ -55,15 +55,22 @@ _FAST: recipes.Layers = {
             "critic_output": "symlog_two_hot",
             "slow_rate": 0.15,
             "actor_rate": 0.25,
-            "actor_optimizer_kwargs": {"precondition_every": 0},
         },
     },
-    "continuous": {
-        "policy_kwargs": {"norm": "none"},
-        "model_kwargs": {"latent": "normal", "variables": 32},
-        "actor_critic_kwargs": {"actor_optimizer_kwargs": {"precondition_every": 40}},
+    "discrete": {
+        "policy_kwargs": {"norm": "layer"},
+        "model_kwargs": {"latent": "categorical", "variables": 16},
+        "actor_critic_kwargs": {"actor_optimizer_kwargs": {"precondition_every": 0}},
     },
-    "separation": {"representation_kwargs": {"adversary_scale": 10, "adversary_steps": 2, "relative": True}},
+    "separation": {
+        "representation_kwargs": {
+            "adversary_scale": 10,
+            "adversary_steps": 2,
+            "relative": True,
+            "distractor_kl_scale": 0.1,
+        },
+        "model_kwargs": {"image_scale": 0.1},
+    },
     "inverse": {"representation_kwargs": {"scale": 10, "layers": 2}},
 }
 

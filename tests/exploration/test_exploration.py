@@ -115,7 +115,7 @@ def test_the_explorer_collects_and_the_task_actor_predicts():
     env = Samples(action_space=spaces.Discrete(3))
     model = tiny(env, exploration="disag", explore_until=10, train_ratio=0)
     agent = model.policy.agent
-    agent.exploration.actor.logits[0].bias.data[1] = agent.actor.logits[0].bias.data[2] = 100
+    agent.exploration.actor.online.logits[0].bias.data[1] = agent.actor.online.logits[0].bias.data[2] = 100
     model.learn(20)
     assert env.actions == [1] * 10 + [2] * 10
     assert model.predict(np.zeros(2), episode_start=True)[0] == 2
@@ -129,7 +129,7 @@ def test_random_covers_the_actions_while_the_task_actor_trains():
     before = training_state(model)
     model.learn(800)
     assert np.histogram(env.actions, 4, (10, 20))[0] == pytest.approx([200] * 4, abs=50)
-    assert ("policy", "agent.actor.std.bias") in changed(before, training_state(model))
+    assert ("policy", "agent.actor.online.continuous.std.bias") in changed(before, training_state(model))
 
 
 def test_the_log_says_who_collects(capsys):

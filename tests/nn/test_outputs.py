@@ -40,8 +40,9 @@ def test_values_out_of_range_go_to_the_end_bins(value, index):
     torch.testing.assert_close(encode(TWO_HOT, value), torch.eye(255)[index])
 
 
-def test_the_two_hot_mean_is_exactly_zero_when_uniform():
+def test_the_two_hot_mean_is_exactly_zero_when_uniform_but_for_rounding():
     assert TWO_HOT.mean(torch.zeros(255)) == 0
+    assert TWO_HOT.mean(-3 + 3e-7 * torch.randn(255)) == 0
 
 
 @pytest.mark.parametrize("kind", KINDS)

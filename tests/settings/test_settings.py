@@ -73,7 +73,7 @@ def test_settings_are_frozen_and_survive_json_and_pickle():
         ({"learning_rate": float("nan")}, "finite"),
         ({"compile": "yes"}, "compile cannot be 'yes'"),
         ({"model_kwargs": 3}, "must be a dict"),
-        ({"model_kwargs": {"deter": 100}}, "multiple of"),
+        ({"model_kwargs": {"cell": "block", "deter": 100}}, "multiple of"),
         ({"model_kwargs": {"bins": 10}}, "odd"),
         ({"exploration_kwargs": {"shared_behavior": True}}, "shared_behavior.* would be ignored"),
         ({"exploration": "random", "exploration_kwargs": {"task_weight": 1}}, "would be ignored"),

@@ -36,14 +36,20 @@ class Stage(gym.Env):
         return self.observe(), float(self.places[:2].sum() / 12 - 1), False, self.t == 20, {}
 
 
-def trained(representation, updates, seed=SEED, **arguments):
-    arguments["model_kwargs"] = {"frozen": ["behavior"], "deter": 32, "hidden": 64, "variables": 8} | arguments.get(
-        "model_kwargs", {}
+def trained(representation, updates):
+    model = Dreamer(
+        "CnnPolicy",
+        Stage(),
+        representation=representation,
+        exploration="random",
+        train_ratio=0,
+        batch_size=16,
+        policy_kwargs={"units": 64, "image_depth": 8},
+        model_kwargs={"frozen": ["behavior"], "deter": 32, "hidden": 64, "variables": 8},
+        compile=False,
+        seed=SEED,
     )
-    arguments["policy_kwargs"] = {"units": 64, "image_depth": 8} | arguments.get("policy_kwargs", {})
-    options = {"exploration": "random", "train_ratio": 0, "batch_size": 16, "compile": False, "seed": seed}
-    model = Dreamer("CnnPolicy", Stage(), representation=representation, **options, **arguments).learn(3000)
-    model.train(updates)
+    model.learn(3000).train(updates)
     return model
 
 
@@ -67,11 +73,25 @@ def measured(model):
         "reward from task": explained(observed.feature[2:], reward),
         "agent from task": explained(observed.feature[2:], place[2:]),
         "bars from task": explained(observed.feature[2:], bars[2:]),
-        "across from task": explained(observed.feature[2:], (place[..., :1] - place[..., 1:])[2:]),
     }
     if views := world.representation.views(observed):
         mask = views["observation"].masks[0] > 0.5
         figures["overlap"] = (mask * agent).sum() / (mask | (agent > 0)).sum()
-        figures["area"] = mask.float().mean()
         figures["reward from distractor"] = explained(world.representation.observe(observed, runtime())[0][2:], reward)
     return figures
+
+
+@pytest.mark.slow
+def test_separation_keeps_the_reward_in_the_task_state_and_out_of_the_distractor_state():
+    figures = measured(trained("separation", 800))
+    assert figures["reward from task"] > 0.8, figures
+    assert figures["reward from distractor"] < 0.35, figures
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("representation", "keeps_bars"), [("inverse", False), ("redundancy", True)])
+def test_inverse_keeps_what_actions_move_and_redundancy_all_that_is_seen(representation, keeps_bars):
+    figures = measured(trained(representation, 500))
+    # The reward alone explains half of the agent's place.
+    assert figures["agent from task"] > 0.85, figures
+    assert (figures["bars from task"] > 0.5) == keeps_bars, figures
