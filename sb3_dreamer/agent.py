@@ -34,6 +34,8 @@ class Lesson(NamedTuple):
     world: bool = True
     behavior: bool = True
     goal: Goal | None = None
+    replayed: bool = True
+    """Whether the batch is a uniform sample, of which any one step is a fair sample too."""
 
 
 class Outcome(NamedTuple):

@@ -1,8 +1,10 @@
 """A module of the user's that trains beside the world model."""
 
+import copy
 from collections.abc import Mapping
 
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from sb3_dreamer.world.specs import Observed
 
@@ -19,6 +21,12 @@ class Attachment(nn.Module):
         if detach and not any(p.requires_grad for p in module.parameters()):
             raise ValueError(f"{name!r} has no parameter to train, so with detach=True its loss would move nothing.")
         self.name, self.module, self.detach = name, module, detach
+
+    def snapshot(self) -> nn.Module:
+        """A copy of the module on the CPU. Tensors that it has kept from a forward pass lose their history."""
+        kept = tree_leaves([vars(part) for part in self.module.modules()])
+        detached = {id(x): x.detach().cpu() for x in kept if isinstance(x, Tensor) and not x.is_leaf}
+        return copy.deepcopy(self.module, detached).cpu()
 
     def forward(self, observed: Observed) -> dict[str, Tensor]:
         result = self.module(observed.detach() if self.detach else observed)

@@ -446,8 +446,10 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
     def _train(
         self, updates: int, size: int | None = None, batch: Batch | None = None, goal: Goal | None = None
     ) -> None:
-        rate = checked(self.lr_schedule(self._current_progress_remaining), Weight, "learning_rate")
-        lesson = self.learner.lesson(self._exploring, goal)
+        # A schedule belongs to `learn`, which may have left it at 0.
+        progress = self._current_progress_remaining if batch is None and goal is None else 1.0
+        rate = checked(self.lr_schedule(progress), Weight, "learning_rate")
+        lesson = self.learner.lesson(self._exploring, goal)._replace(replayed=batch is None)
         source = self.replay_buffer, size or self.settings.batch_size, self._normalizer
         self.learner.set_learning_rate(rate)
         self.learner.plan(updates)

@@ -30,6 +30,7 @@ def _observation_rules(settings: Settings, observations: Mapping[str, Observatio
         (all(spec.bounds for spec in numeric), "no observation is a vector or an image without bounds", "symlog"),
         (network not in ("strided", "grid"), f"image_network is {network!r}", "encoder_kernels decoder_kernels"),
         (network == "dense", "image_network is 'dense'", "image_depth"),
+        (settings.representation == "separation", "representation='separation' decodes every step", "decode_terminals"),
         (no_decoder, f"representation={settings.representation!r} has no decoder", f"{_DECODER} {_SCALES}"),
     ]
 

@@ -83,6 +83,13 @@ class Learner:
         attachment = Attachment(name, module, detach)
         if name in self.attachments:
             raise ValueError(f"A module is attached as {name!r} already. Give this one another name.")
+        if set(module.parameters()) & {
+            p for part in (self.agent, *self.attachments.values()) for p in part.parameters()
+        }:
+            raise ValueError(
+                f"{name!r} shares parameters with the model or another attached module, which a saved file could not "
+                "restore. Attach modules with a common part as one, which returns a dict of losses."
+            )
         self.attachments[name], self.uses_graphs = attachment.to(self.device), False
         self._add_optimizer(f"attached_{name}", attachment)
 
@@ -173,7 +180,8 @@ class Learner:
         for optimizer in optimizers.values():
             optimizer.zero_grad()
         if lesson.world and "posterior" not in self.frozen:
-            self.agent.world.inputs.adapt({key: x[-1] for key, x in batch.observation.items()})
+            rows = {key: x[-1] if lesson.replayed else x.flatten(0, 1) for key, x in batch.observation.items()}
+            self.agent.world.inputs.adapt(rows)
         with torch.enable_grad():
             losses, metrics, observed = self.agent.losses(batch, lesson, self.runtime)
             attached = () if lesson.goal else self.attachments.values()

@@ -1,6 +1,5 @@
 """What of a `Dreamer` goes into its file, and how it comes back."""
 
-import copy
 import dataclasses
 import warnings
 from collections.abc import Iterable
@@ -68,7 +67,7 @@ def save(model: "Dreamer", path: File, exclude: Iterable[str], include: Iterable
         "policy_class": None if model.policy_class is DreamerPolicy else model.policy_class,
         "learning_rate": schedule_to_data(model.lr_schedule),
         "n_envs": model.n_envs,
-        "attached": {name: copy.deepcopy(module).cpu() for name, module in model.attached.items()},
+        "attached": {name: attachment.snapshot() for name, attachment in model.learner.attachments.items()},
         "detached": [name for name, attachment in model.learner.attachments.items() if attachment.detach],
         "action_noise": noise and noise.to_data(),
         "attributes": attributes,

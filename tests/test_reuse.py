@@ -66,7 +66,8 @@ class Probe(nn.Module):
         self.linear = nn.Linear(width, 1)
 
     def forward(self, observed):
-        return (self.linear(observed.feature) - 3).square().mean()
+        self.last = self.linear(observed.feature)  # Saving must cope with a tensor that has a history.
+        return (self.last - 3).square().mean()
 
 
 @pytest.mark.parametrize("detach", [True, False])
@@ -100,6 +101,7 @@ def test_an_attached_module_resumes_and_is_unpickled_only_on_request():
     ("call", "message"),
     [
         (lambda m: m.attach("a b", Probe(1)), "letters, digits"),
+        (lambda m: m.attach("a", m.policy.agent.world.reward_head), "shares parameters"),
         (lambda m: m.attach("a", len), "needs a torch.nn.Module"),
         (lambda m: m.attach("a", nn.LazyLinear(1)), "lazy layers"),
         (lambda m: [m.attach("a", Probe(1)) for _ in range(2)], "already"),
@@ -211,6 +213,7 @@ def test_training_on_a_sequence_equals_training_on_it_from_the_replay():
         "batch_length": 4,
         "policy_kwargs": {"optimizer_kwargs": {"warmup": 0}},
     }
+    arguments["policy_kwargs"]["standardize"] = False
     replaying, given = (tiny(Samples(length=3), **arguments).learn(6) for _ in range(2))
     # The second episode is the one window that starts at a first row.
     windows = replaying.replay_buffer._read(np.arange(3, 8)[:, None])
@@ -220,3 +223,16 @@ def test_training_on_a_sequence_equals_training_on_it_from_the_replay():
     given.train_on(windows.observation["observation"][:, 0], actions, [1, 1, 1], [False, False, True])
     assert given._n_updates == 1
     assert not changed(training_state(replaying), training_state(given))
+
+
+def test_all_of_a_given_sequence_counts_for_the_input_statistics():
+    model, observations = tiny(), np.float32([[-1, 0, 0], [3, 0, 0], [1, 0, 0]])
+    model.train_on(observations, np.zeros((2, 1)), [0, 0])
+    moments = model.policy.agent.world.inputs.moments["observation"]
+    assert moments.variance[0].item() == pytest.approx(np.var(np.log([1 / 2, 4, 2])))
+
+
+def test_adapting_moves_the_actor_after_a_schedule_has_run_out():
+    model = tiny(learning_rate=lambda left: 1e-3 * left).learn(20)
+    moved = moved_by(model, lambda: model.adapt(lambda imagined: imagined.action[..., 0], 1))
+    assert "agent.actor.online.continuous.mean.bias" in moved

@@ -38,7 +38,7 @@ class Imagined(NamedTuple):
 
     @property
     def observation(self) -> dict[str, Tensor]:
-        """(H, N, ...) by key: state t + 1, decoded into the environment's units. Each access decodes anew."""
+        """(H, N, ...) by key: state t + 1, decoded into the units that `predict` takes. Each access decodes anew."""
         decoded = self.decode(self.feature[1:].flatten(0, 1))
         return {key: x.unflatten(0, self.reward.shape) for key, x in decoded.items()}
 

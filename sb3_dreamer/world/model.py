@@ -94,7 +94,7 @@ class WorldModel(nn.Module):
         return (1 - self.predict(feature)[1] / max(self.gamma, 1e-6)).clamp(0, 1)
 
     def decode(self, feature: Tensor) -> Named:
-        """(N, F) to the observations that the representation predicts, in the environment's units, as floats."""
+        """(N, F) to the observations that the representation predicts, in the units given, as floats."""
         return {key: self.inputs.restore(key, x) for key, x in self.representation.decode(feature).items()}
 
     def clipped(self, reward: Tensor) -> Tensor:
