@@ -76,7 +76,7 @@ class Actor(nn.Module):
         return self.sample(self(feature), noise)
 
     def score(self, distribution: list[Tensor], action: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-probability of an action that is held fixed, and (..., 2): the continuous and the discrete entropy."""
+        """The log-probability of an action held fixed, and (..., 2): the continuous and the discrete entropy."""
         numbers, *choices = action.detach().split(self.spec.widths, -1)
         log_prob = spread = entropy = action.new_zeros(action.shape[:-1])
         if continuous := self.online.continuous:
