@@ -96,6 +96,8 @@ def test_each_preset_trains_and_resumes_with_each_representation(preset, represe
     seen = spaces.Dict({"image": spaces.Box(0, 255, (16, 16, 1), np.uint8), "x": spaces.Box(-1, 1, (2,))})
     actions = spaces.Box(-1, 1, (2,)) if len(preset + representation) % 2 else spaces.Discrete(3)
     arguments = {"policy_kwargs": {"image_depth": 1}, "schedule_kwargs": {"initial_updates": 1, "burst": 1}}
+    # Steps in V3's warm-up are too small for float32 to show.
+    arguments["learning_rate"], arguments["policy_kwargs"]["optimizer_kwargs"] = 1e-2, {"warmup": 0}
     arguments["model_kwargs"] = {"free_nats": 0, "continue_head": True}
     model = tiny(Samples(seen, actions), preset=preset, representation=representation, **arguments)
     before = training_state(model)
