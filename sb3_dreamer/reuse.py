@@ -108,7 +108,8 @@ class WorldModelMethods(ABC):
         :param terminated: In the same shape. Only the last step may be true.
         """
         given = sequences.read(self.policy, observations, actions)
-        if not 0 < len(given.action) == (steps := len(next(iter(given.observation.values())))) - 1:
+        steps = len(next(iter(given.observation.values())))
+        if not 0 < len(given.action) == steps - 1:
             raise ValueError(
                 f"train_on needs T actions and T + 1 observations, but got {len(given.action)} and {steps}."
             )

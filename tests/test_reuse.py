@@ -116,6 +116,7 @@ def test_an_attached_module_resumes_and_is_unpickled_only_on_request():
         (lambda m: m.train_on(np.zeros((3, 3)), np.zeros((3, 1)), np.zeros(3)), r"T \+ 1 observations"),
         (lambda m: m.train_on(np.zeros((3, 3)), np.zeros((2, 1)), np.zeros(3)), r"shape \(2,\)"),
         (lambda m: m.train_on(np.zeros((3, 3)), np.zeros((2, 1)), [0, 0], [1, 0]), "Only a sequence's last step"),
+        (lambda m: m.train_on(np.zeros((1, 3)), [], []), "but got 0 and 1"),
         (lambda m: m.value(None), "what predict"),
     ],
 )
