@@ -103,12 +103,12 @@ class Agent(nn.Module):
             return checked_reward(goal.reward(imagined), imagined, "reward_fn")
 
     def groups(self, lesson: Lesson) -> dict[str, nn.Module]:
-        """The parts that an update trains, each with an optimiser of its own."""
+        """The parts that an update trains. Each that has parameters gets an optimiser of its own."""
         groups: dict[str, nn.Module] = {"world": self.world} if lesson.world else {}
         if lesson.behavior:
             groups |= {"actor": self.actor, "critic": self.critic}
             parts = self._strategy(lesson.explore).named_children()
-            groups |= {f"exploration_{name}": part for name, part in parts if any(True for _ in part.parameters())}
+            groups |= {f"exploration_{name}": part for name, part in parts}
         return groups
 
     def parts(self) -> dict[str, list[nn.Module]]:

@@ -70,7 +70,8 @@ class Collector:
             stored = self._encode(normalizer.get_original_obs(), timestep)
         state = policy.initial_state(env.num_envs) if self.state is None or starts.all() else self.state
         feature, action = policy.step(arrays, state, starts, self.draws, acting.explore, runtime)
-        self.state = _, action = feature, self._disturbed(action, acting, starts)
+        action = self._disturbed(action, acting, starts)
+        self.state = feature, action
         actions = policy.action_codec.decode(action)
         new_obs, rewards, dones, infos = env.step(actions)
         self._last_reset = env, env.unwrapped.reset_infos[0]

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
-Result = TypeVar("Result")
+from sb3_dreamer.nn.runtime import Result
 
 # Calls that run as they are, so that compiling, tuning and lazy set-up are over before the capture.
 _WARM_UP = 3

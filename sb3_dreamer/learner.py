@@ -74,10 +74,8 @@ class Learner:
     def _add_optimizer(self, name: str, part: nn.Module) -> None:
         taken = {p for optimizer in self.optimizers.values() for p in optimizer.parameters}
         if parameters := {key: p for key, p in part.named_parameters() if p.requires_grad and p not in taken}:
-            self.optimizers[name], self._trained[name] = (
-                Optimizer(parameters, self.settings.optimizer(_kind(part))),
-                part,
-            )
+            self.optimizers[name] = Optimizer(parameters, self.settings.optimizer(_kind(part)))
+            self._trained[name] = part
 
     def attach(self, name: str, module: nn.Module, detach: bool) -> None:
         attachment = Attachment(name, module, detach)

@@ -47,11 +47,8 @@ class Actor(nn.Module):
 
     def __init__(self, sizes: Sizes, settings: Settings) -> None:
         super().__init__()
-        self.spec, self.task_size, options = (
-            sizes.action,
-            settings.policy_kwargs.task_size,
-            settings.actor_critic_kwargs,
-        )
+        options = settings.actor_critic_kwargs
+        self.spec, self.task_size = sizes.action, settings.policy_kwargs.task_size
         self.online = _Network(sizes, settings.policy_kwargs)
         self.temperature = Temperature(self.spec, options)
         self.slow = SlowCopy(self.online, options) if options.slow_actor else None

@@ -68,18 +68,13 @@ def imagine(
 
     Each rollout has a task vector that is drawn from the rows of `tasks`. Without them it is the environment's.
     """
-    options, horizon, differentiable = (
-        settings.actor_critic_kwargs,
-        settings.horizon,
-        dynamics_share(actor, settings) > 0,
-    )
+    options, horizon = settings.actor_critic_kwargs, settings.horizon
+    differentiable = dynamics_share(actor, settings) > 0
     start = observed[:: options.start_stride].flatten(0, 1)
     rows = len(start)
     noise = [None] * horizon if options.mean_actions else action_noise(actor.spec, runtime, horizon, rows)
-    latent_noise, members = (
-        world.rssm.latent.noise(runtime, horizon, rows),
-        world.rssm.draw_members(runtime, horizon, rows),
-    )
+    latent_noise = world.rssm.latent.noise(runtime, horizon, rows)
+    members = world.rssm.draw_members(runtime, horizon, rows)
     task = None if tasks is None else tasks[(runtime.uniform(rows) * len(tasks)).long().clamp(max=len(tasks) - 1)]
     rate, mask = options.imagination_dropout, None
     if rate:

@@ -26,6 +26,10 @@ class Blend(NamedTuple):
     mask: Tensor
     """(N, height, width, 1): the task model's share of each pixel."""
 
+    @property
+    def joint(self) -> Tensor:
+        return self.mask * self.task + (1 - self.mask) * self.distractor
+
 
 class Adversary(SelfTrained):
     """Reads the reward from the distractor state, as well as it can."""
@@ -103,8 +107,7 @@ class Separation(Representation):
         decoder, raw = self.task_decoder, self.task_decoder(task)
         errors = {f"decode_{key}": decoder.error(key, raw[key], inputs[key]) for key in decoder.flat_keys}
         for key, blend in self._blends(raw, distractor).items():
-            joint = blend.mask * blend.task + (1 - blend.mask) * blend.distractor
-            errors[f"decode_{key}"] = decoder.distance(key, joint, inputs[key])
+            errors[f"decode_{key}"] = decoder.distance(key, blend.joint, inputs[key])
         for key, error in self.lone_decoder.errors(distractor, inputs).items():
             errors[f"distractor_decode_{key}"] = self.distractor_scale * error
         return {name: error.mean() for name, error in errors.items()}
@@ -129,6 +132,6 @@ class Separation(Representation):
         distractor = self.observe(observed, draws)[0].flatten(0, 1)
         views = {}
         for key, blend in self._blends(self.task_decoder(observed.feature.flatten(0, 1)), distractor).items():
-            task, other, mask = (x.unflatten(0, shape) for x in blend)
-            views[key] = Views([mask * task + (1 - mask) * other, mask * task, other], [mask[..., 0]])
+            joint, task, other, mask = (x.unflatten(0, shape) for x in (blend.joint, *blend))
+            views[key] = Views([joint, mask * task, other], [mask[..., 0]])
         return views
