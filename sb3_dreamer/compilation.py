@@ -2,6 +2,7 @@
 
 import enum
 import importlib
+import inspect
 import sys
 import types
 import warnings
@@ -11,6 +12,9 @@ from typing import Any
 import torch
 
 from sb3_dreamer.nn.runtime import Result, Runtime
+
+# The recompile limit counts per function. Isolated, which torch offers from 2.13, other models do not use it up.
+_APART: dict[str, Any] = dict.fromkeys({"isolate_recompiles"} & inspect.signature(torch.compile).parameters.keys(), True)
 
 
 class Level(enum.IntEnum):
@@ -77,10 +81,8 @@ class CompilingRuntime(Runtime):
         if isinstance(function, types.MethodType):
             return self._run_compiled(function.__func__, (function.__self__, *args))
         if function not in self._compiled:
-            # The recompile limit counts per function. Isolated, it is not used up by other models in the process.
-            self._compiled[function] = torch.compile(  # type: ignore[call-overload]
-                function, fullgraph=True, dynamic=False, options=_options(self.device), isolate_recompiles=True
-            )
+            options = _options(self.device)
+            self._compiled[function] = torch.compile(function, fullgraph=True, dynamic=False, options=options, **_APART)
         try:
             return self._compiled[function](*args)
         except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:

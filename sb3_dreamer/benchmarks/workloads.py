@@ -10,6 +10,7 @@ from stable_baselines3 import SAC
 
 from sb3_dreamer.benchmarks.clock import median_ms, now, peak_mb
 from sb3_dreamer.benchmarks.stages import matmul_gflops, stage_ms, update_gflop
+from sb3_dreamer.configure import resolve
 from sb3_dreamer.dreamer import Dreamer
 
 VECTOR, IMAGE = spaces.Box(-1, 1, (24,)), spaces.Box(0, 255, (64, 64, 3), np.uint8)
@@ -42,7 +43,7 @@ class Noise(gym.Env):
 def measure(name: str, seconds: float, options: dict[str, Any]) -> dict[str, Any]:
     space, arguments = WORKLOADS[name]
     env = Noise(space)
-    settings = Dreamer("MlpPolicy", env, **arguments, **options).settings
+    settings = resolve(arguments, {"continuous"})
     updates_per_step = settings.train_ratio / (settings.batch_size * settings.batch_length)
     model = Dreamer("MlpPolicy", env, train_ratio=0, seed=0, **arguments, **options)
     learner, buffer = model.learner, model.replay_buffer
