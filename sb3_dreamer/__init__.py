@@ -6,7 +6,7 @@ from sb3_dreamer.envs import make_env
 from sb3_dreamer.exploration import Explorer
 from sb3_dreamer.policies import CnnPolicy, DreamerPolicy, MlpPolicy, MultiInputPolicy
 from sb3_dreamer.replay import SequenceReplayBuffer
-from sb3_dreamer.reports import ReportCallback
+from sb3_dreamer.reports import HeatMapCallback, ReportCallback
 from sb3_dreamer.version import __version__
 from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.specs import Observed
@@ -16,6 +16,7 @@ __all__ = [
     "Dreamer",
     "DreamerPolicy",
     "Explorer",
+    "HeatMapCallback",
     "Imagined",
     "MlpPolicy",
     "MultiInputPolicy",

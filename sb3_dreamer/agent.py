@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from sb3_dreamer.behavior.actor import Actor, action_noise, with_task
 from sb3_dreamer.behavior.actor_critic import Stream, actor_critic_losses
 from sb3_dreamer.behavior.critic import Critic
-from sb3_dreamer.behavior.imagination import Imagined, checked_reward
-from sb3_dreamer.exploration import Strategy, strategy_for
+from sb3_dreamer.behavior.imagination import Imagined, checked_reward, described
+from sb3_dreamer.exploration import Intrinsic, Strategy, strategy_for
 from sb3_dreamer.nn.layers import frozen, use_glorot
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
@@ -93,7 +93,7 @@ class Agent(nn.Module):
         task, tasks = Stream("critic", self.critic, on_replay=True), goal and goal.tasks
         if goal is not None:
             task = Stream("critic", self.critic, reward=lambda imagined, _: self._reward(goal, imagined))
-        parts = [(strategy.losses(self.world, observed, runtime), strategy.metrics())]
+        parts = [(strategy.losses(self.world, self.actor, observed, runtime), strategy.metrics())]
         for name, (actor, streams) in strategy.behaviors(self.actor, task).items():
             parts.append(actor_critic_losses(name, actor, streams, self.world, observed, self.settings, runtime, tasks))
         return joined(parts)
@@ -101,6 +101,16 @@ class Agent(nn.Module):
     def _reward(self, goal: Goal, imagined: Imagined) -> Tensor:
         with frozen(self.world):
             return checked_reward(goal.reward(imagined), imagined, "reward_fn")
+
+    @torch.no_grad()
+    def intrinsic_reward(self, feature: Tensor, action: Tensor, runtime: Runtime) -> Tensor:
+        """(H, N): the explorer's reward, in its own units, for (H + 1, N, F) states and the actions between them."""
+        strategy = self.exploration
+        if not isinstance(strategy, Intrinsic):
+            raise ValueError(f"exploration={self.settings.exploration!r} has no intrinsic reward. Try 'disag'.")
+        actor = strategy.actor or self.actor
+        distribution = actor(with_task(feature[:-1], None, actor.task_size))
+        return strategy.raw_reward(described(self.world, actor, feature, action, distribution, None, runtime), runtime)
 
     def groups(self, lesson: Lesson) -> dict[str, nn.Module]:
         """The parts that an update trains. Each that has parameters gets an optimiser of its own."""

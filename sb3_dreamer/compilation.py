@@ -14,7 +14,9 @@ import torch
 from sb3_dreamer.nn.runtime import Result, Runtime
 
 # The recompile limit counts per function. Isolated, which torch offers from 2.13, other models do not use it up.
-_APART: dict[str, Any] = dict.fromkeys({"isolate_recompiles"} & inspect.signature(torch.compile).parameters.keys(), True)
+_APART: dict[str, Any] = dict.fromkeys(
+    {"isolate_recompiles"} & inspect.signature(torch.compile).parameters.keys(), True
+)
 
 
 class Level(enum.IntEnum):

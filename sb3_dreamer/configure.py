@@ -1,11 +1,13 @@
 """From `Dreamer`'s arguments to `Settings`."""
 
+import contextlib
 import dataclasses
 import inspect
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, get_args, get_type_hints
 
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
+from sb3_dreamer.exploration.disagreement import Disagreement
 from sb3_dreamer.settings import PolicySettings, Settings
 from sb3_dreamer.settings.presets import PRESETS, SIZES
 from sb3_dreamer.settings.validation import FIXED, Weight, as_mapping, build, check_keys, checked, merged, suggestion
@@ -39,7 +41,8 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
     if "net_arch" in as_mapping(given.get("policy_kwargs", {}), "policy_kwargs"):
         raise ValueError("Dreamer has no policy_kwargs['net_arch']. Set size=, or 'units' and 'actor_layers'.")
     values: dict[str, Any] = {}
-    traits = [*traits, given.get("representation", "")]
+    explorer = given.get("exploration")
+    traits = [*traits, given.get("representation"), explorer.partition("_")[0] if isinstance(explorer, str) else ""]
     for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():
         if not needed or needed in traits:
             values = merged(values, layer)
@@ -97,18 +100,33 @@ def _choose(known: Mapping[str, Any], choice: Any, name: str, base: type | None 
     return known[choice]
 
 
+def _declared(cls: type, skip: int) -> tuple[dict[str, inspect.Parameter], dict[str, Any]] | None:
+    """The keyword arguments of a class after its first `skip`, and their annotations. None if it takes any.
+
+    `**options` stands for those of the base class, if that has some.
+    """
+    parameters: dict[str, inspect.Parameter] = {}
+    annotations: dict[str, Any] = {}
+    for passed_on, base in enumerate(base for base in cls.__mro__ if "__init__" in vars(base)):
+        constructor = vars(base)["__init__"]
+        own = list(inspect.signature(constructor).parameters.values())[1 + skip :]
+        if passed_on and base in (Explorer, Representation):
+            return None
+        with contextlib.suppress(NameError):  # Annotations that exist for a type checker only.
+            annotations = get_type_hints(constructor, include_extras=True) | annotations
+        parameters |= {p.name: p for p in own if p.kind is not p.VAR_KEYWORD and p.name not in parameters}
+        if all(p.kind is not p.VAR_KEYWORD for p in own):
+            break
+    return parameters, annotations
+
+
 def _options(cls: type, skip: int, given: Mapping[str, Any], name: str, also: tuple[str, ...] = ()) -> dict[str, Any]:
-    """The keyword arguments of a class after its first `skip`, checked against their annotations."""
-    constructor = inspect.getattr_static(cls, "__init__")
-    parameters = list(inspect.signature(constructor).parameters.values())[1 + skip :]
-    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+    """Every option of a class, checked against its annotation."""
+    if (declared := _declared(cls, skip)) is None:
         return dict(given)
-    check_keys(given, [*(p.name for p in parameters), *also], name)
-    try:
-        annotations = get_type_hints(constructor, include_extras=True)
-    except NameError:  # Annotations that exist for a type checker only.
-        annotations = {}
-    values = {p.name: p.default for p in parameters if p.default is not p.empty} | dict(given)
+    parameters, annotations = declared
+    check_keys(given, [*parameters, *also], name)
+    values = {key: p.default for key, p in parameters.items() if p.default is not p.empty} | dict(given)
     return {key: checked(value, annotations.get(key, Any), f"{name}[{key!r}]") for key, value in values.items()}
 
 
@@ -127,6 +145,11 @@ def _exploration_options(kind: type, settings: Settings) -> dict[str, Any]:
     if not any(weights.values()):
         raise ValueError("exploration_kwargs: intrinsic_weight and task_weight are both 0, which leaves no reward.")
     options = _options(kind, 1, given, "exploration_kwargs", also=("shared_behavior", *weights))
+    if issubclass(kind, Disagreement) and options["offset"] >= settings.batch_length:
+        raise ValueError(
+            f"exploration_kwargs['offset']={options['offset']} leaves no pair of steps in a window of "
+            f"batch_length={settings.batch_length}. Lower offset or raise batch_length."
+        )
     return options | weights | {"shared_behavior": shared}
 
 

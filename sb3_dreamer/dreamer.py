@@ -67,7 +67,8 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
     :param preset: "fast", a small model that learns on a laptop, or a published recipe: "v3", "v2", "v1", "minatar",
         "genrl" or "empowerment".
     :param size: The networks' widths: "1M", "12M", "25M", "50M", "100M", "200M" or "400M".
-    :param exploration: Who collects the data: "greedy", "random", "disag" or a subclass of `Explorer`.
+    :param exploration: Who collects the data: "greedy", "random", "disag", "disag_info", "disag_noise", "empow_step",
+        "empow_open", "empow_state", "empow_action", "empow_step_action", "empow_vim" or a subclass of `Explorer`.
     :param exploration_kwargs: `intrinsic_weight`, `task_weight`, `shared_behavior` and the explorer's own options.
     :param explore_until: The number of steps, over the model's whole life, after which the task's actor collects and
         the explorer stops training. None means never.

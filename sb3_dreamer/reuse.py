@@ -14,6 +14,7 @@ from sb3_dreamer import sequences
 from sb3_dreamer.agent import Goal
 from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.learner import Learner
+from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.model import Part
@@ -74,6 +75,24 @@ class WorldModelMethods(ABC):
             decoded = codec.decode({key: array(x) for key, x in world.decode(rows).items()})
             observation = next(iter(decoded.values()), None) if codec.bare or not decoded else decoded
             return Prediction(observation, array(world.predict(rows)[0]), array(world.terminal_chance(rows)))
+
+    def intrinsic_reward(self, observations: Any, actions: Any) -> np.ndarray:
+        """What the explorer makes of each step, before it is standardised. Empowerment is in nats.
+
+        :param observations: P observations from an episode's start, as in `imagine`.
+        :param actions: At least P - 1 actions. The outcomes of further ones are imagined.
+        :return: The reward of each action: (steps,), or (steps, batch). An empowerment is that of the state reached.
+        """
+        given, agent = sequences.read(self.policy, observations, actions), self.policy.agent
+        if not len(given.action):
+            raise ValueError("intrinsic_reward needs at least one action.")
+        prefix = sequences.as_batch(self.policy, given)
+        # Explorers learn from sampled states, so modes would be strange to them. The same call draws the same again.
+        draws = Runtime(self.policy.device)
+        draws.generator.manual_seed(0)
+        feature = dream(agent.world, prefix, given.action[len(prefix.reward) - 1 :], draws)
+        reward = agent.intrinsic_reward(feature, given.action, draws).cpu().numpy()
+        return reward if given.batched else reward[:, 0]
 
     def value(self, state: State, task: ArrayLike | None = None) -> np.ndarray:
         """The discounted return that the critic expects of the task's actor.

@@ -12,10 +12,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from sb3_dreamer import Dreamer
+from sb3_dreamer.exploration import EXPLORATIONS
+from sb3_dreamer.world.model import REPRESENTATIONS
 from tests.support import Samples, changed, tiny, training_state
 
 SEEN = spaces.Dict({"image": spaces.Box(0, 255, (16, 16, 3), np.uint8), "vector": spaces.Box(-1, 1, (2,))})
 BOX, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
+VARIANTS = [*({"exploration": name} for name in EXPLORATIONS), *({"representation": name} for name in REPRESENTATIONS)]
 
 
 def tensors(tree):
@@ -112,11 +115,12 @@ def test_a_prefetched_batch_is_used_once_and_only_while_it_fits():
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("actions", [BOX, CHOICE])
+@pytest.mark.parametrize("arguments", VARIANTS, ids=str)
 @pytest.mark.filterwarnings("error:Dreamer runs without")
-def test_a_real_graph_trains_as_plain_launches_do(actions):
-    graphed, plain = (trained(graphs, actions, exploration="disag", device="cuda") for graphs in (True, False))
+def test_a_real_graph_trains_as_plain_launches_do(actions, arguments):
+    graphed, plain = (trained(graphs, actions, device="cuda", **arguments) for graphs in (True, False))
     assert all(captured.graph is not None for _, captured in graphed.learner._graphs.values())
-    start = tiny(Samples(SEEN, actions), exploration="disag").policy.parameters_to_vector()
+    start = tiny(Samples(SEEN, actions), **arguments).policy.parameters_to_vector()
     found, expected = (model.policy.parameters_to_vector() - start for model in (graphed, plain))
     assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
 

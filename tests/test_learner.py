@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_dreamer import Dreamer, compilation
 from sb3_dreamer.agent import Lesson
+from sb3_dreamer.benchmarks.workloads import EXPLORERS
 from sb3_dreamer.compilation import Level
 from sb3_dreamer.hardware import choose_precision
 from sb3_dreamer.learner import Learner
@@ -85,6 +86,30 @@ def test_compiled_equals_eager_with_no_graph_break_or_recompilation(env, argumen
     assert np.linalg.norm(steps[0] - steps[1]) < 0.02 * np.linalg.norm(steps[1])
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *({"exploration": name} for name in EXPLORERS),
+        {"exploration": "disag_info", "exploration_kwargs": {"target": "embed", "projection": 4}},
+        {"exploration": "empow_vim", "exploration_kwargs": {"reuse_actor": True}},
+        *({"representation": name} for name in ("separation", "inverse", "redundancy")),
+        *({"preset": name, "policy_kwargs": {"image_depth": 2}} for name in ("v1", "v2", "genrl")),
+    ],
+    ids=lambda arguments: str(next(iter(arguments.values()))),
+)
+@pytest.mark.slow
+def test_every_variant_is_traced_whole_and_once(monkeypatch, arguments):
+    """Graph breaks and recompiles show in tracing, so the slow making of kernels is left out."""
+    real = torch.compile
+    monkeypatch.setattr(compilation, "missing_compiler", lambda device: None)
+    monkeypatch.setattr(torch, "compile", lambda function, options, **more: real(function, backend="eager", **more))
+    arguments = arguments | {"schedule_kwargs": {"initial_updates": 0, "burst": 1}}
+    model = tiny(Samples(SEEN, MIXED), compile=False, train_ratio=12, **arguments).learn(12)
+    traced = assert_same_update(model, 1e-4, compile=True).learn(3)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        traced.learn(6)
+
+
 def test_bfloat16_is_close_to_float32():
     agent = tiny_agent(model_kwargs={"unimix": 1})  # So that rounding cannot change which class is drawn.
     batch = random_batch(agent)
@@ -137,14 +162,15 @@ def test_without_a_compiler_auto_says_so_once_and_true_raises(monkeypatch, fault
         tiny(compile=True).learn(20)
 
 
+@pytest.mark.parametrize("exploration", EXPLORERS)
 @pytest.mark.parametrize("gradient", ["reinforce", "dynamics"])
-def test_an_update_never_reads_a_tensor_on_the_host(gradient):
+def test_an_update_never_reads_a_tensor_on_the_host(gradient, exploration):
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
             seen.add(function.__name__.partition(".")[0])
             return function(*args, **kwargs or {})
 
-    agent = tiny_agent(ActionSpec(1, ((3, 1),)), exploration="disag", actor_critic_kwargs={"gradient": gradient})
+    agent = tiny_agent(ActionSpec(1, ((3, 1),)), exploration=exploration, actor_critic_kwargs={"gradient": gradient})
     learner, batch, seen = Learner(agent, CPU), random_batch(agent), set()
     with Watch():
         update(learner, batch, explore=True)

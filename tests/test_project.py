@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[1]
 EXAMPLES = {
     "demo": ({"rounds": 1, "steps": 270}, "   270 "),
     "explore_pixels": ({"steps": 10, "evaluations": 1}, "Eval num_timesteps=10"),
+    "own_explorer": ({"steps": 270}, "The heat maps are in"),
     "own_environment": ({"steps": 270}, "'speed': array("),
 }
 # A module may import from its own layer and from those after it.

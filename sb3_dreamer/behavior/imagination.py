@@ -87,10 +87,24 @@ def imagine(
             state, *choice = runtime.run_step(_step, world.rssm, actor, states[-1], task, *draws, *modes)
             states.append(state)
             choices.append(choice)
-        feature = torch.stack(states) if mask is None else torch.stack(states) * mask
-        predictions = runtime.run_rows(world.predict, feature.flatten(0, 1), floats_per_row=start.shape[1])
-    reward, discount = (x.view(horizon + 1, -1) for x in predictions)
+    feature = torch.stack(states) if mask is None else torch.stack(states) * mask
     action, *distribution = map(torch.stack, zip(*choices, strict=True))
+    return described(world, actor, feature, action, distribution, task, runtime)
+
+
+def described(
+    world: WorldModel,
+    actor: Actor,
+    feature: Tensor,
+    action: Tensor,
+    distribution: list[Tensor],
+    task: Tensor | None,
+    runtime: Runtime,
+) -> Imagined:
+    """States, actions and the actor's distributions, with what the world model and the actor make of them."""
+    with frozen(world):
+        predictions = runtime.run_rows(world.predict, feature.flatten(0, 1), floats_per_row=feature.shape[2])
+    reward, discount = (x.view(len(feature), -1) for x in predictions)
     log_prob, entropy = actor.score(distribution, action)
     survival = discount[:-1].detach().cumprod(0)
     return Imagined(

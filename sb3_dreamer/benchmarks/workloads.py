@@ -1,5 +1,6 @@
 """The speed of updating, collecting and acting, on environments that take no time."""
 
+import functools
 from typing import Any
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from sb3_dreamer.benchmarks.clock import median_ms, now, peak_mb
 from sb3_dreamer.benchmarks.stages import matmul_gflops, stage_ms, update_gflop
 from sb3_dreamer.configure import resolve
 from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.exploration import EXPLORATIONS, Explorer
 
 VECTOR, IMAGE = spaces.Box(-1, 1, (24,)), spaces.Box(0, 255, (64, 64, 3), np.uint8)
 WORKLOADS: dict[str, tuple[spaces.Box, dict[str, Any]]] = {
@@ -21,6 +23,7 @@ WORKLOADS: dict[str, tuple[spaces.Box, dict[str, Any]]] = {
     "fast": (VECTOR, {}),
     "fast-pixels": (IMAGE, {}),
 }
+EXPLORERS = [name for name, kind in EXPLORATIONS.items() if issubclass(kind, Explorer)]
 _STEPS, _COLLECTED = 500, 50
 
 
@@ -84,6 +87,16 @@ def measure(name: str, seconds: float, options: dict[str, Any]) -> dict[str, Any
         **_predict_ms(model, env, seconds / 5),
         **memory,
     }
+
+
+def explorer_cost(name: str, seconds: float, options: dict[str, Any]) -> dict[str, float]:
+    """An update of `fast` with this explorer, and how many greedy ones that is. The two take turns."""
+    models = {}
+    for kind in ("greedy", name):
+        models[kind] = Dreamer("MlpPolicy", Noise(VECTOR), exploration=kind, train_ratio=0, seed=0, **options)
+        models[kind].learn(_STEPS).train(4)
+    times = median_ms(seconds, **{kind: functools.partial(model.train, 1) for kind, model in models.items()})
+    return {"update_ms": times[name], "times_greedy": times[name] / times["greedy"]}
 
 
 def _predict_ms(model: Dreamer, env: Noise, seconds: float) -> dict[str, float]:

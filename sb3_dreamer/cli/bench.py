@@ -33,7 +33,12 @@ _ROWS = {
     "peak_mb": ("peak memory (MB)", ".0f"),
     "peak_gpu_mb": ("peak GPU memory (MB)", ".0f"),
 }
-_SPEED: dict[str, Any] = {"workloads": list(workloads.WORKLOADS), "replay_sizes": [100_000, 1_000_000], "seconds": 10}
+_SPEED: dict[str, Any] = {
+    "workloads": list(workloads.WORKLOADS),
+    "explorers": workloads.EXPLORERS,
+    "replay_sizes": [100_000, 1_000_000],
+    "seconds": 10,
+}
 _LEARNING: dict[str, Any] = {
     "tasks": ["Pendulum-v1", "CartPole-v1"],
     "algorithms": ["dreamer", "baseline"],
@@ -67,7 +72,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{name.replace('_', '-')}", help=f"{text} (default: {shown})", default=None, **options)
 
     speed, curves = parser.add_argument_group("without --learning"), parser.add_argument_group("with --learning")
-    add(speed, "workloads", "what to time", nargs="+", choices=workloads.WORKLOADS, metavar="NAME")
+    add(speed, "workloads", "what to time", nargs="*", choices=workloads.WORKLOADS, metavar="NAME")
+    add(speed, "explorers", "whose cost to measure", nargs="*", choices=workloads.EXPLORERS, metavar="NAME")
     add(speed, "replay_sizes", "the steps of each replay whose sampling is timed", nargs="*", type=_count, metavar="N")
     add(speed, "seconds", "how long to time each workload's updates", type=float)
     add(curves, "tasks", "environment ids", nargs="+", metavar="ID")
@@ -120,10 +126,21 @@ def _isolated(console: Console, status: str, function: Callable[..., Any], *args
 
 
 def _speed(console: Console, options: dict[str, Any], seconds: float, **chosen: Any) -> Iterator[dict[str, Any]]:
-    results = {}
-    for name in chosen["workloads"]:
-        results[name] = _isolated(console, f"Measuring {name}", workloads.measure, name, seconds, options)
-        yield {"workloads": results}
+    results: dict[str, dict[str, Any]] = {"workloads": {}, "explorers": {}}
+    for group, measure in (("workloads", workloads.measure), ("explorers", workloads.explorer_cost)):
+        for name in chosen[group]:
+            results[group][name] = _isolated(console, f"Measuring {name}", measure, name, seconds, options)
+            yield results
+        if chosen[group]:
+            console.print((_stages if group == "workloads" else _costs)(results[group]))
+    if chosen["replay_sizes"]:
+        times = _isolated(console, "Filling replays", replay.sample_ms, chosen["replay_sizes"], seconds / 5)
+        for size, time in times.items():
+            console.print(f"Sampling from {int(size):,} steps: {time:.3f} ms")
+        yield results | {"sample_ms": times}
+
+
+def _stages(results: dict[str, Any]) -> Table:
     table, first = Table("", *results), next(iter(results.values()))
     for key, (label, form) in _ROWS.items():
         if isinstance(first.get(key), dict):
@@ -131,12 +148,14 @@ def _speed(console: Console, options: dict[str, Any], seconds: float, **chosen: 
                 table.add_row(f"  {stage}", *(format(result[key][stage], form) for result in results.values()))
         elif key in first:
             table.add_row(label, *(format(result[key], form) for result in results.values()))
-    console.print(table)
-    if chosen["replay_sizes"]:
-        times = _isolated(console, "Filling replays", replay.sample_ms, chosen["replay_sizes"], seconds / 5)
-        for size, time in times.items():
-            console.print(f"Sampling from {int(size):,} steps: {time:.3f} ms")
-        yield {"workloads": results, "sample_ms": times}
+    return table
+
+
+def _costs(results: dict[str, Any]) -> Table:
+    table = Table("explorer, under fast", "update (ms)", "times greedy")
+    for name, result in results.items():
+        table.add_row(name, f"{result['update_ms']:.1f}", f"{result['times_greedy']:.2f}")
+    return table
 
 
 def _learning(

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor, nn
 
+from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.world.model import WorldModel
@@ -16,8 +17,8 @@ class Explorer(nn.Module, ABC):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
 
-    def losses(self, world: WorldModel, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
-        """Named scalars that train this module's parameters. `world` is frozen and `observed` detached."""
+    def losses(self, world: WorldModel, actor: Actor, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
+        """Named scalars that train this module. `world` is frozen, `observed` detached, and `actor` the explorer's."""
         return {}
 
     @abstractmethod

@@ -30,7 +30,7 @@ class Strategy(nn.Module):
     def behaviors(self, task_actor: Actor, task: Stream) -> Behaviors:
         return {"actor": (task_actor, [task])}
 
-    def losses(self, world: WorldModel, observed: Observed, runtime: Runtime) -> Named:
+    def losses(self, world: WorldModel, task_actor: Actor, observed: Observed, runtime: Runtime) -> Named:
         return {}
 
     def metrics(self) -> Named:
@@ -90,7 +90,7 @@ class Intrinsic(Strategy):
         self.task_critic = Critic(sizes, settings) if self.task_weight and not shared else None
 
     def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None) -> Tensor:
-        return (task_actor if self.actor is None else self.actor).act(feature, noise)
+        return (self.actor or task_actor).act(feature, noise)
 
     def behaviors(self, task_actor: Actor, task: Stream) -> Behaviors:
         streams = [Stream("intrinsic_critic", self.critic, self.intrinsic_weight, self._reward)]
@@ -100,15 +100,17 @@ class Intrinsic(Strategy):
             streams.append(Stream("explorer_critic", self.task_critic, self.task_weight))
         return super().behaviors(task_actor, task) | {"explorer_actor": (self.actor, streams)}
 
-    def losses(self, world: WorldModel, observed: Observed, runtime: Runtime) -> Named:
+    def losses(self, world: WorldModel, task_actor: Actor, observed: Observed, runtime: Runtime) -> Named:
         with frozen(world):
-            return self.explorer.losses(world, observed.detach(), runtime)
+            return self.explorer.losses(world, self.actor or task_actor, observed.detach(), runtime)
 
     def metrics(self) -> Named:
         return {"intrinsic_reward": self.standardizer.mean}
 
-    def _reward(self, imagined: Imagined, runtime: Runtime) -> Tensor:
+    def raw_reward(self, imagined: Imagined, runtime: Runtime) -> Tensor:
         with frozen(self.explorer):
             reward = self.explorer.reward(imagined, runtime)
-        reward = checked_reward(reward, imagined, f"{type(self.explorer).__name__}.reward")
-        return self.standardizer(reward, imagined.survival)
+        return checked_reward(reward, imagined, f"{type(self.explorer).__name__}.reward")
+
+    def _reward(self, imagined: Imagined, runtime: Runtime) -> Tensor:
+        return self.standardizer(self.raw_reward(imagined, runtime), imagined.survival)

@@ -108,6 +108,11 @@ class SequenceReplayBuffer:
         return self._end - self._oldest == self.buffer_size
 
     @property
+    def newest_rows(self) -> list[int]:
+        """The number of each environment's latest row."""
+        return self._newest[: self.n_envs].tolist()
+
+    @property
     def row_bytes(self) -> int:
         return self._store.row_bytes
 
@@ -149,9 +154,13 @@ class SequenceReplayBuffer:
 
     def peek(self, count: int, length: int, generator: np.random.Generator) -> Windows | None:
         """Up to `count` uniform windows of any length, or None if none is found. `sample` is not affected."""
-        if not self._end:
-            return None
-        rows = self._trace(generator.integers(self._oldest, self._end, 4 * count), length)[:, :count]
+        return (
+            self.ending_at(generator.integers(self._oldest, self._end, 4 * count), length, count) if self._end else None
+        )
+
+    def ending_at(self, ends: np.ndarray, length: int, most: int | None = None) -> Windows | None:
+        """The windows that end at these rows and are still whole, or None if none is."""
+        rows = self._trace(ends, length)[:, :most]
         return self._read(rows) if rows.size else None
 
     def _read(self, rows: np.ndarray) -> Windows:

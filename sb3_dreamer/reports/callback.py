@@ -1,35 +1,27 @@
 """Reports during training."""
 
-import io
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.logger import TensorBoardOutputFormat
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization, unwrap_vec_normalize
-from tensorboard.compat.proto.summary_pb2 import Summary
 
 from sb3_dreamer import sequences
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.normalization import normalize
 from sb3_dreamer.reports.diagnostics import diagnostics
 from sb3_dreamer.reports.dreams import own_pictures, pictures, within_one_episode
-from sb3_dreamer.reports.pictures import Picture
+from sb3_dreamer.reports.periodic import PeriodicReport
 from sb3_dreamer.settings.validation import Count, Several, checked
 from sb3_dreamer.world.specs import Batch, Observed
 
 _WINDOWS, _SHOWN = 32, 4
 
 
-class ReportCallback(BaseCallback):
+class ReportCallback(PeriodicReport):
     """Logs diagnostics of the world model, and draws its open-loop predictions beside the truth.
 
     The pictures go to TensorBoard, if the model logs there, and to `folder`. Reporting leaves training as it is.
@@ -42,8 +34,6 @@ class ReportCallback(BaseCallback):
     :param functions: Your own reports. Each takes the model and an `Observed`, and returns a dict for SB3's logger.
     """
 
-    model: Dreamer
-
     def __init__(
         self,
         every: float = 10_000,
@@ -54,39 +44,24 @@ class ReportCallback(BaseCallback):
         watched: int = 5,
         functions: Sequence[Callable[[Dreamer, Observed], Mapping[str, Any]]] = (),
     ) -> None:
-        super().__init__()
-        self.every, self.length = checked(every, Count, "every"), checked(length, Several, "length")
+        super().__init__(every, folder)
+        self.length, self.eval_env = checked(length, Several, "length"), eval_env
         self.watched, self.functions = checked(watched, Count, "watched"), list(functions)
         if self.watched >= self.length:
             raise ValueError(f"watched={watched} leaves nothing of length={length} to predict.")
-        self.folder, self.eval_env = None if folder is None else Path(folder), eval_env
         self._env: VecEnv | None = None
 
     def _init_callback(self) -> None:
-        if not isinstance(self.model, Dreamer):
-            raise TypeError(
-                f"ReportCallback reports on a Dreamer's world model, but got a {type(self.model).__name__}."
-            )
+        super()._init_callback()
         if self.eval_env is not None and self._env is None:
             self._env = self.model._fitted_env(self.eval_env)
-        if self.folder is not None:
-            self.folder.mkdir(parents=True, exist_ok=True)
-
-    def _on_step(self) -> bool:
-        if self.num_timesteps // self.every > (self.num_timesteps - self.model.n_envs) // self.every:
-            self.report()
-        return True
 
     def report(self) -> None:
         """Reports now."""
-        model = self.model
-        # Draws of its own, so that training and evaluation go on as they would without it.
-        draws, generator = Runtime(model.device), np.random.default_rng(model.num_timesteps)
-        draws.generator.manual_seed(model.num_timesteps)
-        windows = model.replay_buffer.peek(_WINDOWS, self.length, generator)
+        model, draws = self.model, self._draws()
+        windows = model.replay_buffer.peek(_WINDOWS, self.length, np.random.default_rng(model.num_timesteps))
         if windows is not None:
-            windows = windows if model._normalizer is None else normalize(windows, model._normalizer)
-            self._report("replay", model.learner.batch(windows), draws)
+            self._report("replay", self._batch(windows), draws)
         if self._env is not None:
             self._report("held_out", self._episode(self._env), draws)
         self.logger.record("time/total_timesteps", model.num_timesteps, exclude="tensorboard")
@@ -133,16 +108,3 @@ class ReportCallback(BaseCallback):
         drawn = pictures(world, shown, self.watched) | own_pictures(world, world.observe(shown, draws, training=False))
         for name, picture in drawn.items():
             self._publish(source, name, picture)
-
-    def _publish(self, source: str, name: str, picture: Picture) -> None:
-        steps = self.model.num_timesteps
-        if self.folder is not None:
-            stem = re.sub(r"[^\w-]", "_", f"{source}_{name}_{steps}")
-            (self.folder / f"{stem}{picture.suffix}").write_bytes(picture.data)
-        for output in self.logger.output_formats:
-            if isinstance(output, TensorBoardOutputFormat):
-                # As an encoded image, which shows a GIF without the video library that SB3's own way needs.
-                width, height = Image.open(io.BytesIO(picture.data)).size
-                image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=picture.data)
-                summary = Summary(value=[Summary.Value(tag=f"{source}/{name}", image=image)])
-                output.writer._get_file_writer().add_summary(summary, steps)

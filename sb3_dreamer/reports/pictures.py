@@ -1,13 +1,15 @@
 """Truth beside prediction: films for images, and line plots for vectors."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from sb3_dreamer.world.specs import ObservationSpec
+
+Cell = tuple[int, int]
 
 _FILM_SIDE, _MAX_PLOTS = 96, 12
 _GRID_COLOURS = np.array([[230, 60, 50], [50, 190, 80], [60, 110, 240], [240, 200, 40], [190, 70, 220], [40, 200, 210]])
@@ -54,5 +56,25 @@ def plots(truth: np.ndarray, prediction: np.ndarray, watched: int, key: str) -> 
         axes.plot(true, color="0.2", label="truth")
         axes.plot(predicted, color="tab:red", label="prediction")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False, fontsize=8)
+    figure.savefig(file := io.BytesIO(), format="png", dpi=90)
+    return Picture(file.getvalue(), ".png")
+
+
+def heat_maps(maps: Mapping[str, Mapping[Cell, float]], logarithmic: Collection[str] = (), columns: int = 4) -> Picture:
+    """A panel for each named map. Cells that it lacks are grey."""
+    from matplotlib.figure import Figure
+
+    cells = np.array([cell for values in maps.values() for cell in values])
+    low, high, columns = cells.min(0), cells.max(0), min(columns, len(maps))
+    rows = -(-len(maps) // columns)
+    figure = Figure(figsize=(3.2 * columns, 2.7 * rows), layout="constrained")
+    for i, (name, values) in enumerate(maps.items()):
+        grid = np.full(high - low + 1, np.nan)
+        grid[tuple((np.array(list(values)) - low).T)] = list(values.values())
+        axes = figure.add_subplot(rows, columns, i + 1, facecolor="0.85")
+        axes.set_title(name, fontsize=10)
+        axes.locator_params(integer=True)
+        extent = low[0] - 0.5, high[0] + 0.5, high[1] + 0.5, low[1] - 0.5
+        figure.colorbar(axes.imshow(grid.T, extent=extent, norm="log" if name in logarithmic else None), shrink=0.8)
     figure.savefig(file := io.BytesIO(), format="png", dpi=90)
     return Picture(file.getvalue(), ".png")

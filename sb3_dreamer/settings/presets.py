@@ -1,7 +1,7 @@
 """Presets and sizes: each is the settings in which it differs from the schema's defaults.
 
 A preset is a stack of layers, each named by what must hold for it to apply: "continuous" if all actions are, "discrete"
-if any is, or the name of the representation.
+if any is, the name of the representation, or the explorer's family, "disag" or "empow".
 """
 
 from typing import Any
@@ -71,6 +71,7 @@ _FAST: recipes.Layers = {
         },
         "model_kwargs": {"image_scale": 0.1},
     },
+    "disag": {"exploration_kwargs": {"members": 5, "layers": 2}},
     "inverse": {"representation_kwargs": {"scale": 10, "layers": 2}},
 }
 

@@ -30,6 +30,7 @@ _STDS: dict[str, Callable[[Tensor], Tensor]] = {"softplus": F.softplus, "sigmoid
 class Latent(ABC):
     width: int
     size: int
+    classes = 0
 
     @abstractmethod
     def noise(self, runtime: Runtime, *shape: int) -> Tensor:
@@ -63,6 +64,7 @@ class Categorical(Latent):
 
     def __init__(self, settings: ModelSettings) -> None:
         self.layout, self.unimix = (settings.classes, settings.variables), settings.unimix
+        self.classes = settings.classes
         self.width = self.size = settings.classes * settings.variables
 
     def probs(self, raw: Tensor) -> Tensor:

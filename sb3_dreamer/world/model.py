@@ -41,7 +41,8 @@ class WorldModel(nn.Module):
         self.inputs = Inputs(observations, policy)
         self.encoder = Encoder(self.inputs.specs, policy)
         self.rssm = rssm = RSSM(action.size, self.encoder.size, model, style)
-        self.sizes = sizes = Sizes(self.inputs.specs, action, self.encoder.size, rssm.deter, rssm.stoch, units, style)
+        widths = self.encoder.size, rssm.deter, rssm.stoch, units
+        self.sizes = sizes = Sizes(self.inputs.specs, action, *widths, style, rssm.latent.classes)
         self.reward_output = make_output(model.reward_output, model.bins, model.bin_limit)
         self.reward_head = MLP(sizes.feature, units, model.reward_layers, style, self.reward_output.size, scale=0.0)
         self.continue_head = MLP(sizes.feature, units, model.continue_layers, style, 1) if model.continue_head else None
@@ -83,15 +84,17 @@ class WorldModel(nn.Module):
 
     def predict(self, feature: Tensor) -> tuple[Tensor, Tensor]:
         """The reward on arriving at each state, and its discount: γ times the chance that it is not terminal."""
-        reward = self.reward_output.mean(self.reward_head(feature))
+        return self.reward_output.mean(self.reward_head(feature)), self._discount(feature)
+
+    def _discount(self, feature: Tensor) -> Tensor:
         if self.continue_head is None:
-            return reward, torch.full_like(reward, self.gamma)
+            return feature.new_full(feature.shape[:-1], self.gamma)
         goes_on = torch.sigmoid(self.continue_head(feature)[..., 0])
-        return reward, goes_on if self.settings.learn_discount else self.gamma * goes_on
+        return goes_on if self.settings.learn_discount else self.gamma * goes_on
 
     def terminal_chance(self, feature: Tensor) -> Tensor:
         """The chance that each state is terminal."""
-        return (1 - self.predict(feature)[1] / max(self.gamma, 1e-6)).clamp(0, 1)
+        return (1 - self._discount(feature) / max(self.gamma, 1e-6)).clamp(0, 1)
 
     def decode(self, feature: Tensor) -> Named:
         """(N, F) to the observations that the representation predicts, in the units given, as floats."""

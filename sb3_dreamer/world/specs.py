@@ -70,6 +70,8 @@ class Sizes:
     stoch: int
     units: int
     style: Style
+    classes: int = 0
+    """If the stochastic state is categorical, it is (classes, variables), flattened. Otherwise this is 0."""
 
     @property
     def feature(self) -> int:

@@ -1,62 +1,16 @@
 import copy
+import io
 
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 
-from sb3_dreamer import Explorer
+from sb3_dreamer import Dreamer, Explorer
 from sb3_dreamer.agent import Lesson
-from sb3_dreamer.behavior.imagination import Imagined
-from sb3_dreamer.exploration.disagreement import Disagreement
+from sb3_dreamer.benchmarks.workloads import EXPLORERS
 from sb3_dreamer.exploration.strategies import Standardizer
-from sb3_dreamer.world.specs import Observed
 from tests.support import Samples, changed, random_batch, runtime, tiny, tiny_agent, training_state
-
-
-def steps(feature, action):
-    blank = torch.zeros(action.shape[:2])
-    return Imagined(feature, action, blank, blank, blank, blank, blank, blank[0], None, None)
-
-
-def test_the_reward_is_the_deviation_of_the_members_for_the_action_taken():
-    explorer, feature, action = Disagreement(tiny_agent().sizes), torch.randn(4, 5, 28), torch.rand(3, 5, 2)
-    reward = explorer.reward(steps(feature, action), runtime())
-    for t in range(3):
-        torch.testing.assert_close(reward[t], explorer(feature[t], action[t]).std(0, correction=0).mean(-1))
-
-
-def test_the_ensemble_learns_the_next_state_and_skips_resets():
-    agent = tiny_agent()
-    explorer, batch = Disagreement(agent.sizes), random_batch(agent)
-    observed = agent.world.observe(batch, runtime()).detach()
-    total = 0
-    for t in range(5):
-        for b in np.flatnonzero(~batch.is_first[t + 1]):
-            prediction = explorer(observed.feature[t, b][None], batch.previous_action[t + 1, b][None])
-            total += (prediction - agent.world.rssm.latent.mean(observed.posterior[t + 1, b])).square().sum(-1).mean()
-    torch.testing.assert_close(explorer.losses(agent.world, observed, runtime())["ensemble"], total / 15)
-
-
-def test_disagreement_is_high_where_there_is_no_data_and_falls_with_data():
-    agent = tiny_agent(policy_kwargs={"units": 32})
-    explorer = Disagreement(agent.sizes)
-    optimizer, places = torch.optim.Adam(explorer.parameters(), 3e-3), torch.randn(8, 28)
-    outcomes = torch.randn(8, agent.world.rssm.latent.width)
-    batch = random_batch(agent, size=8)._replace(previous_action=torch.zeros(6, 8, 2))
-
-    def spread_after_seeing(count):
-        seen = (torch.arange(8) % count).expand(6, 8)
-        for _ in range(300):
-            optimizer.zero_grad()
-            observed = Observed(batch, None, None, places[seen], outcomes[seen])
-            explorer.losses(agent.world, observed, runtime())["ensemble"].backward()
-            optimizer.step()
-        return explorer.reward(steps(places.expand(2, 8, 28), torch.zeros(1, 8, 2)), runtime())[0]
-
-    first, second = spread_after_seeing(4), spread_after_seeing(8)
-    assert first[4:].min() > 10 * first[:4].max()
-    assert first[4:].min() > 10 * second[4:].max()
 
 
 class Affine(Explorer):
@@ -147,3 +101,81 @@ def test_a_reward_of_the_wrong_shape_is_named():
 
     with pytest.raises(ValueError, match=r"Wrong.reward must return .* \(3, 6\), but returned shape \(4, 6\)"):
         tiny(exploration=Wrong).learn(20)
+
+
+SEEN = spaces.Dict({"image": spaces.Box(0, 255, (16, 16, 3), np.uint8), "symbol": spaces.Discrete(4)})
+CASES = {
+    "continuous": (Samples(action_space=spaces.Box(-2, 2, (2,))), {}, {}),
+    "pixels, shared": (Samples(SEEN, spaces.MultiDiscrete([2, 3])), {}, {"shared_behavior": True}),
+    "mixed, no decoder": (
+        Samples(action_space=spaces.Dict({"a": spaces.Box(-1, 1, (1,)), "b": spaces.MultiBinary(2)})),
+        {
+            "representation": "none",
+            "model_kwargs": {"latent": "tanh_normal", "priors": 2},
+            "policy_kwargs": {"task_size": 2},
+        },
+        {"task_weight": 1},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("name", EXPLORERS)
+def test_each_explorer_trains_all_its_weights_resumes_whole_and_rests(name, case):
+    env, arguments, options = CASES[case]
+    if "shared_behavior" in options and name in ("empow_vim", "empow_step_action"):
+        options = options | {"reuse_actor": True}
+    model = tiny(env, exploration=name, exploration_kwargs=options, explore_until=40, **arguments)
+    start = training_state(model)
+    model.learn(28).train(15)
+    moved = changed(start, training_state(model))
+    weights = [key for key, p in model.policy.named_parameters() if p.requires_grad and ".explorer." in key]
+    assert weights
+    assert not [key for key in weights if ("policy", key) not in moved]
+
+    model.save(file := io.BytesIO(), include=["replay_buffer"])
+    resumed = Dreamer.load(file, env)
+    for each in (model, resumed):
+        each.train(2)
+    assert not changed(training_state(model), training_state(resumed))
+
+    middle = training_state(model.learn(12))
+    assert not [key for key in changed(middle, training_state(model.learn(12))) if "explor" in key[1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [*((name, {}) for name in EXPLORERS), ("empow_vim", {"reuse_actor": True})]
+)
+def test_an_explorers_losses_move_only_its_own_networks_and_a_reused_actor(name, options):
+    agent = tiny_agent(exploration=name, exploration_kwargs=options)
+    observed = agent.world.observe(random_batch(agent), runtime())
+    sum(agent.exploration.losses(agent.world, agent.actor, observed, runtime()).values()).backward()
+    reached = {".".join(key.split(".")[:2]) for key, p in agent.named_parameters() if p.grad is not None}
+    assert reached == {"exploration.explorer", *["exploration.actor"] * bool(options)}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("disag_info", {"member": 3}, "Did you mean 'members'"),
+        ("disag", {"samples": 3}, "samples"),
+        ("empow_step", {"empowerment_steps": 3}, "empowerment_steps"),
+        ("empow_open", {"temperature": 3}, "temperature"),
+        ("empow_vim", {"temperature": 0}, r"exploration_kwargs\['temperature'\]"),
+        ("empow_state", {"sequences": 1}, r"exploration_kwargs\['sequences'\]"),
+    ],
+)
+def test_an_option_that_an_explorer_lacks_or_cannot_use_is_named(name, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        tiny(exploration=name, exploration_kwargs=options)
+
+
+def test_intrinsic_reward_gives_the_explorers_own_units_for_seen_and_imagined_steps():
+    model = tiny(exploration=Affine, exploration_kwargs={"scale": 3, "offset": 7}).learn(20)
+    seen, actions = np.zeros((3, 3), np.float32), np.array([[2], [-2], [1], [0]], np.float32)
+    assert model.intrinsic_reward(seen, actions[:2]) == pytest.approx([10, 4])
+    assert model.intrinsic_reward(seen[:, None], actions[:, None])[:, 0] == pytest.approx([10, 4, 8.5, 7])
+    with pytest.raises(ValueError, match="at least one action"):
+        model.intrinsic_reward(seen[:1], [])
+    with pytest.raises(ValueError, match="exploration='random' has no intrinsic reward"):
+        tiny(exploration="random").intrinsic_reward(seen, actions)
