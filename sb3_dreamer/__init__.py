@@ -1,6 +1,7 @@
 """Dreamer and its exploration variants as a Stable-Baselines3 algorithm."""
 
 from sb3_dreamer.behavior.imagination import Imagined
+from sb3_dreamer.checkpoints import ResumeCallback
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
 from sb3_dreamer.exploration import Explorer
@@ -23,6 +24,7 @@ __all__ = [
     "Observed",
     "ReportCallback",
     "Representation",
+    "ResumeCallback",
     "SequenceReplayBuffer",
     "__version__",
     "make_env",

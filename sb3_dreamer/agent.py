@@ -72,11 +72,16 @@ class Agent(nn.Module):
         draws: tuple[Tensor, Tensor] | None,
         explore: bool,
         task: Tensor | None = None,
+        legal: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The next state and the action to take in it. Without `draws`, both are modes."""
+        """The next state and the action to take in it. Without `draws`, both are modes.
+
+        An actor chooses among the `legal` actions, or without them among those that the world model expects to be.
+        """
         latent_noise, noise = draws or (None, None)
         state = self.world.step(state, previous_action, observation, is_first, latent_noise)
-        return state, self._strategy(explore).act(self.actor, with_task(state, task, self.actor.task_size), noise)
+        seen, legal = with_task(state, task, self.actor.task_size), self.world.legal(state) if legal is None else legal
+        return state, self._strategy(explore).act(self.actor, seen, noise, legal)
 
     def losses(self, batch: Batch, lesson: Lesson, runtime: Runtime) -> Outcome:
         """Every loss term of one update. Their sum is what is minimised."""
@@ -128,7 +133,7 @@ class Agent(nn.Module):
             "posterior": [world.encoder, *(part for part in rssm.children() if part is not rssm.priors)],
             "prior": [rssm.priors],
             "decoder": [world.representation],
-            "heads": [head for head in (world.reward_head, world.continue_head) if head is not None],
+            "heads": [head for head in (world.reward_head, world.continue_head, world.mask_head) if head is not None],
             "behavior": [self.actor, self.critic, self.exploration],
         }
 

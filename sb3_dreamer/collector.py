@@ -8,10 +8,12 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_dreamer.action_noise import NoiseProcess
 from sb3_dreamer.behavior.noise import disturbed, shifted
+from sb3_dreamer.envs.vector import ONLY_RESET, FromVectorEnv
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.replay import Steps
 from sb3_dreamer.replay.buffer import Arrays
+from sb3_dreamer.world.specs import MASKS
 
 
 class Collected(NamedTuple):
@@ -23,6 +25,8 @@ class Collected(NamedTuple):
     dones: np.ndarray
     infos: list[dict[str, Any]]
     steps: Steps
+    starts: np.ndarray
+    """Which of the new observations are to be taken as an episode's first."""
 
 
 class Acting(NamedTuple):
@@ -69,8 +73,10 @@ class Collector:
         if normalizer is not None:
             stored = self._encode(normalizer.get_original_obs(), timestep)
         state = policy.initial_state(env.num_envs) if self.state is None or starts.all() else self.state
-        feature, action = policy.step(arrays, state, starts, self.draws, acting.explore, runtime)
-        action = self._disturbed(action, acting, starts)
+        legal = self._legal(env, timestep) if policy.settings.policy_kwargs.action_masks else None
+        stored = stored if legal is None else stored | {MASKS: legal}
+        feature, action = policy.step(arrays, state, starts, self.draws, acting.explore, runtime, legal=legal)
+        action = policy.obeying(self._disturbed(action, acting, starts), legal, self.draws)
         self.state = feature, action
         actions = policy.action_codec.decode(action)
         new_obs, rewards, dones, infos = env.step(actions)
@@ -91,15 +97,26 @@ class Collector:
             terminal[i] = not infos[i].get("TimeLimit.truncated", False)
         packed = {key: x.numpy() for key, x in policy.agent.world.rssm.pack(torch.from_numpy(feature)).items()}
         steps = Steps(stored, starts, packed, action, arrival, reward, done, terminal)
-        return Collected(actions, new_obs, rewards, dones, list(infos), steps)
+        idle = np.array([info.get(ONLY_RESET, False) for info in infos], bool)
+        steps = steps.of(np.flatnonzero(~idle)) if idle.any() else steps
+        return Collected(actions, new_obs, rewards, dones, list(infos), steps, done | idle)
 
-    def _disturbed(self, chosen: np.ndarray, acting: Acting, starts: np.ndarray) -> np.ndarray:
+    def _legal(self, env: VecEnv, timestep: int) -> np.ndarray:
+        masks = np.array(env.env_method("action_masks"))
+        if isinstance(env, FromVectorEnv):
+            masks[env.resetting] = True  # An episode that has ended may allow nothing.
+        try:
+            return self.policy.action_codec.encode_masks(masks, env.num_envs)
+        except ValueError as error:
+            raise ValueError(f"At timestep {timestep}: {error}") from None
+
+    def _disturbed(self, chosen: np.ndarray, acting: Acting, starts: np.ndarray) -> torch.Tensor:
         action, spec, noise = torch.from_numpy(chosen), self.policy.action_codec.spec, self.policy.settings.action_noise
         if acting.uniform:
-            return disturbed(action, spec, "random", 1, self.draws).numpy()
+            return disturbed(action, spec, "random", 1, self.draws)
         if acting.noise is not None:
             action = shifted(action, torch.from_numpy(acting.noise(starts)))
-        return disturbed(action, spec, noise.kind, noise.amount_at(acting.lifetime_steps), self.draws).numpy()
+        return disturbed(action, spec, noise.kind, noise.amount_at(acting.lifetime_steps), self.draws)
 
     def _encode(self, observation: Any, timestep: int) -> Arrays:
         try:

@@ -26,9 +26,9 @@ def readings(arguments: Mapping[str, Any]) -> PolicySettings:
     return build(PolicySettings, {k: policy[k] for k in ("observations", "bernoulli") if k in policy}, "policy_kwargs")
 
 
-def traits_of(action: ActionSpec) -> set[str]:
+def traits_of(action: ActionSpec, masks: bool = False) -> set[str]:
     """All that a preset may know of an environment."""
-    return {"discrete" if action.groups else "continuous"}
+    return {"discrete", *["masked"] * masks} if action.groups else {"continuous"}
 
 
 def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Settings:
@@ -40,9 +40,9 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
     given = _given(arguments)
     if "net_arch" in as_mapping(given.get("policy_kwargs", {}), "policy_kwargs"):
         raise ValueError("Dreamer has no policy_kwargs['net_arch']. Set size=, or 'units' and 'actor_layers'.")
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = {"policy_kwargs": {"action_masks": "masked" in traits}}
     explorer = given.get("exploration")
-    traits = [*traits, given.get("representation"), explorer.partition("_")[0] if isinstance(explorer, str) else ""]
+    traits = [*traits, given.get("representation", ""), explorer.partition("_")[0] if isinstance(explorer, str) else ""]
     for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():
         if not needed or needed in traits:
             values = merged(values, layer)

@@ -6,6 +6,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -20,17 +21,19 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
-from sb3_dreamer import persistence, startup
+from sb3_dreamer import launch, persistence, startup
 from sb3_dreamer.action_noise import NoiseProcess
 from sb3_dreamer.agent import Goal
 from sb3_dreamer.collector import Acting, Collector
 from sb3_dreamer.configure import NO_NOISE, readings, resolve, traits_of
-from sb3_dreamer.environment import as_vec_env, fitted
+from sb3_dreamer.environment import as_vec_env, fitted, is_spaces_only, offers_masks
 from sb3_dreamer.envs.minigrid import holds_minigrid
+from sb3_dreamer.exchange import DataMethods
 from sb3_dreamer.feeder import Feeder
 from sb3_dreamer.ignored import refuse_ignored
 from sb3_dreamer.interrupts import uninterrupted
 from sb3_dreamer.learner import Gradients, Learner
+from sb3_dreamer.nn import ranks
 from sb3_dreamer.normalization import find_normalizer, normalized_keys
 from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.replay import SequenceReplayBuffer
@@ -43,7 +46,7 @@ from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, 
 from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.spaces.observations import observation_specs
 from sb3_dreamer.spaces.structure import adapted_space
-from sb3_dreamer.world.specs import Batch, ObservationSpec
+from sb3_dreamer.world.specs import MASKS, Batch, ObservationSpec
 
 _MAX_SKIPPED_UPDATES = 10
 _UNSEEN_ENDS = (
@@ -56,19 +59,21 @@ def _setting(name: str) -> property:
     return property(lambda self: getattr(self.settings, name), doc=f"`settings.{name}`, which is read-only.")
 
 
-class Dreamer(WorldModelMethods, BaseAlgorithm):
+class Dreamer(WorldModelMethods, DataMethods, BaseAlgorithm):
     """Learns a model of the environment, and learns to act inside that model.
 
     An argument that is None takes the preset's value. The outcome is `model.settings`.
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy". The networks follow the observation space under all
         three. "CnnPolicy" asks for pixels when `env` is an id, and otherwise requires an image or a grid.
-    :param env: An id, which goes through `make_env`, a `gymnasium.Env` or a `VecEnv`.
+    :param env: An id, which goes through `make_env`, a `gymnasium.Env`, a `VectorEnv` or a `VecEnv`. For `learn_offline`
+        alone, anything with an `observation_space` and an `action_space` will do, such as a Minari data set.
     :param preset: "fast", a small model that learns on a laptop, or a published recipe: "v3", "v2", "v1", "minatar",
         "genrl" or "empowerment".
     :param size: The networks' widths: "1M", "12M", "25M", "50M", "100M", "200M" or "400M".
-    :param exploration: Who collects the data: "greedy", "random", "disag", "disag_info", "disag_noise", "empow_step",
-        "empow_open", "empow_state", "empow_action", "empow_step_action", "empow_vim" or a subclass of `Explorer`.
+    :param exploration: Who collects the data: "greedy", "random", "disag", "disag_info", "disag_noise",
+        "empow_step", "empow_open", "empow_state", "empow_action", "empow_step_action", "empow_vim" or a subclass of
+        `Explorer`.
     :param exploration_kwargs: `intrinsic_weight`, `task_weight`, `shared_behavior` and the explorer's own options.
     :param explore_until: The number of steps, over the model's whole life, after which the task's actor collects and
         the explorer stops training. None means never.
@@ -87,7 +92,7 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
     :param gamma: The discount.
     :param action_noise: A dict of `kind`, `amount`, `half_life`, `floor` and `evaluation`, or an SB3 `ActionNoise`.
     :param replay_buffer_class: A subclass of `SequenceReplayBuffer`.
-    :param replay_buffer_kwargs: The further arguments of that subclass.
+    :param replay_buffer_kwargs: `folder` keeps the replay on disk, and `compress` compresses its frames.
     :param policy_kwargs: The shapes of encoder, decoder, actor and critic, and how observation keys are read.
     :param model_kwargs: The latent state, the heads and the world model's loss.
     :param actor_critic_kwargs: Learning in imagination.
@@ -173,7 +178,7 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
             support_multi_env=True,
             seed=seed,
         )
-        self.verbose = verbose
+        self.verbose, self.device = verbose, launch.join(self.device)
         self.action_noise = action_noise if isinstance(action_noise, ActionNoise) else None
         self.replay_buffer_class = replay_buffer_class
         self.replay_buffer_kwargs = dict(replay_buffer_kwargs or {})
@@ -183,11 +188,13 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
         self._normalized_keys: list[str] = []
         self._lifetime_steps, self._skipped_in_a_row = 0, 0
         self._update_credit, self._updates_due, self._started = 0.0, 0, False
+        self._cleanups = ExitStack()  # What a callback holds until `learn` ends, in whatever way.
         traits: set[str] = set()
         if env is not None:
-            self._use_env(as_vec_env(env, pixels=policy == "CnnPolicy"))
+            self._use_env(vec_env := as_vec_env(env, pixels=policy == "CnnPolicy"))
             self._read_spaces(readings(arguments), needs_image=policy == "CnnPolicy")
-            traits = traits_of(ActionCodec(self.action_space).spec)
+            traits = traits_of(ActionCodec(self.action_space).spec, offers_masks(vec_env))
+            self.env = None if is_spaces_only(env) else vec_env
         self.settings = resolve(arguments, traits)
         self.learning_rate = learning_rate if callable(learning_rate) else self.settings.learning_rate
         if _init_setup_model:
@@ -230,11 +237,12 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
         if self.ep_info_buffer is not None:
             self.ep_info_buffer = deque(self.ep_info_buffer, self._stats_window_size)
             self.ep_success_buffer = deque(self.ep_success_buffer or (), self._stats_window_size)
+        if ranks.rank():
+            self.verbose, self.tensorboard_log = 0, None
         if not self._lifetime_steps:
             super().set_random_seed(self.seed)
-        elif self.seed is not None and self.env is not None:
-            # A resumed run must not meet its first episodes again.
-            self.env.seed(self.seed + self._lifetime_steps)
+        if self.seed is not None:
+            self._seed_env(self.seed + self._lifetime_steps)  # A resumed run must not meet its first episodes again.
         self.policy = self.policy_class(self.observation_space, self.action_space, self.settings, self._specs)
         self.policy.to(self.device)
         self.learner = Learner(self.policy.agent, self.device)
@@ -259,11 +267,14 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
         if not (isinstance(buffer_class, type) and issubclass(buffer_class, SequenceReplayBuffer)):
             raise TypeError(f"replay_buffer_class must be a subclass of SequenceReplayBuffer, but is {buffer_class}.")
         if buffer_class is SequenceReplayBuffer:
-            check_keys(self.replay_buffer_kwargs, [], "replay_buffer_kwargs")
+            check_keys(self.replay_buffer_kwargs, ["folder", "compress"], "replay_buffer_kwargs")
         state = {key: x.numpy() for key, x in agent.world.rssm.pack(torch.zeros(agent.sizes.feature)).items()}
+        observation = {key: Column(spec.shape, codec.dtypes[key]) for key, spec in codec.specs.items()}
+        if self.settings.policy_kwargs.action_masks:
+            observation[MASKS] = Column(self.policy.action_codec.mask_order.shape, np.dtype(bool))
         return buffer_class(
             self.settings.buffer_size,
-            {key: Column(spec.shape, codec.dtypes[key]) for key, spec in codec.specs.items()},
+            observation,
             agent.sizes.action.size,
             {key: Column(x.shape, x.dtype) for key, x in state.items()},
             self.n_envs,
@@ -275,10 +286,15 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
         if seed is not None:
+            self._seed_env(seed)
             self._seed_generators(seed)
 
+    def _seed_env(self, seed: int) -> None:
+        if self.env is not None:
+            self.env.seed(seed + ranks.rank() * self.env.num_envs)
+
     def _seed_generators(self, seed: int) -> None:
-        *seeds, replay_seed = np.random.SeedSequence(seed).generate_state(4).tolist()
+        *seeds, replay_seed = np.random.SeedSequence([seed, ranks.rank()]).generate_state(4).tolist()
         for runtime, own_seed in zip(persistence.runtimes(self).values(), seeds, strict=True):
             runtime.generator.manual_seed(own_seed)
         self.replay_buffer.generator = np.random.default_rng(replay_seed)
@@ -345,19 +361,24 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
         if reset_num_timesteps or self._last_obs is None:
             self._collector.forget()
         total_timesteps, callback = self._setup_learn(steps, callback, reset_num_timesteps, tb_log_name, progress_bar)
-        callback.on_training_start(locals(), globals())
-        try:
-            self._catch_up()
-            while self.num_timesteps < total_timesteps and self._collect_step(callback, total_timesteps, log_interval):
+        with self._cleanups:
+            callback.on_training_start(locals(), globals())
+            try:
                 self._catch_up()
-        except KeyboardInterrupt:
-            # Callbacks close what they opened here: without it, a progress bar would block the next one.
+                while self.num_timesteps < total_timesteps and self._collect_step(
+                    callback, total_timesteps, log_interval
+                ):
+                    self._catch_up()
+            except KeyboardInterrupt:
+                # Callbacks close what they opened here: without it, a progress bar would block the next one.
+                callback.on_training_end()
+                raise
             callback.on_training_end()
-            raise
-        callback.on_training_end()
         return self
 
     def _prepare_run(self, steps: int) -> None:
+        if self.settings.policy_kwargs.action_masks and self.env is not None and not offers_masks(self.env):
+            raise ValueError("The model learns action masks, but the environment has no method action_masks().")
         if self._n_updates and not self.replay_buffer.size():
             warnings.warn(
                 "The model continues with an empty replay, and may forget what it learned. Save the replay with "
@@ -383,12 +404,12 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
         if starts is None or self._collector.lost_track(env, self._normalizer):
             self._last_obs, starts = env.reset(), np.ones(env.num_envs, bool)  # type: ignore[assignment]
         try:
-            actions, new_obs, rewards, dones, infos, steps = self._collector.step(
+            actions, new_obs, rewards, dones, infos, steps, starts = self._collector.step(
                 env, self._normalizer, self._last_obs, starts, self._acting(), self.learner.runtime, self.num_timesteps
             )
             with uninterrupted():
                 buffer.add(steps)
-                self._last_obs, self._last_episode_starts = new_obs, steps.done
+                self._last_obs, self._last_episode_starts = new_obs, starts
                 self.num_timesteps += env.num_envs
                 self._lifetime_steps += env.num_envs
                 self._episode_num += int(steps.done.sum())
@@ -403,12 +424,16 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
         self._update_info_buffer(infos, dones)
         self._update_current_progress_remaining(min(self.num_timesteps, total_timesteps), total_timesteps)
         callback.update_locals(locals())
-        if not callback.on_step():
+        if not ranks.all_agree(callback.on_step()):
             return False
         if log_interval and self._episode_num // log_interval > episodes // log_interval:
             self.dump_logs()
         callback.on_rollout_end()
         return True
+
+    def _passed(self, every: int) -> bool:
+        """Whether the last step has taken `num_timesteps` to a multiple of `every`, or past one."""
+        return self.num_timesteps // every > (self.num_timesteps - self.n_envs) // every
 
     def _acting(self) -> Acting:
         if self.action_noise is None:
@@ -421,7 +446,7 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
     @property
     def _ready(self) -> bool:
         buffer = self.replay_buffer
-        return (buffer.full or buffer.size() >= self.settings.learning_starts) and buffer.can_sample()
+        return ranks.all_agree((buffer.full or buffer.size() >= self.settings.learning_starts) and buffer.can_sample())
 
     def _catch_up(self) -> None:
         """Makes the updates that the steps so far have earned, and carries the fraction over."""
@@ -513,6 +538,7 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
         episode_start: np.ndarray | bool | None = None,
         deterministic: bool = False,
         *,
+        action_masks: ArrayLike | None = None,
         explore: bool = False,
         task: ArrayLike | None = None,
     ) -> tuple[np.ndarray, State]:
@@ -522,11 +548,14 @@ class Dreamer(WorldModelMethods, BaseAlgorithm):
         :param state: What the previous call returned, or None at first.
         :param episode_start: For each environment, whether the observation is an episode's first.
         :param deterministic: Whether to take the modes of the latent state and of the actor.
+        :param action_masks: The legal actions, as in sb3-contrib. Without them, a model that has learned masks guesses.
         :param explore: Whether to use the explorer's actor, and not the task's.
         :param task: A task vector, or one for each environment, as in `adapt`. None is the environment's own task.
         :return: The action and the next state. A batch of Dict or Tuple actions is an array of objects.
         """
-        return self.policy.predict(observation, state, episode_start, deterministic, explore=explore, task=task)
+        return self.policy.predict(
+            observation, state, episode_start, deterministic, action_masks=action_masks, explore=explore, task=task
+        )
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "learner"], []

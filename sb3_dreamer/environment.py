@@ -10,13 +10,35 @@ from stable_baselines3.common.preprocessing import is_image_space, is_image_spac
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecTransposeImage
 
 from sb3_dreamer.envs import make_env
+from sb3_dreamer.envs.vector import FromVectorEnv
 from sb3_dreamer.spaces.structure import adapted_space, leaves
+
+
+class _SpacesOnly(gym.Env):
+    def __init__(self, source: Any) -> None:
+        self.observation_space, self.action_space = source.observation_space, source.action_space
+
+
+def is_spaces_only(env: Any) -> bool:
+    """Whether it has an environment's spaces but cannot step, as a Minari data set."""
+    return hasattr(env, "observation_space") and hasattr(env, "action_space") and not hasattr(env, "step")
+
+
+def offers_masks(env: VecEnv) -> bool:
+    try:
+        return env.has_attr("action_masks")
+    except NotImplementedError:  # A VecEnv that was written by hand.
+        return False
 
 
 def as_vec_env(env: Any, pixels: bool = False, monitor: bool = True) -> VecEnv:
     """Unlike in SB3, images are not transposed. `pixels` applies to an id only."""
     if isinstance(env, VecEnv):
         return env
+    if isinstance(env, gym.vector.VectorEnv):
+        return FromVectorEnv(env)
+    if is_spaces_only(env):
+        env = _SpacesOnly(env)
     single = make_env(env, pixels=pixels and isinstance(env, str))
     leaves(single.action_space, "action")
     monitored: gym.Env = Monitor(single) if monitor and not is_wrapped(single, Monitor) else single

@@ -67,7 +67,7 @@ def _behavior_rules(settings: Settings, action: ActionSpec) -> Rules:
             "no action is continuous",
             "action_distribution min_std max_std initial_std action_bins target_entropy",
         ),
-        (not action.groups, "no action is discrete", "target_choice_entropy"),
+        (not action.groups, "no action is discrete", "target_choice_entropy action_masks"),
         (options.gradient != "mix", f"gradient is {options.gradient!r}", "dynamics_share"),
         (reinforce, "the gradient is by REINFORCE", "closed_loop mean_actions"),
         (not slow, "slow_scale is 0, and slow_targets and slow_actor are off", "slow_rate slow_every"),

@@ -15,6 +15,7 @@ from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.compilation import CompilingRuntime, Level
 from sb3_dreamer.cuda import Graphed, upload
 from sb3_dreamer.hardware import choose_precision, keep_freed_memory
+from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import set_product_dtype
 from sb3_dreamer.nn.optimizer import Optimizer
 from sb3_dreamer.nn.runtime import Result, SelfTrained
@@ -63,10 +64,12 @@ class Learner:
         for name, inner in self._inner.items():
             self.runtime.descents[inner] = functools.partial(self.optimizers[name].descend, runtime=self.runtime)
         self.parameter_count = sum(sum(optimizer.sizes) for optimizer in self.optimizers.values())
-        self._updates_made = 0
+        self._updates_made, self._shared = 0, False
         # A graph replays kernels alone, so it would drop whatever a user's own code does in Python.
         built_in = isinstance(self.settings.exploration, str) and isinstance(self.settings.representation, str)
-        self.uses_graphs = device.type == "cuda" and self.settings.compile is not False and built_in
+        self.uses_graphs = (
+            device.type == "cuda" and self.settings.compile is not False and built_in and ranks.count() == 1
+        )
         self._graphs: dict[str, tuple[Any, Graphed]] = {}
         self.freeze(self.expanded(self.settings.model_kwargs.frozen))
         self.set_learning_rate(self.settings.learning_rate)
@@ -90,6 +93,7 @@ class Learner:
             )
         self.attachments[name], self.uses_graphs = attachment.to(self.device), False
         self._add_optimizer(f"attached_{name}", attachment)
+        self._shared = False
 
     @staticmethod
     def expanded(parts: Iterable[str]) -> frozenset[str]:
@@ -150,6 +154,10 @@ class Learner:
 
     def gradients(self, batch: Batch, lesson: Lesson) -> Gradients:
         """The first half of an update. It moves no weight but a `SelfTrained` module's, and so may be abandoned."""
+        if not self._shared:
+            # Not when the model is built: one rank alone may load a model in order to predict with it.
+            ranks.copy_from_first([*self.agent.state_dict().values(), *self.state_dict().values()])
+            self._shared = True
         compute = functools.partial(self._gradients, lesson=lesson)
         return self._graphed("gradients", lesson, batch.reward.shape, compute)(batch)
 
@@ -188,7 +196,7 @@ class Learner:
             if total.requires_grad:
                 total.backward()
         norms = {f"{name}_grad_norm": optimizer.take_gradients() for name, optimizer in optimizers.items()}
-        finite = torch.stack([total.detach(), *norms.values()]).isfinite().all()
+        finite = torch.stack([ranks.mean(total.detach()), *norms.values()]).isfinite().all()
         metrics |= {f"{name}_loss": loss.detach() for name, loss in losses.items()}
         metrics |= norms | {"loss": total.detach(), "skipped": 1 - finite.float()}
         return Gradients(lesson, finite, metrics, self.agent.world.rssm.pack(observed.feature.detach()))

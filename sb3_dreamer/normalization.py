@@ -41,5 +41,5 @@ def normalize(windows: Windows, normalizer: VecNormalize) -> Windows:
     if normalizer.norm_obs and isinstance(normalizer.obs_rms, dict):
         observation = normalizer.normalize_obs(observation)
     elif normalizer.norm_obs:
-        observation = {BARE_KEY: normalizer.normalize_obs(observation[BARE_KEY])}
+        observation = observation | {BARE_KEY: normalizer.normalize_obs(observation[BARE_KEY])}
     return windows._replace(observation=observation, reward=normalizer.normalize_reward(windows.reward))

@@ -11,6 +11,7 @@ from stable_baselines3.common.utils import get_system_info
 from sb3_dreamer.action_noise import NoiseProcess
 from sb3_dreamer.configure import NO_NOISE, from_plain, revise
 from sb3_dreamer.ignored import refuse_ignored
+from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.policies import DreamerPolicy, saved_specs
 from sb3_dreamer.replay import SequenceReplayBuffer
@@ -47,7 +48,10 @@ def runtimes(model: "Dreamer") -> dict[str, Runtime]:
     return {"update": model.learner.runtime, "collect": model._collector.draws, "predict": model.policy.draws}
 
 
-def save(model: "Dreamer", path: File, exclude: Iterable[str], include: Iterable[str]) -> None:
+def save(
+    model: "Dreamer", path: File, exclude: Iterable[str] = (), include: Iterable[str] = (), **members: str
+) -> None:
+    """`members` are further files for the archive."""
     if isinstance(exclude, str) or isinstance(include, str):
         raise TypeError("exclude and include must be lists of names, such as include=['replay_buffer'].")
     exclude, include = set(exclude), set(include)
@@ -73,10 +77,13 @@ def save(model: "Dreamer", path: File, exclude: Iterable[str], include: Iterable
         "attributes": attributes,
         "collector_state": model._collector.state,
         "generators": {name: runtime.state_dict() for name, runtime in runtimes(model).items()},
+        "rank": ranks.rank(),
         "replay_generator": model.replay_buffer.generator.bit_generator.state,
     }
     with writing(path, ".zip") as archive:
         write_contents(archive, "model", data, model.get_parameters())
+        for name, text in members.items():
+            archive.writestr(name, text)
         if "replay_buffer" in include:
             write_replay(model.replay_buffer, archive, "replay/")
 
@@ -134,9 +141,11 @@ def load(
         model.attach(name, module, name in data["detached"])
     model.set_parameters(params)
     model._collector.state = data["collector_state"]
-    model.replay_buffer.generator.bit_generator.state = data["replay_generator"]
-    for name, runtime in runtimes(model).items():
-        runtime.load_state_dict(data["generators"][name])
+    # Ranks that load one file must not draw the same numbers.
+    if ranks.count() == 1 or data["rank"] == ranks.rank():
+        model.replay_buffer.generator.bit_generator.state = data["replay_generator"]
+        for name, runtime in runtimes(model).items():
+            runtime.load_state_dict(data["generators"][name])
     if has_replay:
         with reading(path, ".zip", "model") as archive:
             read_replay(model.replay_buffer, archive, continues, "replay/")

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from sb3_dreamer.agent import Agent
 from sb3_dreamer.behavior.actor import with_task
+from sb3_dreamer.behavior.masks import legalized
 from sb3_dreamer.behavior.noise import disturbed
 from sb3_dreamer.configure import from_plain, to_plain
 from sb3_dreamer.nn.runtime import Runtime
@@ -73,6 +74,7 @@ class DreamerPolicy(BasePolicy):
         episode_start: np.ndarray | bool | None = None,
         deterministic: bool = False,
         *,
+        action_masks: ArrayLike | None = None,
         explore: bool = False,
         task: ArrayLike | None = None,
     ) -> tuple[np.ndarray, State]:
@@ -91,12 +93,13 @@ class DreamerPolicy(BasePolicy):
             self._check_state(state, count)
         starts = starts if len(starts) == count else starts.repeat(count)
         draws, noise = None if deterministic else self.draws, self.settings.action_noise
-        state = self.step(arrays, state, starts, draws, explore, task=self.task_tensor(task, count))
-        if noise.evaluation:
+        legal = None if action_masks is None else self.action_codec.encode_masks(action_masks, count)
+        state = self.step(arrays, state, starts, draws, explore, task=self.task_tensor(task, count), legal=legal)
+        if noise.evaluation or legal is not None:
             action = disturbed(
                 torch.from_numpy(state[1]), self.action_codec.spec, noise.kind, noise.evaluation, self.draws
             )
-            state = state[0], action.numpy()
+            state = state[0], self.obeying(action, legal, self.draws)
         actions = self.action_codec.decode(state[1])
         if batched:
             return actions, state
@@ -115,15 +118,24 @@ class DreamerPolicy(BasePolicy):
         explore: bool,
         runtime: Runtime | None = None,
         task: Tensor | None = None,
+        legal: np.ndarray | None = None,
     ) -> State:
         """The state after encoded observations. Its second part is the action to take."""
         device = self.agent.critic.return_scale.levels.device
         feature, action = (torch.as_tensor(part, dtype=torch.float32, device=device) for part in state)
         tensors = {key: torch.as_tensor(array, device=device) for key, array in observation.items()}
         noise = draws and tuple(x.to(device) for x in self.agent.draw(len(starts), draws))
-        arguments = feature, action, tensors, torch.as_tensor(starts, device=device), noise, explore, task
+        allowed = None if legal is None else torch.as_tensor(legal, device=device)
+        arguments = feature, action, tensors, torch.as_tensor(starts, device=device), noise, explore, task, allowed
         with torch.inference_mode():
             return tuple(x.cpu().numpy() for x in (runtime or self.draws).run(self.agent.act, *arguments))
+
+    def obeying(self, action: Tensor, legal: np.ndarray | None, draws: Runtime) -> np.ndarray:
+        """Encoded actions, with a random legal choice in place of each illegal one that noise has brought in."""
+        spec = self.action_codec.spec
+        if legal is not None:
+            action = legalized(action, spec, torch.from_numpy(legal), draws.uniform(len(action), spec.variables))
+        return action.numpy()
 
     def task_tensor(self, task: ArrayLike | None, count: int | None = None) -> Tensor | None:
         """One task vector, or `count` of them, as checked rows."""

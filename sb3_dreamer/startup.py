@@ -37,13 +37,17 @@ def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuff
             f"{exploration_name(settings.exploration)} collects {until}, and rollout/ shows its return. "
             "An EvalCallback shows the task policy's"
         )
+    kept = " and the compressed frames" * buffer.compress + (f" in {buffer.folder}" if buffer.folder else "")
     rows = [
         ("device", where),
         ("precision", precision),
         ("parameters", f"{learner.parameter_count:,}"),
         *(("observation", line) for line in policy.observation_codec.describe()),
         ("actions", policy.action_codec.describe()),
-        ("replay", f"{_memory(buffer.buffer_size * buffer.row_bytes)} when full, at {buffer.buffer_size:,} steps"),
+        (
+            "replay",
+            f"{_memory(buffer.buffer_size * buffer.row_bytes)}{kept} when full, at {buffer.buffer_size:,} steps",
+        ),
         (
             "updates",
             f"{updates:.3g} per step (train_ratio {settings.train_ratio:g}), from step {settings.learning_starts}",
@@ -56,9 +60,10 @@ def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuff
 
 def warn_of_memory(buffer: SequenceReplayBuffer, steps: int) -> None:
     needed, total = min(buffer.buffer_size, buffer.size() + steps) * buffer.row_bytes, psutil.virtual_memory().total
-    if needed > 0.8 * total:
+    if needed > 0.8 * total and buffer.folder is None:
         warnings.warn(
             f"The replay will grow to {_memory(needed)} in this run, and the machine has {_memory(total)}. "
-            f"Lower buffer_size: {int(0.5 * total / buffer.row_bytes):,} would take half of the memory.",
+            f"Lower buffer_size: {int(0.5 * total / buffer.row_bytes):,} would take half of the memory. Or keep it on "
+            "disk, with replay_buffer_kwargs={'folder': ...}.",
             stacklevel=3,
         )

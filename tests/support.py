@@ -127,3 +127,21 @@ class Counter(gym.Env):
         self.actions.append(action)
         done = self.t == self.length
         return self.observe(), float(self.t), done and self.episode % 2 == 0, done and self.episode % 2 == 1, {}
+
+
+class Target(gym.Env):
+    """Pays 1 for naming the symbol that it shows, for five steps. Random actions score 5/3."""
+
+    observation_space = action_space = spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.shown = 0, self.np_random.integers(3)
+        return self.shown, {}
+
+    def step(self, action):
+        reward, self.t, self.shown = float(action == self.shown), self.t + 1, self.np_random.integers(3)
+        return self.shown, reward, False, self.t == 5, {}
+
+
+gym.register("Target-v0", Target)

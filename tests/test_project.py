@@ -16,10 +16,12 @@ EXAMPLES = {
 }
 # A module may import from its own layer and from those after it.
 LAYERS = [
-    "cli",
-    "benchmarks reports",
+    "__main__ cli",
+    "experiments",
+    "benchmarks reports checkpoints",
     "dreamer persistence startup environment",
-    "reuse",
+    "reuse exchange",
+    "dream_env episodes export launch",
     "collector feeder normalization sequences",
     "policies learner action_noise",
     "envs",
@@ -32,7 +34,7 @@ LAYERS = [
     "behavior",
     "world",
     "nn",
-    "settings interrupts version",
+    "settings extras interrupts version",
 ]
 
 

@@ -12,6 +12,9 @@ from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import PolicySettings, Settings
 from sb3_dreamer.world.specs import ActionSpec, Sizes
 
+# The logit of an illegal action. With minus infinity, its term of the entropy would be NaN.
+_NEVER = -1e9
+
 
 def action_noise(spec: ActionSpec, runtime: Runtime, *shape: int) -> Tensor:
     """The draws that an actor turns into actions: a normal for each continuous number, a uniform for each variable."""
@@ -53,9 +56,12 @@ class Actor(nn.Module):
         self.temperature = Temperature(self.spec, options)
         self.slow = SlowCopy(self.online, options) if options.slow_actor else None
 
-    def forward(self, feature: Tensor) -> list[Tensor]:
+    def forward(self, feature: Tensor, legal: Tensor | None = None, slow: bool = False) -> list[Tensor]:
         """The distribution of the action: each discrete group's logits, then the continuous part's parameters."""
-        return self.online(feature)
+        distribution = (self.slow if slow and self.slow else self.online)(feature)
+        for i, allowed in enumerate(() if legal is None else legal.split(self.spec.widths[1:], -1)):
+            distribution[i] = torch.where(allowed, distribution[i], _NEVER)
+        return distribution
 
     def sample(self, distribution: list[Tensor], noise: Tensor | None) -> Tensor:
         """(N, A), with `noise` from `action_noise`, or the mode if it is None.
@@ -69,8 +75,8 @@ class Actor(nn.Module):
             parts.append(sample_one_hot(logits.unflatten(1, group).softmax(1), uniform).flatten(1))
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
-    def act(self, feature: Tensor, noise: Tensor | None) -> Tensor:
-        return self.sample(self(feature), noise)
+    def act(self, feature: Tensor, noise: Tensor | None, legal: Tensor | None = None) -> Tensor:
+        return self.sample(self(feature, legal), noise)
 
     def score(self, distribution: list[Tensor], action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of an action held fixed, and (..., 2): the continuous and the discrete entropy."""

@@ -11,7 +11,6 @@ from sb3_dreamer.nn.layers import dropped, frozen
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import WorldModel
-from sb3_dreamer.world.rssm import RSSM
 
 
 class Imagined(NamedTuple):
@@ -84,7 +83,7 @@ def imagine(
     with frozen(world):
         for t in range(horizon):
             draws = (None if x is None else x[t] for x in (noise, latent_noise, members, mask))
-            state, *choice = runtime.run_step(_step, world.rssm, actor, states[-1], task, *draws, *modes)
+            state, *choice = runtime.run_step(_step, world, actor, states[-1], task, *draws, *modes)
             states.append(state)
             choices.append(choice)
     feature = torch.stack(states) if mask is None else torch.stack(states) * mask
@@ -113,7 +112,7 @@ def described(
 
 
 def _step(
-    rssm: RSSM,
+    world: WorldModel,
     actor: Actor,
     state: Tensor,
     task: Tensor | None,
@@ -126,10 +125,11 @@ def _step(
 ) -> tuple[Tensor, ...]:
     seen = state if closed_loop else state.detach()
     seen = with_task(seen if mask is None else seen * mask, task, actor.task_size)
-    distribution = actor(seen)
+    legal = world.legal(state)
+    distribution = actor(seen, legal)
     with torch.set_grad_enabled(differentiable and torch.is_grad_enabled()):
         action = actor.sample(distribution, noise)
         if actor.slow is not None:
             # The slow actor's choice, with the online actor's gradient.
-            action = action + (actor.sample(actor.slow(seen), noise) - action).detach()
-        return rssm.imagine(state, action, latent_noise, member), action, *distribution
+            action = action + (actor.sample(actor(seen, legal, slow=True), noise) - action).detach()
+        return world.rssm.imagine(state, action, latent_noise, member), action, *distribution

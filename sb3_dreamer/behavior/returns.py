@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from sb3_dreamer.nn import ranks
+
 
 def lambda_returns(reward: Tensor, discount: Tensor, value: Tensor, lam: Tensor | float) -> Tensor:
     """Returns for states 0..H-1, from (H, N) inputs whose row t describes arriving at state t + 1.
@@ -36,7 +38,7 @@ class ReturnScale(nn.Module):
     @torch.no_grad()
     def forward(self, returns: Tensor) -> Tensor:
         """Takes in a batch of returns, and gives the scale with them included."""
-        ordered = returns.flatten().sort().values
+        ordered = ranks.joined(returns.flatten()).sort().values
         position = self.levels * (len(ordered) - 1)
         quantiles = ordered[position.floor().long()].lerp(ordered[position.ceil().long()], position.frac())
         move_towards(self.percentiles, quantiles, 0.01)
@@ -54,5 +56,5 @@ class RewardScale(nn.Module):
         self.register_buffer("size", torch.ones(()))
 
     def forward(self, reward: Tensor) -> Tensor:
-        move_towards(self.size, reward.detach().abs().mean(), self.rate)
+        move_towards(self.size, ranks.mean(reward.detach().abs().mean()), self.rate)
         return reward / (self.size + 1e-8)

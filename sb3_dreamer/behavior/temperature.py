@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from sb3_dreamer.nn import ranks
 from sb3_dreamer.settings import ActorCriticSettings
 from sb3_dreamer.world.specs import ActionSpec
 
@@ -33,12 +34,18 @@ class Temperature(nn.Module):
         self.register_buffer("spans", spans.float().clamp(min=1e-6), persistent=False)
         self.register_buffer("controlled", torch.tensor([target is not None for target in given]), persistent=False)
 
-    def forward(self, entropy: Tensor, survival: Tensor) -> Tensor:
-        """(H, N): the bonus for (H, N, 2) entropies, which also move the weights."""
+    def forward(self, entropy: Tensor, survival: Tensor, room: Tensor | None = None) -> Tensor:
+        """(H, N): the bonus for (H, N, 2) entropies, which also move the weights.
+
+        Where some choices are illegal, `room` is the most entropy that the others leave.
+        """
         if not self.adapts:
             return self.scale * entropy.sum(-1)
         with torch.no_grad():
-            mean = (entropy * survival[..., None]).sum((0, 1)) / survival.sum()
-            shortfall = (self.targets - mean / self.spans).nan_to_num().clamp(-1, 1)
+            weight, spans = survival / ranks.mean(survival.sum()), self.spans
+            if room is not None:
+                spans = torch.stack([spans[0], ranks.mean((room * weight).sum()).clamp(min=1e-6)])
+            mean = ranks.mean((entropy * weight[..., None]).sum((0, 1)))
+            shortfall = (self.targets - mean / spans).nan_to_num().clamp(-1, 1)
             self.log_weights.add_(_RATE * shortfall * self.controlled).clamp_(math.log(max(self.scale, _LEAST)), 0)
         return (entropy * torch.where(self.controlled, self.log_weights.exp(), self.scale)).sum(-1)

@@ -1,19 +1,44 @@
 """The `sb3-dreamer` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import os
+import signal
+import sys
 from collections.abc import Sequence
 
-from sb3_dreamer.cli import bench
+import gymnasium as gym
+
+from sb3_dreamer.cli import bench, enjoy, export, plot, report, train, zoo
 from sb3_dreamer.version import __version__
+
+# The kinds of error that bad input gives, and whose message is all that a user needs.
+_EXPLAINED = ValueError, OSError, ImportError, FloatingPointError, gym.error.Error
+
+
+def parser() -> argparse.ArgumentParser:
+    whole = argparse.ArgumentParser(prog="sb3-dreamer")
+    whole.add_argument("--version", action="version", version=__version__)
+    whole.add_argument("--traceback", action="store_true", help="show where an error arose")
+    commands = whole.add_subparsers(required=True, metavar="COMMAND")
+    for module in (train, enjoy, plot, report, export, bench, zoo):
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return whole
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="sb3-dreamer")
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in {"bench": bench}.items():
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
-    arguments = parser.parse_args(argv)
-    arguments.run(arguments)
+    arguments = parser().parse_args(argv)
+    # As under `python -m`, so that --env can name a module in the working directory.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        arguments.run(arguments)
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None
+    except _EXPLAINED as error:
+        if arguments.traceback:
+            raise
+        raise SystemExit(f"sb3-dreamer: {error}") from error

@@ -16,6 +16,7 @@ from rich.console import Console
 from rich.table import Table
 
 from sb3_dreamer.benchmarks import learning, replay, workloads
+from sb3_dreamer.cli.arguments import count
 from sb3_dreamer.version import __version__
 
 _ROWS = {
@@ -50,13 +51,6 @@ _LEARNING: dict[str, Any] = {
 }
 
 
-def _count(text: str) -> int:
-    number = float(text)
-    if not (number >= 1 and number.is_integer()):
-        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, but is {text}")
-    return int(number)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto")
     parser.add_argument(
@@ -74,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     speed, curves = parser.add_argument_group("without --learning"), parser.add_argument_group("with --learning")
     add(speed, "workloads", "what to time", nargs="*", choices=workloads.WORKLOADS, metavar="NAME")
     add(speed, "explorers", "whose cost to measure", nargs="*", choices=workloads.EXPLORERS, metavar="NAME")
-    add(speed, "replay_sizes", "the steps of each replay whose sampling is timed", nargs="*", type=_count, metavar="N")
+    add(speed, "replay_sizes", "the steps of each replay whose sampling is timed", nargs="*", type=count, metavar="N")
     add(speed, "seconds", "how long to time each workload's updates", type=float)
     add(curves, "tasks", "environment ids", nargs="+", metavar="ID")
     add(
@@ -85,9 +79,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("dreamer", "baseline"),
     )
     add(curves, "seeds", "one run for each", nargs="+", type=int, metavar="SEED")
-    add(curves, "steps", "the length of a run", type=_count)
-    add(curves, "every", "the steps between evaluations", type=_count)
-    add(curves, "episodes", "the episodes of an evaluation", type=_count)
+    add(curves, "steps", "the length of a run", type=count)
+    add(curves, "every", "the steps between evaluations", type=count)
+    add(curves, "episodes", "the episodes of an evaluation", type=count)
     add(curves, "pixels", "learn from rendered frames", action="store_true")
 
 

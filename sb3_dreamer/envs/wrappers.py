@@ -29,6 +29,17 @@ class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return observation, total, terminated, truncated, info
 
 
+def repeated(env: gym.Env, repeat: int) -> gym.Env:
+    return ActionRepeat(env, repeat) if repeat > 1 else env
+
+
+def resized(frame: np.ndarray, size: Size) -> np.ndarray:
+    frame = np.ascontiguousarray(frame)
+    return (
+        frame if frame.shape[:2] == size else np.array(Image.fromarray(frame).resize(size[::-1], Image.Resampling.BOX))
+    )
+
+
 class Pixels(gym.ObservationWrapper):
     """Observes the frames that `draw` makes of the environment.
 
@@ -51,8 +62,6 @@ class Pixels(gym.ObservationWrapper):
         self.observation_space = spaces.Dict({**kept, "pixels": frame}) if kept else frame
 
     def observation(self, observation: Any) -> Any:
-        frame = np.ascontiguousarray(self._draw(self.env))
-        if frame.shape[:2] != self._size:
-            frame = np.array(Image.fromarray(frame).resize(self._size[::-1], Image.Resampling.BOX))
+        frame = resized(self._draw(self.env), self._size)
         parts = observation if self._is_dict else {"state": observation}
         return {**{key: parts[key] for key in self._kept}, "pixels": frame} if self._kept else frame

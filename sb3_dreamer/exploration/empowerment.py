@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.imagination import Imagined
+from sb3_dreamer.behavior.masks import legalized
 from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.exploration.outcomes import Outcomes
 from sb3_dreamer.nn.layers import MLP
@@ -59,5 +60,6 @@ def roll_out(
 
 
 def _step(world: WorldModel, state: Tensor, action: Tensor, noise: Tensor, member: Tensor | None) -> Tensor:
+    action = legalized(action, world.sizes.action, world.legal(state))
     ended = world.terminal_chance(state) > 0.5
     return torch.where(ended[:, None], state, world.rssm.imagine(state, action, noise, member))

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from sb3_dreamer.behavior.returns import move_towards
 from sb3_dreamer.exploration.projection import Projection
+from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import MLP
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.world.inputs import flat_width
@@ -47,7 +48,7 @@ class Outcomes(nn.Module):
         with torch.no_grad():
             self.count += 1
             for average, value in zip((self.covariance, self.squared_step), moments, strict=True):
-                move_towards(average, value, (1 / self.count).clamp(min=0.02))
+                move_towards(average, ranks.mean(value), (1 / self.count).clamp(min=0.02))
             # The other two terms keep the matrix invertible in float32.
             floor = self.resolution**2 * self.squared_step + 1e-5 * self.covariance.diagonal().sum() + 1e-12
             identity = torch.eye(self.size, device=floor.device)

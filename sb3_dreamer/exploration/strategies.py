@@ -9,6 +9,7 @@ from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.behavior.imagination import Imagined, checked_reward
 from sb3_dreamer.behavior.returns import move_towards
 from sb3_dreamer.exploration.explorer import Explorer
+from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import frozen
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
@@ -24,8 +25,8 @@ class Strategy(nn.Module):
 
     explores = False
 
-    def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None) -> Tensor:
-        return task_actor.act(feature, noise)
+    def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None, legal: Tensor | None) -> Tensor:
+        return task_actor.act(feature, noise, legal)
 
     def behaviors(self, task_actor: Actor, task: Stream) -> Behaviors:
         return {"actor": (task_actor, [task])}
@@ -42,8 +43,8 @@ class Uniform(Strategy):
 
     explores = True
 
-    def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None) -> Tensor:
-        return super().act(task_actor, feature, noise) if noise is None else uniform_action(task_actor.spec, noise)
+    def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None, legal: Tensor | None) -> Tensor:
+        return task_actor.act(feature, None, legal) if noise is None else uniform_action(task_actor.spec, noise)
 
 
 class Standardizer(nn.Module):
@@ -65,9 +66,9 @@ class Standardizer(nn.Module):
     def forward(self, reward: Tensor, weight: Tensor) -> Tensor:
         with torch.no_grad():
             self.count += 1
-            rate, weight = (1 / self.count).clamp(min=0.05), weight / weight.sum()
-            move_towards(self.mean, (weight * reward).sum(), rate)
-            move_towards(self.variance, (weight * (reward - self.mean).square()).sum(), rate)
+            rate, weight = (1 / self.count).clamp(min=0.05), weight / ranks.mean(weight.sum())
+            move_towards(self.mean, ranks.mean((weight * reward).sum()), rate)
+            move_towards(self.variance, ranks.mean((weight * (reward - self.mean).square()).sum()), rate)
             # A constant reward still varies by its rounding, which must not be blown up into a signal.
             deviation = torch.maximum(self.variance.sqrt(), 1e-4 * self.mean.abs()).clamp(min=1e-20)
         return (reward - self.mean) / deviation
@@ -89,8 +90,8 @@ class Intrinsic(Strategy):
         self.actor = None if shared else Actor(sizes, settings)
         self.task_critic = Critic(sizes, settings) if self.task_weight and not shared else None
 
-    def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None) -> Tensor:
-        return (self.actor or task_actor).act(feature, noise)
+    def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None, legal: Tensor | None) -> Tensor:
+        return (self.actor or task_actor).act(feature, noise, legal)
 
     def behaviors(self, task_actor: Actor, task: Stream) -> Behaviors:
         streams = [Stream("intrinsic_critic", self.critic, self.intrinsic_weight, self._reward)]

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from sb3_dreamer.nn import ranks
+
 
 class Moments(nn.Module):
     """Subtracts a running mean from each entry, and divides by its deviation or, if `pooled`, by that of all entries.
@@ -38,7 +40,7 @@ class Moments(nn.Module):
         self.count += 1
         rate = (1 / self.count).clamp(min=1e-3)
         before = x - self.mean
-        self.mean += rate * before.mean(0)
+        self.mean += rate * ranks.mean(before.mean(0))
         spread = before * (x - self.mean)
-        self.variance.lerp_(spread.mean() if self.pooled else spread.mean(0), rate)
+        self.variance.lerp_(ranks.mean(spread.mean() if self.pooled else spread.mean(0)), rate)
         self.scale.copy_(self.variance.clamp(min=1e-6).rsqrt())

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.eigenbasis import Eigenbasis
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import OptimizerSettings
@@ -48,6 +49,8 @@ class Optimizer:
         """Moves the parameters' gradients into the optimiser, clipped, and returns their norm before clipping."""
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
         torch._foreach_copy_(self._views, gradients)
+        if ranks.count() > 1:
+            self._flat.copy_(ranks.mean(self._flat))
         norms = torch.stack(torch._foreach_norm(self._views))
         if self.settings.clip:
             limits = self.settings.clip * torch.stack(torch._foreach_norm(self.parameters)).clamp(min=1e-3)

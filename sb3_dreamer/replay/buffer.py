@@ -1,13 +1,18 @@
 """A replay that stores steps and gives back windows of consecutive rows."""
 
+import functools
+import os
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from sb3_dreamer.replay.store import Column, MemoryStore
+from sb3_dreamer.replay.store import Column, Store
 from sb3_dreamer.settings import ScheduleSettings
+from sb3_dreamer.settings.validation import checked
+from sb3_dreamer.world.specs import MASKS
 
 Arrays = dict[str, np.ndarray]
 
@@ -26,6 +31,23 @@ class Steps(NamedTuple):
     done: np.ndarray
     terminal: np.ndarray
     """Done, and not by a time limit."""
+    envs: np.ndarray | None = None
+    """The numbers of the environments that these are from, if not of all."""
+
+    def of(self, envs: np.ndarray) -> "Steps":
+        parts = (
+            {key: x[envs] for key, x in part.items()} if isinstance(part, dict) else part[envs] for part in self[:-1]
+        )
+        return Steps._make((*parts, envs))
+
+
+class Episode(NamedTuple):
+    """T steps in the form that the replay stores, with T + 1 observations."""
+
+    observation: Arrays
+    action: np.ndarray
+    reward: np.ndarray
+    terminated: bool
 
 
 class Windows(NamedTuple):
@@ -57,6 +79,8 @@ class SequenceReplayBuffer:
     :param n_envs: The number of environments that add steps.
     :param batch_length: The rows in a window.
     :param schedule: How windows are chosen.
+    :param folder: If given, the rows lie in nameless files on that folder's disk, and not in RAM.
+    :param compress: Whether frames, which are observations of bytes with at least two axes, are compressed losslessly.
     """
 
     def __init__(
@@ -68,6 +92,8 @@ class SequenceReplayBuffer:
         n_envs: int,
         batch_length: int,
         schedule: ScheduleSettings,
+        folder: str | os.PathLike | None = None,
+        compress: bool = False,
     ) -> None:
         if buffer_size < n_envs * (batch_length + 1):
             raise ValueError(
@@ -85,19 +111,36 @@ class SequenceReplayBuffer:
             "reward": Column((), np.dtype(np.float32)),
             "previous": Column((), np.dtype(np.int64)),
         }
+        if not isinstance(folder, str | os.PathLike | None):
+            raise TypeError(f"replay_buffer_kwargs['folder'] must be a path, but is {folder!r}.")
+        self.folder = None if folder is None else Path(folder).expanduser()
+        self.compress = checked(compress, bool, "replay_buffer_kwargs['compress']")
+        frames = (key for key, column in observation.items() if len(column.shape) > 1 and column.dtype == np.uint8)
+        self._compressed = [f"observation/{key}" for key in frames if compress]
+        if compress and not self._compressed:
+            raise ValueError("replay_buffer_kwargs['compress'] would be ignored, because no observation is a frame.")
         self.generator = np.random.default_rng()
         self.reset()
 
     def reset(self) -> None:
         """Empties the buffer."""
         self.epoch = object()  # The numbers of rows hold only as long as this stays the same.
-        self._store = MemoryStore(self.buffer_size, self.columns)
+        self.__dict__.pop("_store", None)
         self._oldest = self._end = self._steps = 0
         # For each environment: its newest row, its rows so far, and whether its episode goes on from that row.
         self._newest = np.full(self.n_envs, -1)
         self._lengths = np.zeros(self.n_envs, np.int64)
         self._open = np.zeros(self.n_envs, bool)
         self._queue: deque[int] = deque(maxlen=self.buffer_size // (self.batch_length + 1))
+
+    @functools.cached_property
+    def _store(self) -> Store:
+        # Made on first use, so that a model can predict on a machine that lacks the folder.
+        if self.folder is not None:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        # `refreshed` says whether `refresh` has written a row since a checkpoint cleared that.
+        columns = self.columns | {"refreshed": Column((), np.dtype(bool))}
+        return Store(self.buffer_size, columns, self.folder, self._compressed)
 
     def size(self) -> int:
         """The environment steps that are stored, summed over the environments."""
@@ -114,22 +157,54 @@ class SequenceReplayBuffer:
 
     @property
     def row_bytes(self) -> int:
-        return self._store.row_bytes
+        """What a row takes, or with compression takes at least."""
+        return sum(column.bytes for name, column in self.columns.items() if name not in self._compressed)
 
     def add(self, steps: Steps) -> None:
         """Stores one step of every environment."""
-        everyone = np.arange(self.n_envs)
-        starting = everyone[steps.episode_start | ~self._open[everyone]]
-        if len(starting):
+        envs = np.arange(self.n_envs) if steps.envs is None else steps.envs
+        starts = steps.episode_start | ~self._open[envs]
+        self._store.reserve(
+            self._end + 2 * len(envs)
+        )  # Before any change, so that a full disk leaves the buffer whole.
+        if starts.any():
             # An episode that was cut off by a reset ends where it was left.
-            self._write(self._newest[starting], {"is_last": True})
-            first = {key: x[starting] for key, x in steps.observation.items()}
-            self._append(starting, first, {"reward": 0, "is_first": True, "is_last": False, "is_terminal": False})
-        self._write(self._newest[everyone], {"action": steps.action, **_prefixed("state", steps.state)})
+            self._write(self._newest[envs[starts]], {"is_last": True})
+            first = {key: x[starts] for key, x in steps.observation.items()}
+            self._append(envs[starts], first, {"reward": 0, "is_first": True, "is_last": False, "is_terminal": False})
+        masks = {key: x for key, x in steps.observation.items() if key == MASKS}
+        acted = {"action": steps.action, **_prefixed("state", steps.state), **_prefixed("observation", masks)}
+        self._write(self._newest[envs], acted)
         arrival = {"reward": steps.reward, "is_last": steps.done, "is_terminal": steps.terminal}
-        self._append(everyone, steps.next_observation, {**arrival, "is_first": False})
-        self._steps += self.n_envs
-        self._open[everyone] = ~steps.done
+        self._append(envs, steps.next_observation, {**arrival, "is_first": False})
+        self._steps += len(envs)
+        self._open[envs] = ~steps.done
+
+    def add_episode(self, episode: Episode) -> None:
+        """Stores a recorded episode. Such episodes follow one another in a stream that no environment writes to."""
+        if len(self._newest) == self.n_envs:
+            self._newest, self._lengths = np.append(self._newest, -1), np.append(self._lengths, 0)
+            self._open = np.append(self._open, False)
+        step, stream = np.arange(len(episode.reward) + 1), len(self._newest) - 1
+        arrival = {"reward": np.append(0, episode.reward), "is_first": step == 0, "is_last": step == step[-1]}
+        previous = np.append(self._newest[stream], self._end + step[:-1])
+        arrival |= {"is_terminal": arrival["is_last"] & episode.terminated, "previous": previous}
+        rows = self._new_rows(len(step), episode.observation, arrival)
+        self._write(rows[:-1], {"action": episode.action})
+        self._newest[stream], self._steps = rows[-1], self._steps + len(episode.reward)
+
+    def episodes(self) -> Iterator[Episode]:
+        """The stored episodes of at least one step, as far as they are stored, in the order in which they began."""
+        rows, size, read = np.arange(self._oldest, self._end), self.buffer_size, self._store.read
+        previous = np.where(read("is_first", rows % size), -1, read("previous", rows % size))
+        by_last: dict[int, list[int]] = {}
+        for row, before in zip(rows.tolist(), previous.tolist(), strict=True):
+            by_last[row] = by_last.pop(before, [])
+            by_last[row].append(row)
+        for slots in (np.array(own) % size for own in sorted(by_last.values()) if len(own) > 1):
+            observation = {key: read(f"observation/{key}", slots) for key in self._observation_keys if key != MASKS}
+            terminated = bool(read("is_terminal", slots[-1:])[0])
+            yield Episode(observation, read("action", slots[:-1]), read("reward", slots[1:]), terminated)
 
     def can_sample(self) -> bool:
         """Whether one whole window is stored."""
@@ -172,7 +247,7 @@ class SequenceReplayBuffer:
 
     def refresh(self, rows: np.ndarray, state: Arrays) -> None:
         """Overwrites the recurrent states of sampled rows with those that the current model gives them."""
-        self._write(rows, _prefixed("state", state))
+        self._write(rows, _prefixed("state", state) | {"refreshed": True})
 
     def _trace(self, ends: np.ndarray, length: int | None = None) -> np.ndarray:
         """(T + 1, n): the row before, and the rows of, each window that is whole, among those that end at `ends`."""
@@ -203,19 +278,20 @@ class SequenceReplayBuffer:
         for name, value in values.items():
             self._store.write(name, slots, value)
 
-    def _append(self, envs: np.ndarray, observation: Arrays, arrival: Mapping[str, np.ndarray | float]) -> None:
-        rows = self._end + np.arange(len(envs))
-        self._store.reserve(self._end + len(envs))
-        self._end += len(envs)
+    def _new_rows(self, count: int, observation: Arrays, arrival: Mapping[str, np.ndarray | float]) -> np.ndarray:
+        rows = self._end + np.arange(count)
+        self._store.reserve(self._end + count)
+        self._end += count
         leaving = np.arange(self._oldest, self._end - self.buffer_size)
         if len(leaving):
             self._steps -= int((~self._store.read("is_first", leaving % self.buffer_size)).sum())
             self._oldest += len(leaving)
-        # The action and the state are known one step later, and never for an episode's last row.
-        unknown = dict.fromkeys(["action", *(f"state/{key}" for key in self._state_keys)], 0.0)
-        self._write(
-            rows, {**_prefixed("observation", observation), **arrival, **unknown, "previous": self._newest[envs]}
-        )
+        # The action, its masks and the state are known one step later, and never for an episode's last row.
+        self._write(rows, {**dict.fromkeys(self.columns, 0), **_prefixed("observation", observation), **arrival})
+        return rows
+
+    def _append(self, envs: np.ndarray, observation: Arrays, arrival: Mapping[str, np.ndarray | float]) -> None:
+        rows = self._new_rows(len(envs), observation, {**arrival, "previous": self._newest[envs]})
         self._newest[envs] = rows
         self._lengths[envs] += 1
         if self.schedule.newest_first:

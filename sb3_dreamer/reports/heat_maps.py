@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -74,6 +75,6 @@ class HeatMapCallback(PeriodicReport):
     def report(self) -> None:
         """Draws the maps now."""
         self.logger.record("rollout/cells_visited", len(self.visits))
-        maps = {"visits": self.visits, "intrinsic reward": self.rewards()}
+        maps: dict[str, Mapping[Cell, float]] = {"visits": self.visits, "intrinsic reward": self.rewards()}
         if self.visits:
             self._publish("explore", "heat_maps", heat_maps({name: x for name, x in maps.items() if x}, ["visits"]))

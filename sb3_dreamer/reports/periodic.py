@@ -36,7 +36,7 @@ class PeriodicReport(BaseCallback):
             self.folder.mkdir(parents=True, exist_ok=True)
 
     def _on_step(self) -> bool:
-        if self.num_timesteps // self.every > (self.num_timesteps - self.model.n_envs) // self.every:
+        if self.model._passed(self.every):
             self.report()
         return True
 

@@ -9,7 +9,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -18,6 +18,10 @@ from sb3_dreamer.version import __version__
 FORMAT_VERSION = 1
 
 File = str | os.PathLike[str] | io.BufferedIOBase
+
+
+class Damaged(ValueError):
+    """A file that is cut, corrupted or of another kind."""
 
 
 def header(kind: str) -> dict[str, Any]:
@@ -36,22 +40,32 @@ def check_header(saved: Any, kind: str) -> None:
 
 
 @contextmanager
-def writing(file: File, suffix: str) -> Iterator[zipfile.ZipFile]:
-    """An archive that replaces the file only once all of it is on the disk. As in SB3, a bare name gets `suffix`."""
+def writing(file: File, suffix: str, compress: bool = False) -> Iterator[zipfile.ZipFile]:
+    """An archive that is written atomically. As in SB3, a bare name gets `suffix`."""
     if not isinstance(file, str | os.PathLike):
         with zipfile.ZipFile(cast(IO[bytes], file), "w") as archive:
             yield archive
         return
     path = Path(file)
-    path = (path if path.suffix else Path(f"{path}{suffix}")).resolve()
+    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    with (
+        replacing(path if path.suffix else Path(f"{path}{suffix}")) as stream,
+        zipfile.ZipFile(stream, "w", method, compresslevel=1) as archive,
+    ):
+        yield archive
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A stream that replaces the file only once all of it is on the disk."""
+    path = path.resolve()
     if path.is_dir():
         raise IsADirectoryError(f"Cannot save to {path}, which is a folder. Give the name of a file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         with temporary.open("xb") as stream:
-            with zipfile.ZipFile(stream, "w") as archive:
-                yield archive
+            yield stream
             stream.flush()
             os.fsync(stream.fileno())
         if path.exists():
@@ -59,6 +73,13 @@ def writing(file: File, suffix: str) -> Iterator[zipfile.ZipFile]:
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+    # The new name must reach the disk before an older file is deleted on the strength of it.
+    with suppress(OSError):  # Not every system can open or sync a folder.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 @contextmanager
@@ -75,4 +96,4 @@ def reading(file: File, suffix: str, kind: str) -> Iterator[zipfile.ZipFile]:
         with zipfile.ZipFile(source) as archive:
             yield archive
     except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, json.JSONDecodeError, pickle.UnpicklingError) as error:
-        raise ValueError(f"{source} is damaged, or is not an sb3-dreamer {kind}: {error}") from error
+        raise Damaged(f"{source} is damaged, or is not an sb3-dreamer {kind}: {error}") from error

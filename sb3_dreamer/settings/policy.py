@@ -62,6 +62,8 @@ class PolicySettings:
     """Hidden layers of a critic."""
     task_size: Annotated[Natural, FIXED] = 0
     """The length of a task vector that actors and critics read beside the state."""
+    action_masks: Annotated[bool, FIXED] = False
+    """Whether to obey and learn the environment's `action_masks()`. It is on if the environment has that method."""
     action_distribution: Annotated[Distribution, FIXED] = "bounded_normal"
     """The distribution of continuous actions. Discrete ones are always categorical."""
     min_std: Positive = 0.1

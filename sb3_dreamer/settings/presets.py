@@ -43,7 +43,7 @@ _FAST: recipes.Layers = {
             "bins": 63,
             "bin_limit": 15,
             "learn_discount": False,
-            "vector_scale": 2,
+            "vector_scale": 20,
             "image_scale": 0.01,
             "free_nats": 0.1,
         },

@@ -34,15 +34,29 @@ class ActionCodec:
         self.continuous = np.flatnonzero(~discrete)
         self.groups = {int(k): np.flatnonzero(discrete & (counts == k)) for k in np.unique(counts[discrete])}
         self.spec = ActionSpec(len(self.continuous), tuple((k, len(at)) for k, at in self.groups.items()))
+        # For each entry of the one-hot part, its place in masks that list the choices of one element after another.
+        starts = np.cumsum(counts * discrete) - counts * discrete
+        places = [(starts[at] + np.arange(k)[:, None]).ravel() for k, at in self.groups.items()]
+        self.mask_order = np.concatenate([[], *places]).astype(int)
         # Half a unit more on both sides gives the ends of a rounded range the same share as the other values.
-        self._centre = ((self.low + self.high) / 2)[self.continuous]
-        self._radius = ((self.high - self.low + self.whole) / 2)[self.continuous]
+        self.centre = ((self.low + self.high) / 2)[self.continuous]
+        self.radius = ((self.high - self.low + self.whole) / 2)[self.continuous]
 
     def decode(self, encoded: np.ndarray) -> np.ndarray:
         """(N, A) to a batch of actions within the space. For a Dict or a Tuple that is an array of N objects."""
+        parts = self.decode_leaves(encoded)
+        if children(self.space) is None:
+            return parts["action"]
+        actions = np.empty(len(encoded), object)
+        for i in range(len(encoded)):
+            actions[i] = _nest(self.space, (), parts, i)
+        return actions
+
+    def decode_leaves(self, encoded: np.ndarray) -> dict[str, np.ndarray]:
+        """(N, A) to a batch for each leaf of the space."""
         row = np.empty((len(encoded), len(self.low)))
         start = self.spec.continuous
-        row[:, self.continuous] = self._centre + self._radius * encoded[:, :start]
+        row[:, self.continuous] = self.centre + self.radius * encoded[:, :start]
         for classes, at in self.groups.items():
             one_hot = encoded[:, start : start + classes * len(at)].reshape(-1, classes, len(at))
             row[:, at] = self.low[at] + one_hot.argmax(1)
@@ -53,12 +67,25 @@ class ActionCodec:
         for (key, leaf), size in zip(self.leaves.items(), self.sizes, strict=True):
             parts[key] = row[:, start : start + size].reshape(len(row), *leaf.shape or ()).astype(leaf.dtype)
             start += size
-        if children(self.space) is None:
-            return parts["action"]
-        actions = np.empty(len(row), object)
-        for i in range(len(row)):
-            actions[i] = _nest(self.space, (), parts, i)
-        return actions
+        return parts
+
+    def encode_masks(self, masks: Any, count: int) -> np.ndarray:
+        """sb3-contrib's masks for `count` environments, or one for all, laid out as the one-hot part of actions."""
+        width, given = len(self.mask_order), np.asarray(masks)
+        if not width:
+            raise ValueError(f"Action masks need discrete actions, but the action space is {self.space}.")
+        if given.dtype.kind not in "biuf" or given.size not in (width, count * width):
+            raise ValueError(
+                f"Action masks for {self.space} must be {width} booleans for each of {count} environments, one for "
+                f"each choice of each element, but are {given.dtype} of shape {given.shape}."
+            )
+        legal, start = np.broadcast_to(given.reshape(-1, width) != 0, (count, width))[:, self.mask_order], 0
+        for classes, at in self.groups.items():
+            stuck = legal[:, start : start + classes * len(at)].reshape(count, classes, -1).sum(1).min(1) == 0
+            if stuck.any():
+                raise ValueError(f"The action masks of environment {stuck.argmax()} leave no legal action.")
+            start += classes * len(at)
+        return np.ascontiguousarray(legal)
 
     def encode(self, actions: Any) -> tuple[np.ndarray, bool]:
         """One action or a batch, in the form that `decode` gives, to (N, A), and whether it was a batch."""
@@ -79,7 +106,7 @@ class ActionCodec:
             raise ValueError(f"The parts of the action disagree about the number of environments: {sizes}.")
         row = np.concatenate(parts, 1)
         # A fixed action has a radius of 0.
-        numbers = (row[:, self.continuous] - self._centre) / np.where(self._radius > 0, self._radius, 1)
+        numbers = (row[:, self.continuous] - self.centre) / np.where(self.radius > 0, self.radius, 1)
         choices = [(row[:, at] - self.low[at])[:, None] == np.arange(k)[:, None] for k, at in self.groups.items()]
         if not (np.isfinite(numbers).all() and all(x.any(1).all() for x in choices)):
             raise ValueError(f"{actions!r:.80} is not an action of {self.space}.")

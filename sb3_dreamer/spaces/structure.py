@@ -84,11 +84,16 @@ class AdaptObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
         self.observation_space = adapted_space(env.observation_space)
 
     def observation(self, observation: Any) -> Any:
-        space = self.observation_space
-        if isinstance(space, Tokens):
-            return space.encode(observation)
-        flat = {key: (leaf, lookup(observation, key)) for key, leaf in (children(space) or {}).items()}
-        return {key: leaf.encode(x) if isinstance(leaf, Tokens) else x for key, (leaf, x) in flat.items()}
+        return adapted(observation, self.observation_space)
+
+
+def adapted(observation: Any, space: spaces.Space) -> Any:
+    """One observation, as a member of the `adapted_space` that is given."""
+    if isinstance(space, Tokens):
+        return space.encode(observation)
+    if isinstance(space, spaces.Dict):
+        return {key: adapted(lookup(observation, key), leaf) for key, leaf in space.items()}
+    return observation
 
 
 def adapt(env: gym.Env) -> gym.Env:

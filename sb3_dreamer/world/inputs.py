@@ -34,7 +34,7 @@ def flat_width(spec: ObservationSpec) -> int:
 
 def _symbols(x: Tensor, spec: ObservationSpec) -> Tensor:
     classes, variables = symbol_layout(spec)
-    x = x.reshape(len(x), -1).int()
+    x = x.reshape(-1, spec.size).int()
     if classes != spec.classes:
         x = torch.cat([(x >> (_DIGIT_BITS * digit)) & (classes - 1) for digit in range(variables // spec.size)], -1)
     return one_hot(x, classes).flatten(1)
@@ -83,10 +83,10 @@ class Inputs(nn.Module):
     def _numbers(self, key: str, x: Tensor) -> Tensor:
         spec = self.given[key]
         if spec.kind == "vector":
-            x = x.reshape(len(x), -1)
+            x = x.reshape(-1, spec.size)
         else:
             axis = spec.height_axis + 1
-            x = x.movedim((axis, axis + 1), (1, 2)).reshape(len(x), *spec.resolution, -1).float()
+            x = x.movedim((axis, axis + 1), (1, 2)).reshape(-1, *spec.resolution, spec.channels).float()
             if self.specs[key].resolution != spec.resolution:
                 x = F.avg_pool2d(x.permute(0, 3, 1, 2), self.shrink, ceil_mode=True).permute(0, 2, 3, 1)
         if spec.bounds is None:

@@ -19,7 +19,7 @@ from sb3_dreamer.world.reconstruction import Reconstruction
 from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.rssm import RSSM
 from sb3_dreamer.world.separation import Separation
-from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed, Sizes
+from sb3_dreamer.world.specs import MASKS, ActionSpec, Batch, ObservationSpec, Observed, Sizes
 
 REPRESENTATIONS: dict[str, type[Representation]] = {
     "reconstruction": Reconstruction,
@@ -46,6 +46,8 @@ class WorldModel(nn.Module):
         self.reward_output = make_output(model.reward_output, model.bins, model.bin_limit)
         self.reward_head = MLP(sizes.feature, units, model.reward_layers, style, self.reward_output.size, scale=0.0)
         self.continue_head = MLP(sizes.feature, units, model.continue_layers, style, 1) if model.continue_head else None
+        masked = policy.action_masks and action.groups
+        self.mask_head = MLP(sizes.feature, units, 1, style, sum(action.widths[1:]), scale=0.0) if masked else None
         choice = settings.representation
         representation = REPRESENTATIONS[choice] if isinstance(choice, str) else choice
         self.representation: Representation = representation(sizes, settings, **settings.representation_kwargs)
@@ -96,6 +98,13 @@ class WorldModel(nn.Module):
         """The chance that each state is terminal."""
         return (1 - self._discount(feature) / max(self.gamma, 1e-6)).clamp(0, 1)
 
+    def legal(self, feature: Tensor) -> Tensor | None:
+        """The discrete actions that are likely to be legal in each state, and at least one. None if all always are."""
+        if self.mask_head is None:
+            return None
+        groups = self.sizes.action.choices(self.mask_head(feature.detach()))
+        return torch.cat([(x >= x.amax(-2, keepdim=True).clamp(max=0)).flatten(-2) for x in groups], -1)
+
     def decode(self, feature: Tensor) -> Named:
         """(N, F) to the observations that the representation predicts, in the units given, as floats."""
         return {key: self.inputs.restore(key, x) for key, x in self.representation.decode(feature).items()}
@@ -113,6 +122,10 @@ class WorldModel(nn.Module):
         members = self.rssm.draw_members(runtime, *batch.reward.shape)
         rows = observed.feature, read, observed.posterior, members, batch.reward, batch.is_terminal
         losses, metrics = runtime.run(self._latent_losses, *(x if x is None else x.flatten(0, 1) for x in rows))
+        if self.mask_head is not None and MASKS in batch.observation:
+            legal = batch.observation[MASKS]
+            errors = F.binary_cross_entropy_with_logits(self.mask_head(read), legal.float(), reduction="none")
+            losses["masks"] = (errors.sum(-1) * legal.any(-1)).mean()
         shown = observed._replace(feature=read)
         shown = shown if "decoder" in s.gradient_heads else shown.detach()
         return self.representation.losses(shown, runtime) | losses, metrics

@@ -9,6 +9,10 @@ from torch import Tensor
 
 from sb3_dreamer.nn.layers import Style
 
+# The key under which a batch's observations hold the legal actions, if the model learns them. No network reads it.
+# A row in which nothing is legal is one whose masks are not known.
+MASKS = "action_masks()"
+
 
 @dataclass(frozen=True)
 class ObservationSpec:
@@ -57,6 +61,12 @@ class ActionSpec:
     @property
     def variables(self) -> int:
         return sum(variables for _, variables in self.groups)
+
+    def choices(self, x: Tensor) -> list[Tensor]:
+        """The one-hot part of actions, or what is laid out like it, as (..., classes, variables) for each group."""
+        return [
+            part.unflatten(-1, group) for part, group in zip(x.split(self.widths[1:], -1), self.groups, strict=True)
+        ]
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,9 @@ class Channel:
     def draw_members(self, *arguments):
         return None
 
+    def legal(self, state):
+        return None
+
     def terminal_chance(self, state):
         return torch.full((len(state),), float(self.ends))
 

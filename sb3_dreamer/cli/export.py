@@ -1,0 +1,18 @@
+"""Write a model's policy as one file that runs without this package."""
+
+import argparse
+from pathlib import Path
+
+from sb3_dreamer.cli.arguments import add_model, load_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument(
+        "output", type=Path, metavar="FILE", help="a name that ends in .onnx, or in .pt2 for torch.export"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    load_model(arguments, "cpu").export(arguments.output)
+    print(f"The policy is in {arguments.output}.")

@@ -1,0 +1,80 @@
+"""Whole episodes of a trained policy, and films of them."""
+
+import warnings
+from pathlib import Path
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.replay.buffer import Episode
+from sb3_dreamer.saving.files import replacing
+
+_MOST_FRAMES, _LONGEST_SIDE = 500, 240
+
+
+class Camera(gym.Wrapper):
+    """Films the first frames of an episode as a GIF, when asked to."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._next: Path | None = None
+        self._path: Path | None = None
+        self._frames: list[Image.Image] = []
+        self._broken = False
+
+    def film_next_episode(self, path: Path) -> None:
+        self._next = None if self._broken else path
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._finish()
+        result, self._path, self._next = self.env.reset(seed=seed, options=options), self._next, None
+        self._shoot()
+        return result
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        result = self.env.step(action)
+        self._shoot()
+        if result[2] or result[3] or len(self._frames) >= _MOST_FRAMES:
+            self._finish()
+        return result
+
+    def _shoot(self) -> None:
+        if self._path is None:
+            return
+        try:
+            if self.render_mode != "rgb_array":
+                raise ValueError("it has no render_mode 'rgb_array'")
+            frame = Image.fromarray(np.asarray(self.env.render()))
+        except Exception as error:
+            # A long run must not end for want of a picture.
+            warnings.warn(f"The environment cannot be filmed: {error}", stacklevel=2)
+            self._path, self._broken = None, True
+            return
+        frame.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        self._frames.append(frame)
+
+    def _finish(self) -> None:
+        path, frames, self._path, self._frames = self._path, self._frames, None, []
+        if path is not None and frames:
+            duration = max(20, round(1000 / (self.metadata.get("render_fps") or 25)))
+            with replacing(path) as file:
+                frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=duration, loop=0)
+
+
+def play(model: Dreamer, env: gym.Env, seed: int | None, deterministic: bool = True) -> Episode:
+    """One episode of the task's actor, which obeys the environment's action masks if the model has learned them."""
+    policy, (observation, _) = model.policy, env.reset(seed=seed)
+    masks = env.get_wrapper_attr("action_masks") if model.settings.policy_kwargs.action_masks else lambda: None
+    seen, taken, rewards, state, done = [policy.observation_codec.encode(observation)[0]], [], [], None, False
+    while not done:
+        action, state = model.predict(observation, state, state is None, deterministic, action_masks=masks())
+        observation, reward, terminated, truncated, _ = env.step(action)
+        seen.append(policy.observation_codec.encode(observation)[0])
+        taken.append(state[1][0])
+        rewards.append(reward)
+        done = terminated or truncated
+    observations = {key: np.concatenate([step[key] for step in seen]) for key in seen[0]}
+    return Episode(observations, np.array(taken), np.array(rewards, np.float32), bool(terminated))

@@ -1,0 +1,11 @@
+# Atari 100k: 400,000 frames, without sticky actions. DreamerV3 at its smallest published size, which wants a GPU.
+
+atari:
+  n_timesteps: 100000
+  policy: CnnPolicy
+  preset: v3
+  size: 12M
+  train_ratio: 128
+  buffer_size: 200000
+  env_kwargs:
+    sticky: false

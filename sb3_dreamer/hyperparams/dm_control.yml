@@ -1,0 +1,5 @@
+# dm-control from state. Each action is taken twice, so this is 100,000 simulator steps.
+
+dm_control/*:
+  n_timesteps: 50000
+  policy: MlpPolicy

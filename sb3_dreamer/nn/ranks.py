@@ -1,0 +1,49 @@
+"""What processes that train one model together share. With a single process, each function leaves its input as it is.
+
+All ranks must make the same calls in the same order.
+"""
+
+from collections.abc import Iterable
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if count() > 1 else 0
+
+
+def mean(x: Tensor) -> Tensor:
+    """Over the ranks, without a gradient."""
+    if count() == 1:
+        return x
+    total = x.detach().clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total)
+    return total.div_(count())
+
+
+def joined(x: Tensor) -> Tensor:
+    """The rows of all ranks."""
+    if count() == 1:
+        return x
+    parts = [torch.empty_like(x) for _ in range(count())]
+    dist.all_gather(parts, x.contiguous())
+    return torch.cat(parts)
+
+
+def least(number: int) -> int:
+    return number if count() == 1 else int(joined(torch.tensor([number])).min())
+
+
+def all_agree(condition: bool) -> bool:
+    return bool(least(int(condition)))
+
+
+def copy_from_first(tensors: Iterable[Tensor]) -> None:
+    for tensor in tensors if count() > 1 else ():
+        dist.broadcast(tensor.detach(), 0)
