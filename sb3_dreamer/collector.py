@@ -73,7 +73,7 @@ class Collector:
         if normalizer is not None:
             stored = self._encode(normalizer.get_original_obs(), timestep)
         state = policy.initial_state(env.num_envs) if self.state is None or starts.all() else self.state
-        legal = self._legal(env, timestep) if policy.settings.policy_kwargs.action_masks else None
+        legal = self._legal(env, timestep)
         stored = stored if legal is None else stored | {MASKS: legal}
         feature, action = policy.step(arrays, state, starts, self.draws, acting.explore, runtime, legal=legal)
         action = policy.obeying(self._disturbed(action, acting, starts), legal, self.draws)
@@ -101,12 +101,9 @@ class Collector:
         steps = steps.of(np.flatnonzero(~idle)) if idle.any() else steps
         return Collected(actions, new_obs, rewards, dones, list(infos), steps, done | idle)
 
-    def _legal(self, env: VecEnv, timestep: int) -> np.ndarray:
-        masks = np.array(env.env_method("action_masks"))
-        if isinstance(env, FromVectorEnv):
-            masks[env.resetting] = True  # An episode that has ended may allow nothing.
+    def _legal(self, env: VecEnv, timestep: int) -> np.ndarray | None:
         try:
-            return self.policy.action_codec.encode_masks(masks, env.num_envs)
+            return legal_actions(self.policy, env)
         except ValueError as error:
             raise ValueError(f"At timestep {timestep}: {error}") from None
 
@@ -123,6 +120,16 @@ class Collector:
             return self.policy.observation_codec.encode(observation)[0]
         except ValueError as error:
             raise ValueError(f"At timestep {timestep}: {error} It was not stored.") from None
+
+
+def legal_actions(policy: DreamerPolicy, env: VecEnv) -> np.ndarray | None:
+    """The environments' present masks, encoded, if the model obeys them."""
+    if not policy.settings.policy_kwargs.action_masks:
+        return None
+    masks = np.array(env.env_method("action_masks"))
+    if isinstance(env, FromVectorEnv):
+        masks[env.resetting] = True  # An episode that has ended may allow nothing.
+    return policy.action_codec.encode_masks(masks, env.num_envs)
 
 
 def _finite_reward(rewards: np.ndarray, timestep: int) -> np.ndarray:

@@ -66,8 +66,8 @@ class Dreamer(WorldModelMethods, DataMethods, BaseAlgorithm):
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy". The networks follow the observation space under all
         three. "CnnPolicy" asks for pixels when `env` is an id, and otherwise requires an image or a grid.
-    :param env: An id, which goes through `make_env`, a `gymnasium.Env`, a `VectorEnv` or a `VecEnv`. For `learn_offline`
-        alone, anything with an `observation_space` and an `action_space` will do, such as a Minari data set.
+    :param env: An id, which goes through `make_env`, a `gymnasium.Env`, a `VectorEnv` or a `VecEnv`. For
+        `learn_offline` alone, anything with the two spaces will do, such as a Minari data set.
     :param preset: "fast", a small model that learns on a laptop, or a published recipe: "v3", "v2", "v1", "minatar",
         "genrl" or "empowerment".
     :param size: The networks' widths: "1M", "12M", "25M", "50M", "100M", "200M" or "400M".

@@ -144,7 +144,7 @@ def test_sigterm_saves_and_stops(tmp_path):
 
 # Forks for each start, which saves importing torch twenty times. It prints the child's pid, and later its status.
 STARTER = """
-import os, sys, torch
+import os, sys, torch, torch.fx.experimental.symbolic_shapes
 from sb3_dreamer.cli import main
 torch.set_num_threads(1)
 for line in sys.stdin:
@@ -164,7 +164,7 @@ def test_a_run_that_is_killed_twenty_times_resumes_each_time_and_learns(tmp_path
     arguments += (
         " --quiet --videos none --eval-episodes 20 --set learning_starts=50 batch_size=16 batch_length=4 horizon=3"
     )
-    arguments += " train_ratio=16 policy_kwargs.units=32 model_kwargs.deter=16 model_kwargs.hidden=32"
+    arguments += " compile=false train_ratio=16 policy_kwargs.units=32 model_kwargs.deter=16 model_kwargs.hidden=32"
     command = [sys.executable, "-c", STARTER, *arguments.split()]
 
     def saved():
@@ -188,7 +188,8 @@ def test_a_run_that_is_killed_twenty_times_resumes_each_time_and_learns(tmp_path
             try:
                 wait_for(lambda before=before: saved() > before)
                 if kill % 2:
-                    wait_for(lambda kind=chance.choice(["rows", "states", "model"]): any(folder.glob(f".{kind}-*")))
+                    kind = chance.choice(["rows", "states", "model"])
+                    wait_for(lambda kind=kind: any(folder.glob(f".{kind}-*")))
                 else:
                     time.sleep(chance.uniform(0, 0.5))
             finally:

@@ -33,6 +33,6 @@ def make(env_id: str, size: Size | None, repeat: int | None, **options: Any) -> 
     if "MinAtar/Breakout-v1" not in gym.registry:
         package.register_envs()
     # The checker warns of what `_Frames` mends.
-    options = {"render_mode": "rgb_array", "disable_env_checker": True} | options
-    env = gym.make(env_id, **options)
+    defaults: dict[str, Any] = {"render_mode": "rgb_array", "disable_env_checker": True}
+    env = gym.make(env_id, **defaults | options)
     return repeated(_Frames(env), repeat or 1)

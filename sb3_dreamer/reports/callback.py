@@ -10,6 +10,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization, unwrap_vec_normalize
 
 from sb3_dreamer import sequences
+from sb3_dreamer.collector import legal_actions
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.reports.diagnostics import diagnostics
@@ -78,7 +79,8 @@ class ReportCallback(PeriodicReport):
         seen, rewards, terminated = [arrays], [], []
         taken: list[np.ndarray] = []
         while len(seen) < self.length:
-            state = policy.step(seen[-1], state, np.full(env.num_envs, not taken), draws, False)
+            legal = legal_actions(policy, env)
+            state = policy.step(seen[-1], state, np.full(env.num_envs, not taken), draws, False, legal=legal)
             observation, reward, done, infos = env.step(policy.action_codec.decode(state[1]))
             seen.append(
                 policy.observation_codec.encode(infos[0]["terminal_observation"] if done[0] else observation)[0]

@@ -152,7 +152,7 @@ def test_published_scores_stand_at_the_agents_steps():
 def test_the_report_is_one_page_in_which_names_stay_text(finished, tmp_path):
     main(["report", str(finished), f"--output={tmp_path / 'report.html'}"])
     page = (tmp_path / "report.html").read_text()
-    assert re.findall("<h2>(.*?)</h2>", page)[:5] == ["Returns", "Videos", "Dreams", "Training", "Cost"]
+    assert re.findall("<h2>(.*?)</h2>", page)[:6] == ["Returns", "Videos", "Dreams", "Training", "Diagnostics", "Cost"]
     assert set(re.findall(r'src="(.{10})', page)) == {"data:image"}
     assert "&lt;b&gt;&amp;" in page
     assert "<b>" not in page

@@ -1,0 +1,135 @@
+import gymnasium as gym
+import minari
+import numpy as np
+import pytest
+from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
+from stable_baselines3.common.evaluation import evaluate_policy
+
+from sb3_dreamer import Dreamer, make_env
+from tests.support import Counter, Samples, tiny
+from tests.test_learning import SEED
+
+FRAME = spaces.Box(0, 255, (16, 16, 3), np.uint8)
+NESTED = spaces.Dict({"arm": spaces.Tuple([FRAME, spaces.Discrete(3, start=5)]), "say": spaces.Text(4)})
+MIXED = spaces.Dict({"grip": spaces.MultiDiscrete([2, 3]), "move": spaces.Box(2, 6, (2,))})
+
+
+def episodes(model):
+    return list(model.replay_buffer.episodes())
+
+
+@pytest.mark.parametrize("make", [Counter, Samples, lambda: Samples(NESTED, MIXED)])
+def test_episodes_go_to_files_and_back(tmp_path, make):
+    model, other = tiny(make_env(make, n_envs=2)).learn(26), tiny(make())
+    model.save_episodes(tmp_path)
+    other.load_episodes(tmp_path)
+    assert other.replay_buffer.size() == 26
+    for found, expected in zip(episodes(other), episodes(model), strict=True):
+        np.testing.assert_equal(found._replace(action=None), expected._replace(action=None))
+        np.testing.assert_allclose(found.action, expected.action, atol=1e-6)
+    with pytest.raises(FileExistsError, match="holds episodes already"):
+        model.save_episodes(tmp_path)
+
+
+def test_a_file_holds_the_environments_own_values(tmp_path):
+    env = Samples(action_space=spaces.Box(10, 20, (1,)))
+    tiny(env).learn(5).save_episodes(tmp_path)
+    file = np.load(tmp_path / "0000000.npz")
+    np.testing.assert_array_equal(file["actions"], env.actions)
+    assert (file["observations"].shape, file["terminations"].tolist()) == ((6, 2), [False] * 4 + [True])
+
+
+@pytest.mark.parametrize("ends", [{"discount": [1, 1, 0]}, {"is_terminal": [False, False, True], "discount": [1] * 3}])
+@pytest.mark.parametrize(
+    ("space", "action"), [(spaces.Box(0, 4, (1,)), [[0], [-1], [0.5]]), (spaces.Discrete(2), [[0, 0], [0, 1], [1, 0]])]
+)
+def test_the_files_of_dreamer_v1_and_v2(tmp_path, ends, space, action):
+    """Their first row is the reset, with a zero action and a zero reward."""
+    image = np.arange(3, dtype=np.uint8)[:, None, None, None] * np.ones(FRAME.shape, np.uint8)
+    np.savez_compressed(tmp_path / "20200101T000000-ab-3.npz", image=image, action=action, reward=[0, 5, 7], **ends)
+    model = tiny(Samples(FRAME, space))
+    model.load_episodes(tmp_path)
+    np.testing.assert_equal(tuple(episodes(model)[0]), ({"observation": image}, action[1:], [5, 7], True))
+
+
+GOOD = {"observations": np.zeros((4, 2)), "actions": [0, 1, 0], "rewards": [1, 2, 3], "terminations": [0, 0, 1]}
+
+
+class Bomb:
+    def __reduce__(self):
+        return pytest.fail, ("A data file was unpickled.",)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rewards": np.array([Bomb()] * 3)}, "'rewards' holds Python objects"),
+        ({"rewards": [1, np.nan, 3]}, "reward of step 1 is nan"),
+        ({"rewards": [1, 2]}, r"4 observations, 3 actions, \(2,\) rewards"),
+        ({"rewards": None}, "lacks 'rewards'"),
+        ({"observations": np.zeros((4, 3))}, "shape"),
+        ({"observations": np.full((4, 2), np.inf)}, "inf"),
+        ({"actions": [0, 2, 0]}, "2"),
+        ({"terminations": [1, 0, 0]}, "goes on after terminating at step 0"),
+        (b"not a zip", "not an .npz file"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_fault_and_nothing_is_added(tmp_path, change, message):
+    np.savez(tmp_path / "a.npz", **GOOD)
+    if isinstance(change, bytes):
+        (tmp_path / "b.npz").write_bytes(change)
+    else:
+        np.savez(tmp_path / "b.npz", **{key: x for key, x in (GOOD | change).items() if x is not None})
+    model = tiny(Samples())
+    with pytest.raises(ValueError, match=rf"b\.npz cannot be used: .*{message}"):
+        model.load_episodes(tmp_path)
+    assert model.replay_buffer.size() == 0
+
+
+def test_data_that_is_absent_or_too_large_is_refused(tmp_path):
+    model = tiny(Samples(), buffer_size=7)
+    with pytest.raises(FileNotFoundError, match=r"no \.npz file"):
+        model.learn_offline(1, tmp_path)
+    np.savez(tmp_path / "a.npz", **GOOD)
+    with pytest.raises(ValueError, match="take 8 rows, but buffer_size is 7"):
+        model.learn_offline(1, [tmp_path] * 2)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_minari_data_set_needs_no_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    seen = {"x": np.random.default_rng(0).uniform(size=(7, 2)).astype(np.float32), "n": np.arange(7) % 3}
+    ends = {"terminations": [False] * 6, "truncations": [False] * 5 + [True]}
+    episode = EpisodeBuffer(observations=seen, actions=np.arange(6) % 2, rewards=[*range(6)], infos={}, **ends)
+    space = spaces.Dict({"x": spaces.Box(0, 1, (2,)), "n": spaces.Discrete(3)})
+    data = minari.create_dataset_from_buffers(
+        "own/walk-v0", [episode], observation_space=space, action_space=spaces.Discrete(2)
+    )
+    model = tiny(data).learn_offline(3, [data, "minari:own/walk-v0"])
+    assert (model._n_updates, model.env) == (3, None)
+    np.testing.assert_equal(
+        [tuple(x) for x in episodes(model)], [(seen, np.eye(2)[[0, 1] * 3], [*range(6)], False)] * 2
+    )
+
+
+def test_an_online_run_starts_from_demonstrations(tmp_path):
+    tiny(Counter(name=9)).learn(12).save_episodes(tmp_path)
+    model = tiny(Counter())
+    model.load_episodes(tmp_path)
+    assert model.learn(8)._n_updates == 2
+    names = model.replay_buffer.sample(200).observation["observation"][..., 0]
+    assert set(names[0]) == {0, 9}
+    assert (names == names[0]).all()
+
+
+@pytest.mark.slow
+def test_offline_learning_beats_the_recorded_run(tmp_path):
+    recorded = tiny(make_env("Pendulum-v1", n_envs=5), exploration="random", train_ratio=0, seed=SEED).learn(4000)
+    recorded.save_episodes(tmp_path)
+    average = np.mean([np.load(path)["rewards"].sum() for path in tmp_path.iterdir()])
+    model = Dreamer("MlpPolicy", gym.make("Pendulum-v1"), seed=SEED, compile=False).learn_offline(400, tmp_path)
+    score = evaluate_policy(model, make_env("Pendulum-v1", n_envs=10, seed=1000))[0]
+    print(f"Recorded {average:.0f}, learned {score:.0f}.")
+    assert model.num_timesteps == 0
+    assert score > average / 2
