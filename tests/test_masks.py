@@ -99,7 +99,7 @@ def test_the_masks_are_learned_and_bind_the_actor_in_imagination():
 
 
 @pytest.mark.parametrize(
-    ("masks", "message"), [([False] * 3, "no action|allows? no"), ([True] * 4, "3"), (["a", "b", "c"], "mask")]
+    ("masks", "message"), [([False] * 3, "no legal action"), ([True] * 4, "3"), (["a", "b", "c"], "mask")]
 )
 def test_faulty_masks_are_named(masks, message):
     env = ActionMasker(Samples(action_space=spaces.Discrete(3)), lambda _: np.array(masks))

@@ -9,13 +9,18 @@ import torch
 from torch import Tensor
 
 
+def _sign(x: Tensor) -> Tensor:
+    """1 at 0, where `abs` and `sign` would give no gradient. ONNX has no `copysign`."""
+    return torch.where(x < 0, -1.0, 1.0)
+
+
 def symlog(x: Tensor) -> Tensor:
-    return torch.log1p(x.abs()).copysign(x)
+    sign = _sign(x)
+    return sign * torch.log1p(sign * x)
 
 
 def symexp(x: Tensor) -> Tensor:
-    # Not by `abs`, whose gradient at 0 is 0.
-    sign = torch.where(x < 0, -1.0, 1.0)
+    sign = _sign(x)
     return sign * torch.expm1(sign * x)
 
 

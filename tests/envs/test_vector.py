@@ -32,7 +32,8 @@ def test_a_vector_env_fills_the_replay_as_a_vec_env_does(kind, mode):
     assert len(found) == 12
     for key, episode in found.items():
         np.testing.assert_equal(episode._replace(action=None), expected[key]._replace(action=None))
-    assert model.replay_buffer.size() == model.num_timesteps
+    # A step that only resets is no transition. The lengths 1, 3 and 4 make 12, 6 and 5 of them in 25 steps.
+    assert model.replay_buffer.size() == 75 - 23 * (mode is AutoresetMode.NEXT_STEP)
     assert {(info["l"], info["r"]) for info in model.ep_info_buffer} == {(1, 1), (3, 6), (4, 10)}
     env.close()
 

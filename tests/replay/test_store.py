@@ -28,7 +28,7 @@ def test_every_store_trains_saves_and_loads_as_the_plain_one(tmp_path, on_disk, 
     for each in (plain, model, loaded):
         each.train(2)
         assert not changed(training_state(each), training_state(plain))
-        for column in plain.replay_buffer.columns:
+        for column in plain.replay_buffer.columns.keys() - {"previous"}:  # Loading numbers the rows anew.
             np.testing.assert_array_equal(stored(each, column), stored(plain, column))
     assert not list(tmp_path.glob("rows/*"))
 
