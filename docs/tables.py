@@ -1,5 +1,6 @@
-"""Rewrites the tables of settings in the docs from the code: `python docs/tables.py`."""
+"""Rewrites the tables of settings and of options in the docs from the code: `python docs/tables.py`."""
 
+import argparse
 import ast
 import functools
 import inspect
@@ -8,11 +9,12 @@ import re
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
+from sb3_dreamer import cli
 from sb3_dreamer.configure import resolve
 from sb3_dreamer.settings.validation import FIXED
 
 DOCS = Path(__file__).parent
-PAGES = [DOCS / "settings.md", DOCS / "recipes.md"]
+PAGES = [DOCS / "settings.md", DOCS / "recipes.md", DOCS / "commands.md"]
 RECIPES = ["v1", "v2", "minatar", "genrl", "empowerment"]
 TRAITS = ["continuous", "discrete"]
 
@@ -51,8 +53,19 @@ def markdown(header: list[str], rows: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
+def options(command: str) -> str:
+    getattr(cli, command).add_arguments(parser := argparse.ArgumentParser(add_help=False))
+    formatter, rows = parser._get_formatter(), []
+    for action in parser._actions:
+        usage = formatter._format_action_invocation(action).replace("{", "").replace("}", "")
+        rows.append([f"`{usage}`", action.help])
+    return markdown(["Argument", "Meaning"], rows)
+
+
 def table(kind: str, path: str) -> str:
-    """All settings of a group with their meanings, or those in which a published recipe differs from `v3`."""
+    """A command's options, all settings of a group, or those in which a published recipe differs from `v3`."""
+    if kind == "options":
+        return options(path)
     described = {name: text for name, text in meanings(type(group_of(path, "v3"))).items() if name != "observations"}
     if kind == "all":
         rows = [[f"`{n}`", cell(path, n, "fast"), cell(path, n, "v3"), text] for n, text in described.items()]
@@ -63,7 +76,7 @@ def table(kind: str, path: str) -> str:
 
 def rewritten(page: Path) -> str:
     """The page, with a fresh table after each comment such as `<!-- all settings.model_kwargs -->`."""
-    pattern = r"(<!-- (all|recipes) (settings[\w.]*) -->\n\n)(?:\|.*\n)*"
+    pattern = r"(<!-- (all|recipes|options) ([\w.]*) -->\n\n)(?:\|.*\n)*"
     return re.sub(pattern, lambda found: found[1] + table(found[2], found[3]), page.read_text("utf-8"))
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -67,13 +68,18 @@ class Standalone(nn.Module):
     def _decoded(self, action: Tensor) -> list[Tensor]:
         """As `ActionCodec.decode_leaves`."""
         codec, spec = self.actions, self.actions.spec
-        parts = [torch.tensor(codec.centre) + torch.tensor(codec.radius) * action[:, : spec.continuous].double()]
+        parts = []
+        # torch cannot save an empty constant.
+        if spec.continuous:
+            parts.append(
+                torch.tensor(codec.centre) + torch.tensor(codec.radius) * action[:, : spec.continuous].double()
+            )
         for chosen, at in zip(
             spec.choices(action[:, spec.continuous :]) if spec.groups else (), codec.groups.values(), strict=True
         ):
             parts.append(torch.tensor(codec.low[at]) + chosen.argmax(1))
         order = np.concatenate([codec.continuous, *codec.groups.values()]).argsort()
-        row = torch.cat(parts if spec.continuous else parts[1:], 1)[:, torch.tensor(order)]
+        row = torch.cat(parts, 1)[:, torch.tensor(order)]
         row = torch.where(torch.tensor(codec.whole), row.round(), row)
         row = row.maximum(torch.tensor(codec.low)).minimum(torch.tensor(codec.high))
         return [
@@ -96,7 +102,10 @@ def export(policy: DreamerPolicy, path: Path) -> None:
         data = buffer.getvalue()
     else:
         names: Any = {"input_names": list(example), "output_names": module.output_names()}
-        converted = torch.onnx.export(program, dynamic_shapes=shapes, verbose=False, **names)
+        with warnings.catch_warnings():
+            # Both are about torch's own workings.
+            warnings.filterwarnings("ignore", "# The axis name|.*LeafSpec")
+            converted = torch.onnx.export(program, dynamic_shapes=shapes, verbose=False, **names)
         assert converted is not None
         data = converted.model_proto.SerializeToString()
     with replacing(path) as file:

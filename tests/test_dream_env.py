@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import RescaleAction, TransformAction
 from stable_baselines3 import PPO
 
 from tests.support import Samples, changed, tiny, training_state
@@ -45,8 +46,18 @@ def test_a_dream_needs_a_replay_and_a_decoder():
         tiny(representation="none").learn(10).dream_env()
 
 
+def centred_point():
+    """PPO needs actions around 0."""
+    return RescaleAction(Point(), np.float32(-1), np.float32(1))
+
+
+def corridor_from_zero():
+    """PPO needs choices that start at 0."""
+    return TransformAction(Corridor(), lambda action: action - 1, spaces.Discrete(3))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("task", "goal"), [(Point, -3), (Corridor, 0.8)])
+@pytest.mark.parametrize(("task", "goal"), [(centred_point, -3), (corridor_from_zero, 0.8)])
 def test_ppo_learns_in_the_dream_alone(task, goal):
     """Random actions score about -7.5 and 0.1."""
     dream = small(task, exploration="random").learn(2400).dream_env(32, length=10)

@@ -58,6 +58,7 @@ class Rules(gym.Env):
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:Dreamer is recurrent")  # sb3-contrib's evaluate_policy drops the state.
 def test_no_illegal_action_is_taken_and_every_legal_one_is(space, arguments):
     env, reports = Rules(space), ReportCallback(40, eval_env=Rules(space), length=4, watched=1)
     model = tiny(env, train_ratio=1, **arguments).learn(80, reports)
@@ -90,8 +91,8 @@ def test_the_masks_are_learned_and_bind_the_actor_in_imagination():
     shares = []
 
     def reward(imagined):
-        shown = imagined.observation["observation"][:-1].round().reshape(imagined.reward.shape)
-        shares.append((imagined.action.argmax(-1) > shown).float().mean().item())
+        shown = imagined.observation["observation"][:-1].round().reshape(imagined.reward[1:].shape)
+        shares.append((imagined.action[1:].argmax(-1) > shown).float().mean().item())
         return torch.zeros_like(imagined.reward)
 
     model.adapt(reward, 1)

@@ -128,7 +128,7 @@ def test_offline_learning_beats_the_recorded_run(tmp_path):
     recorded = tiny(make_env("Pendulum-v1", n_envs=5), exploration="random", train_ratio=0, seed=SEED).learn(4000)
     recorded.save_episodes(tmp_path)
     average = np.mean([np.load(path)["rewards"].sum() for path in tmp_path.iterdir()])
-    model = Dreamer("MlpPolicy", gym.make("Pendulum-v1"), seed=SEED, compile=False).learn_offline(400, tmp_path)
+    model = Dreamer("MlpPolicy", gym.make("Pendulum-v1"), seed=SEED, compile=False).learn_offline(1000, tmp_path)
     score = evaluate_policy(model, make_env("Pendulum-v1", n_envs=10, seed=1000))[0]
     print(f"Recorded {average:.0f}, learned {score:.0f}.")
     assert model.num_timesteps == 0

@@ -1,6 +1,7 @@
 """The examples run, the docs list the true settings, and imports point one way."""
 
 import ast
+import re
 import runpy
 from pathlib import Path
 
@@ -11,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 EXAMPLES = {
     "demo": ({"rounds": 1, "steps": 270}, "   270 "),
     "explore_pixels": ({"steps": 10, "evaluations": 1}, "Eval num_timesteps=10"),
+    "miniworld_room": ({"steps": 10, "episodes": 1}, "Mean return: "),
     "own_explorer": ({"steps": 270}, "The heat maps are in"),
     "own_environment": ({"steps": 270}, "'speed': array("),
 }
@@ -41,7 +43,7 @@ LAYERS = [
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(path.stem, marks=[pytest.mark.render] * ("pixels" in path.stem))
+        pytest.param(path.stem, marks=[pytest.mark.render] * (path.stem in ("explore_pixels", "miniworld_room")))
         for path in sorted(ROOT.glob("examples/*.py"))
     ],
 )
@@ -67,5 +69,5 @@ def test_imports_point_one_way():
 def test_the_docs_list_the_true_settings():
     tables = runpy.run_path(str(ROOT / "docs" / "tables.py"))
     for page in tables["PAGES"]:
-        assert "| `learning_rate` |" in page.read_text("utf-8")
+        assert re.search(r"\| `(learning_rate|--env ID)` \|", page.read_text("utf-8"))
         assert page.read_text("utf-8") == tables["rewritten"](page), "Run `python docs/tables.py`."

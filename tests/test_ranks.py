@@ -88,7 +88,9 @@ def test_two_ranks_update_as_one_process_does_on_the_joined_batch(tmp_path):
 
 
 def die(folder):
-    tiny().learn(1e9, lambda local, _: not (ranks.rank() and local["self"].num_timesteps == 30) or os._exit(9))
+    tiny(compile=False).learn(
+        1e9, lambda local, _: not (ranks.rank() and local["self"].num_timesteps == 30) or os._exit(9)
+    )
 
 
 def test_if_one_rank_dies_the_other_exits_with_an_error(tmp_path):

@@ -34,3 +34,7 @@ def load_model(arguments: argparse.Namespace, device: str) -> Dreamer:
     elif arguments.best:
         raise ValueError(f"--best needs a run's folder, and {path} is none.")
     return Dreamer.load(path, device=device, allow_pickle=arguments.allow_pickle, verbose=0)
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="cpu, cuda or auto (default)")

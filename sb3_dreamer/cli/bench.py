@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.table import Table
 
 from sb3_dreamer.benchmarks import learning, replay, workloads
-from sb3_dreamer.cli.arguments import count
+from sb3_dreamer.cli.arguments import add_device, count
 from sb3_dreamer.version import __version__
 
 _ROWS = {
@@ -52,11 +52,11 @@ _LEARNING: dict[str, Any] = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto")
+    parser.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="default: auto")
     parser.add_argument(
         "--compile", action=argparse.BooleanOptionalAction, help="default: on, and with --learning as Dreamer decides"
     )
-    parser.add_argument("--device", default="auto")
+    add_device(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to this file")
     parser.add_argument("--learning", action="store_true", help="train Dreamer and a baseline at their defaults")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from sb3_dreamer.cli.arguments import add_model, count, load_model, whole_number
+from sb3_dreamer.cli.arguments import add_device, add_model, count, load_model, whole_number
 from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import RunFolder
 from sb3_dreamer.experiments.playing import play
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shown.add_argument("--no-render", action="store_true", help="only print the returns")
     parser.add_argument("--stochastic", action="store_true", help="sample the actions")
     parser.add_argument("--seed", type=whole_number, help="the seed of the first episode")
-    parser.add_argument("--device", default="auto")
+    add_device(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

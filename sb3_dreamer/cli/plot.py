@@ -8,7 +8,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="+", type=Path, metavar="RUN", help="runs, folders of runs, or files of bench --learning")
     add("--metric", default="eval/mean_reward", help="any logged key (default: eval/mean_reward)")
-    add("--against", choices=("steps", "seconds"), default="steps")
+    add("--against", choices=("steps", "seconds"), default="steps", help="the horizontal axis (default: steps)")
     add("--published", action="store_true", help="add the published scores on dm-control")
     add(
         "--output", type=Path, default=Path("plot.png"), metavar="FILE", help="a .png, .svg or .pdf (default: plot.png)"

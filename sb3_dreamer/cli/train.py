@@ -6,7 +6,7 @@ import re
 import signal
 from pathlib import Path
 
-from sb3_dreamer.cli.arguments import count, whole_number
+from sb3_dreamer.cli.arguments import add_device, count, whole_number
 from sb3_dreamer.experiments import config, training
 from sb3_dreamer.experiments.folder import RunFolder
 
@@ -15,11 +15,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--env", required=True, metavar="ID", help="an id for make_env. 'module:ID' imports the module first")
     add("--config", metavar="FILE", help="a YAML file, or a shipped one's name (default: the shipped one for ID)")
-    add("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="such as policy_kwargs.units=256")
+    add(
+        "--set",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change the config, as in policy_kwargs.units=256",
+    )
     add("--steps", type=count, help="the run's total (default: the config's n_timesteps, or 1e5)")
-    add("--run-dir", type=Path, metavar="DIR", help="default: runs/ID/seed-SEED")
+    add("--run-dir", type=Path, metavar="DIR", help="the run's folder (default: runs/ID/seed-SEED)")
     add("--seed", type=whole_number, default=0, help="default: 0")
-    add("--device", default="auto")
+    add_device(parser)
     add("--checkpoint-every", type=count, default=10_000, metavar="STEPS", help="default: 1e4")
     add("--eval-every", type=count, default=10_000, metavar="STEPS", help="default: 1e4")
     add("--eval-episodes", type=whole_number, default=5, metavar="N", help="default: 5. 0 turns evaluation off")
