@@ -1,4 +1,4 @@
-"""The Stable-Baselines3 algorithm: it collects, schedules updates, logs and saves. The mathematics is elsewhere."""
+"""The Stable-Baselines3 algorithm: it collects, logs and saves. Updates and their mathematics are elsewhere."""
 
 import math
 import sys
@@ -12,7 +12,6 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import ActionNoise
@@ -23,7 +22,6 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_no
 
 from sb3_dreamer import launch, persistence, startup
 from sb3_dreamer.action_noise import NoiseProcess
-from sb3_dreamer.agent import Goal
 from sb3_dreamer.collector import Acting, Collector
 from sb3_dreamer.configure import NO_NOISE, readings, resolve, traits_of
 from sb3_dreamer.environment import as_vec_env, fitted, is_spaces_only, offers_masks
@@ -32,7 +30,7 @@ from sb3_dreamer.exchange import DataMethods
 from sb3_dreamer.feeder import Feeder
 from sb3_dreamer.ignored import refuse_ignored
 from sb3_dreamer.interrupts import uninterrupted
-from sb3_dreamer.learner import Gradients, Learner
+from sb3_dreamer.learner import Learner
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.normalization import find_normalizer, normalized_keys
 from sb3_dreamer.policies import DreamerPolicy, State
@@ -46,9 +44,8 @@ from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, 
 from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.spaces.observations import observation_specs
 from sb3_dreamer.spaces.structure import adapted_space
-from sb3_dreamer.world.specs import MASKS, Batch, ObservationSpec
+from sb3_dreamer.world.specs import MASKS, ObservationSpec
 
-_MAX_SKIPPED_UPDATES = 10
 _UNSEEN_ENDS = (
     "An episode has terminated, but these settings do not predict termination, so the agent will neither seek nor "
     "avoid it. Pass model_kwargs={'continue_head': True}."
@@ -59,7 +56,7 @@ def _setting(name: str) -> property:
     return property(lambda self: getattr(self.settings, name), doc=f"`settings.{name}`, which is read-only.")
 
 
-class Dreamer(WorldModelMethods, DataMethods, BaseAlgorithm):
+class Dreamer(WorldModelMethods, DataMethods):
     """Learns a model of the environment, and learns to act inside that model.
 
     An argument that is None takes the preset's value. The outcome is `model.settings`.
@@ -109,9 +106,7 @@ class Dreamer(WorldModelMethods, DataMethods, BaseAlgorithm):
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(
         ("MlpPolicy", "CnnPolicy", "MultiInputPolicy"), DreamerPolicy
     )
-    policy: DreamerPolicy
     policy_class: type[DreamerPolicy]
-    replay_buffer: SequenceReplayBuffer
     gamma = _setting("gamma")
     batch_size = _setting("batch_size")
     batch_length = _setting("batch_length")
@@ -330,11 +325,6 @@ class Dreamer(WorldModelMethods, DataMethods, BaseAlgorithm):
         if force_reset:
             self._last_obs = None
 
-    @property
-    def _exploring(self) -> bool:
-        until = self.settings.explore_until
-        return self.policy.agent.exploration.explores and (until is None or self._lifetime_steps < until)
-
     def learn(
         self,
         total_timesteps: float,
@@ -391,10 +381,6 @@ class Dreamer(WorldModelMethods, DataMethods, BaseAlgorithm):
         if self.verbose >= 1:
             print(startup.COMPILATION[self.learner.runtime.level])
 
-    @property
-    def _updates_per_step(self) -> float:
-        return self.settings.train_ratio / (self.settings.batch_size * self.settings.batch_length)
-
     def _collect_step(self, callback: BaseCallback, total_timesteps: int, log_interval: int | None) -> bool:
         """Stores one step of every environment. Returns whether the callback wants training to go on."""
         env, buffer = self.env, self.replay_buffer
@@ -442,75 +428,6 @@ class Dreamer(WorldModelMethods, DataMethods, BaseAlgorithm):
             self._noise = NoiseProcess(self.action_noise, self.policy.action_codec.spec.continuous)
         uniform = self.settings.schedule_kwargs.random_start and not (self._n_updates or self._ready)
         return Acting(self._exploring, uniform, self._lifetime_steps, self._noise)
-
-    @property
-    def _ready(self) -> bool:
-        buffer = self.replay_buffer
-        return ranks.all_agree((buffer.full or buffer.size() >= self.settings.learning_starts) and buffer.can_sample())
-
-    def _catch_up(self) -> None:
-        """Makes the updates that the steps so far have earned, and carries the fraction over."""
-        if not self._ready:
-            return
-        schedule = self.settings.schedule_kwargs
-        due = int(self._update_credit / schedule.burst + 1e-9) * schedule.burst
-        initial = 0 if self._started else schedule.initial_updates
-        credit, due = self._update_credit - due, self._updates_due + due + initial
-        self._update_credit, self._updates_due, self._started = credit, due, True
-        while self._updates_due:
-            self.train(1)
-            self._updates_due -= 1
-
-    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
-        """Makes that many updates from the replay, whatever `learning_starts` is.
-
-        :param gradient_steps: The number of updates.
-        :param batch_size: The windows in each, if not the model's `batch_size`.
-        """
-        self._train(checked(gradient_steps, Natural, "gradient_steps"), checked(batch_size, Count | None, "batch_size"))
-
-    def _train(
-        self, updates: int, size: int | None = None, batch: Batch | None = None, goal: Goal | None = None
-    ) -> None:
-        # A schedule belongs to `learn`, which may have left it at 0.
-        progress = self._current_progress_remaining if batch is None and goal is None else 1.0
-        rate = checked(self.lr_schedule(progress), Weight, "learning_rate")
-        lesson = self.learner.lesson(self._exploring, goal)._replace(replayed=batch is None)
-        source = self.replay_buffer, size or self.settings.batch_size, self._normalizer
-        self.learner.set_learning_rate(rate)
-        self.learner.plan(updates)
-        for _ in range(updates):
-            rows, drawn = self._feeder.take(*source) if batch is None else (None, batch)
-            gradients = self.learner.gradients(drawn, lesson)
-            if rows is not None:
-                self._feeder.prefetch(*source)
-            self._finish_update(gradients, rows)
-        self.logger.record("train/learning_rate", rate)
-        self.logger.record("train/n_updates", self._n_updates)
-
-    def _finish_update(self, gradients: Gradients, rows: np.ndarray | None) -> None:
-        metrics = dict(zip(gradients.metrics, torch.stack([*gradients.metrics.values()]).tolist(), strict=True))
-        self.logger.record_mean("train/skipped", metrics["skipped"])
-        if metrics.pop("skipped"):
-            self._count_skipped(metrics)
-            return
-        with uninterrupted():
-            self.learner.apply(gradients)
-            if rows is not None:
-                self.replay_buffer.refresh(rows, {key: x.cpu().numpy() for key, x in gradients.states.items()})
-            self._n_updates, self._skipped_in_a_row = self._n_updates + 1, 0
-            self.learner.maintain(self._n_updates, gradients.lesson)
-        for key, value in metrics.items():
-            self.logger.record_mean(f"train/{key}", value)
-
-    def _count_skipped(self, metrics: dict[str, float]) -> None:
-        self._skipped_in_a_row += 1
-        if self._skipped_in_a_row >= _MAX_SKIPPED_UPDATES:
-            faulty = ", ".join(key for key, value in metrics.items() if not np.isfinite(value))
-            raise FloatingPointError(
-                f"{self._skipped_in_a_row} updates in a row were skipped, because these are not finite: {faulty}. The "
-                "weights are those of the last good update. Lower learning_rate, or try precision='float32'."
-            )
 
     def dump_logs(self) -> None:
         """Writes out the `rollout/`, `time/` and `train/` figures."""

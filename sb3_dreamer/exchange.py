@@ -2,45 +2,25 @@
 
 import os
 import warnings
-from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import configure_logger
-from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
 from sb3_dreamer.dream_env import DreamEnv
 from sb3_dreamer.episodes import read_episodes, write_episode
 from sb3_dreamer.export import export
-from sb3_dreamer.learner import Learner
-from sb3_dreamer.policies import DreamerPolicy
-from sb3_dreamer.replay import SequenceReplayBuffer
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.validation import Count, Natural, checked
+from sb3_dreamer.updates import UpdateMethods
 from sb3_dreamer.world.specs import Batch
 
 _STARTS = 256
 
 
-class DataMethods(ABC):
-    settings: Settings
-    policy: DreamerPolicy
-    learner: Learner
-    replay_buffer: SequenceReplayBuffer
-    verbose: int
-    tensorboard_log: str | None
-    _logger: Logger
-    _custom_logger: bool
-    _n_updates: int
-    _current_progress_remaining: float
-    _normalizer: VecNormalize | None
+class DataMethods(UpdateMethods):
     _normalized_keys: list[str]
-
-    @abstractmethod
-    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
-        """Makes updates from the replay."""
 
     def load_episodes(self, data: Any) -> None:
         """Adds recorded episodes to the replay, such as demonstrations. If one is faulty, none is added.

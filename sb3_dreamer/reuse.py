@@ -1,7 +1,6 @@
 """The methods of `Dreamer` that look into its world model, or put it to new uses."""
 
 import dataclasses
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,14 +12,13 @@ from torch import Tensor, nn
 from sb3_dreamer import sequences
 from sb3_dreamer.agent import Goal
 from sb3_dreamer.behavior.imagination import Imagined
-from sb3_dreamer.learner import Learner
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.policies import DreamerPolicy, State
-from sb3_dreamer.settings import Settings
+from sb3_dreamer.policies import State
 from sb3_dreamer.settings.model import Part
 from sb3_dreamer.settings.validation import Natural, checked
+from sb3_dreamer.updates import UpdateMethods
 from sb3_dreamer.world.dreaming import dream
-from sb3_dreamer.world.specs import Batch, Sizes
+from sb3_dreamer.world.specs import Sizes
 
 
 class Prediction(NamedTuple):
@@ -33,17 +31,7 @@ class Prediction(NamedTuple):
     """The chance that the step ends the episode."""
 
 
-class WorldModelMethods(ABC):
-    settings: Settings
-    policy: DreamerPolicy
-    learner: Learner
-
-    @abstractmethod
-    def _train(
-        self, updates: int, size: int | None = None, batch: Batch | None = None, goal: Goal | None = None
-    ) -> None:
-        """Makes updates from the replay, or from `batch`."""
-
+class WorldModelMethods(UpdateMethods):
     @property
     def sizes(self) -> Sizes:
         """The widths that a module for `attach` needs: `feature`, `deter`, `stoch`, `embed` and `action.size`."""

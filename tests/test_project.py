@@ -23,6 +23,7 @@ LAYERS = [
     "benchmarks reports checkpoints",
     "dreamer persistence startup environment",
     "reuse exchange",
+    "updates",
     "dream_env episodes export launch",
     "collector feeder normalization sequences",
     "policies learner action_noise",
