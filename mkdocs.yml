@@ -3,6 +3,7 @@ site_description: Dreamer and its exploration variants as a Stable-Baselines3 al
 
 exclude_docs: |
   *.py
+  __pycache__/
 
 theme:
   name: material
@@ -10,23 +11,47 @@ theme:
   features:
     - content.code.copy
     - navigation.footer
+    - navigation.sections
 
 nav:
-  - Quick start: index.md
-  - Environments: environments.md
-  - Exploration: exploration.md
-  - Published recipes: recipes.md
-  - Representations: representations.md
-  - Reusing a world model: reuse.md
-  - Seeing what the model knows: reports.md
-  - Saving and resuming: saving.md
-  - Speed: speed.md
-  - Results: results.md
-  - Architecture: architecture.md
+  - Tutorials:
+      - index.md
+      - own_environment.md
+      - pixels.md
+      - explore_and_adapt.md
+      - from_sb3.md
+  - How-to:
+      - presets.md
+      - troubleshooting.md
+      - exploration.md
+      - representations.md
+      - reports.md
+      - reuse.md
+      - saving.md
+      - long_runs.md
+      - many_devices.md
+      - offline.md
+      - export.md
+      - extending.md
+  - Explanation:
+      - how_it_works.md
+      - speed.md
+      - differences.md
+      - architecture.md
   - Reference:
-      - Settings: settings.md
-      - Logs: logs.md
-      - API: api.md
+      - api.md
+      - settings.md
+      - recipes.md
+      - environments.md
+      - commands.md
+      - configs.md
+      - logs.md
+      - formats.md
+      - limits.md
+      - compatibility.md
+      - papers.md
+  - results.md
+  - contributing.md
 
 markdown_extensions:
   - tables
@@ -34,9 +59,12 @@ markdown_extensions:
       permalink: true
   - pymdownx.highlight
   - pymdownx.superfences
+  - pymdownx.snippets:
+      check_paths: true
 
 validation:
   anchors: warn
+  omitted_files: warn
 
 plugins:
   - search

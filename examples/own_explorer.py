@@ -6,8 +6,7 @@ It is easily held by noise, which no amount of data makes predictable. The built
 import torch
 from torch import Tensor, nn
 
-from sb3_dreamer import Dreamer, Explorer, HeatMapCallback, Imagined, Observed
-from sb3_dreamer.exploration.explorer import Actor, Runtime, Sizes, WorldModel
+from sb3_dreamer import Dreamer, Explorer, HeatMapCallback, Imagined, Observed, Runtime, Sizes
 
 
 class PredictionError(Explorer):
@@ -16,14 +15,14 @@ class PredictionError(Explorer):
     def __init__(self, sizes: Sizes, units: int = 128) -> None:
         super().__init__(sizes)
         inputs = sizes.feature + sizes.action.size
-        self.predictor = nn.Sequential(nn.Linear(inputs, units), nn.SiLU(), nn.Linear(units, sizes.stoch))
+        self.predictor = nn.Sequential(nn.Linear(inputs, units), nn.SiLU(), nn.Linear(units, sizes.embed))
         self.error = nn.Sequential(nn.Linear(inputs, units), nn.SiLU(), nn.Linear(units, 1))
 
-    def losses(self, world: WorldModel, actor: Actor, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
+    def losses(self, world: nn.Module, actor: nn.Module, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
         # Row t of a batch holds the action that led to state t.
         step = torch.cat([observed.feature[:-1], observed.batch.previous_action[1:]], -1)
         same_episode = ~observed.batch.is_first[1:]
-        error = (self.predictor(step) - world.rssm.latent.mean(observed.posterior[1:])).square().sum(-1)
+        error = (self.predictor(step) - observed.embed[1:]).square().sum(-1)
         miss = (self.error(step)[..., 0] - error.detach()).square()
         return {"prediction": (error * same_episode).mean(), "prediction_error": (miss * same_episode).mean()}
 

@@ -5,12 +5,13 @@ from sb3_dreamer.checkpoints import ResumeCallback
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
 from sb3_dreamer.exploration import Explorer
+from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.policies import CnnPolicy, DreamerPolicy, MlpPolicy, MultiInputPolicy
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.reports import HeatMapCallback, ReportCallback
 from sb3_dreamer.version import __version__
 from sb3_dreamer.world.representation import Representation
-from sb3_dreamer.world.specs import Observed
+from sb3_dreamer.world.specs import Observed, Sizes
 
 __all__ = [
     "CnnPolicy",
@@ -25,7 +26,9 @@ __all__ = [
     "ReportCallback",
     "Representation",
     "ResumeCallback",
+    "Runtime",
     "SequenceReplayBuffer",
+    "Sizes",
     "__version__",
     "make_env",
 ]

@@ -21,7 +21,7 @@ from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.interrupts import uninterrupted
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.replay.journal import Journal
-from sb3_dreamer.saving.files import Damaged, check_header, header, reading
+from sb3_dreamer.saving.files import Damaged, check_header, header, read_member, reading
 from sb3_dreamer.settings.validation import Count, checked
 
 # The options for `Dreamer.load`, given the notes that were saved with a checkpoint.
@@ -109,7 +109,7 @@ class ResumeCallback(BaseCallback):
     def _load(self, number: int, env: GymEnv | str | None, options: _Options) -> Dreamer:
         path = self._folder / f"model-{number}.zip"
         with reading(path, "", "checkpoint") as archive:
-            saved = json.loads(archive.read("checkpoint"))
+            saved = json.loads(read_member(archive, "checkpoint"))
         check_header(saved, "checkpoint")
         if saved["ranks"] != ranks.count():
             raise ValueError(

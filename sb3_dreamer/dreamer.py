@@ -375,7 +375,7 @@ class Dreamer(WorldModelMethods, DataMethods):
                 "save_replay_buffer(), and restore it with load_replay_buffer().",
                 stacklevel=3,
             )
-        startup.warn_of_memory(self.replay_buffer, steps)
+        startup.check_memory(self.replay_buffer, steps)
         initial = 0 if self._started else self.settings.schedule_kwargs.initial_updates
         self.learner.plan(steps * self._updates_per_step + initial)
         if self.verbose >= 1:

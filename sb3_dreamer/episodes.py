@@ -13,7 +13,7 @@ from gymnasium import spaces
 from sb3_dreamer.extras import require
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay.buffer import Arrays, Episode
-from sb3_dreamer.saving.files import replacing
+from sb3_dreamer.saving.files import check_fits, opened, replacing
 from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.spaces.observations import ObservationCodec
 from sb3_dreamer.spaces.structure import children, lookup
@@ -71,6 +71,8 @@ def _sources(data: Any) -> Iterator[tuple[str, Callable[[], Mapping[str, Any]]]]
 def _arrays(path: Path) -> Arrays:
     if not zipfile.is_zipfile(path):
         raise ValueError("It is not an .npz file, or it is cut short.")
+    with opened(path) as archive:
+        check_fits(sum(member.file_size for member in archive.infolist()), "It")
     arrays = {}
     with np.load(path, allow_pickle=False) as file:
         for key in file.files:

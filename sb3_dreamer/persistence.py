@@ -18,7 +18,7 @@ from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.replay.file import read_replay, write_replay
 from sb3_dreamer.saving.archive import read_contents, write_contents
 from sb3_dreamer.saving.data import to_data
-from sb3_dreamer.saving.files import File, reading, writing
+from sb3_dreamer.saving.files import File, read_member, reading, writing
 from sb3_dreamer.saving.schedules import schedule_from_data, schedule_to_data
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.validation import check_keys, suggestion
@@ -112,7 +112,7 @@ def load(
         if print_system_info:
             print("== CURRENT SYSTEM INFO ==")
             get_system_info()
-            print("== SAVED MODEL SYSTEM INFO ==", archive.read("system_info.txt").decode(), sep="\n")
+            print("== SAVED MODEL SYSTEM INFO ==", read_member(archive, "system_info.txt").decode(), sep="\n")
     # The zoo replaces the last two in the files of every algorithm.
     for key in custom_objects.keys() - {*data, *data["attributes"], *SETTINGS, *OPTIONS, "lr_schedule", "clip_range"}:
         warnings.warn(f"custom_objects[{key!r}] replaces nothing in the file.", stacklevel=3)

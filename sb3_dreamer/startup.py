@@ -58,12 +58,16 @@ def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuff
     return "\n".join([title, *(f"  {name:<12} {text}" for name, text in rows)])
 
 
-def warn_of_memory(buffer: SequenceReplayBuffer, steps: int) -> None:
+def check_memory(buffer: SequenceReplayBuffer, steps: int) -> None:
+    """Refuses a run whose replay cannot fit, which the system would kill hours later, and warns if it hardly does."""
     needed, total = min(buffer.buffer_size, buffer.size() + steps) * buffer.row_bytes, psutil.virtual_memory().total
-    if needed > 0.8 * total and buffer.folder is None:
-        warnings.warn(
-            f"The replay will grow to {_memory(needed)} in this run, and the machine has {_memory(total)}. "
-            f"Lower buffer_size: {int(0.5 * total / buffer.row_bytes):,} would take half of the memory. Or keep it on "
-            "disk, with replay_buffer_kwargs={'folder': ...}.",
-            stacklevel=3,
-        )
+    if needed <= 0.8 * total or buffer.folder is not None:
+        return
+    message = (
+        f"The replay will grow to {_memory(needed)} in this run, and the machine has {_memory(total)}. "
+        f"Lower buffer_size: {int(0.5 * total / buffer.row_bytes):,} would take half of the memory. Or keep it on "
+        "disk, with replay_buffer_kwargs={'folder': ...}."
+    )
+    if needed > total:
+        raise ValueError(message)
+    warnings.warn(message, stacklevel=4)

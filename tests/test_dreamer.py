@@ -4,6 +4,7 @@ import functools
 import warnings
 
 import numpy as np
+import psutil
 import pytest
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback, StopTrainingOnMaxEpisodes
@@ -156,10 +157,15 @@ def test_start_up_states_the_device_precision_parameters_and_memory(capsys):
         assert expected in output
 
 
-def test_a_replay_that_will_outgrow_the_machine_is_announced():
+def test_a_replay_that_will_outgrow_the_machine_is_refused_and_one_that_hardly_fits_is_announced(tmp_path):
     model = tiny(buffer_size=1e13, compile=False)
-    with pytest.warns(UserWarning, match="The replay will grow to .* Lower buffer_size"):
-        model.learn(np.inf, callback=lambda *_: False)
+    with pytest.raises(ValueError, match=r"The replay will grow to .* Lower buffer_size"):
+        model.learn(np.inf)
+    assert model.num_timesteps == 0
+    with pytest.warns(UserWarning, match="The replay will grow to"):
+        model.learn(0.9 * psutil.virtual_memory().total // model.replay_buffer.row_bytes, lambda *_: False)
+    on_disk = tiny(buffer_size=1e13, compile=False, replay_buffer_kwargs={"folder": tmp_path})
+    assert on_disk.learn(np.inf, lambda *_: False).num_timesteps == 1
 
 
 def test_cnn_policy_without_an_image_shows_the_make_env_call():

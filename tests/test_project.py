@@ -16,29 +16,6 @@ EXAMPLES = {
     "own_explorer": ({"steps": 270}, "The heat maps are in"),
     "own_environment": ({"steps": 270}, "'speed': array("),
 }
-# A module may import from its own layer and from those after it.
-LAYERS = [
-    "__main__ cli",
-    "experiments",
-    "benchmarks reports checkpoints",
-    "dreamer persistence startup environment",
-    "reuse exchange",
-    "updates",
-    "dream_env episodes export launch",
-    "collector feeder normalization sequences",
-    "policies learner action_noise",
-    "envs",
-    "replay",
-    "saving",
-    "spaces",
-    "agent attachment configure ignored",
-    "compilation cuda hardware",
-    "exploration",
-    "behavior",
-    "world",
-    "nn",
-    "settings extras interrupts version",
-]
 
 
 @pytest.mark.parametrize(
@@ -55,8 +32,9 @@ def test_example(name, tmp_path, monkeypatch, capsys):
     assert expected in capsys.readouterr().out
 
 
-def test_imports_point_one_way():
-    depth = {name: i for i, names in enumerate(LAYERS) for name in names.split()}
+def test_imports_point_down_the_table_of_the_architecture_page():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "architecture.md").read_text("utf-8"), re.MULTILINE)
+    depth = {name: i for i, row in enumerate(rows) for name in re.findall(r"\w+", row)}
     for path in set(ROOT.glob("sb3_dreamer/**/*.py")) - {ROOT / "sb3_dreamer" / "__init__.py"}:
         own = depth[path.relative_to(ROOT).parts[1].removesuffix(".py")]
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):

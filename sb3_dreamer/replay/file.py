@@ -10,7 +10,7 @@ import numpy as np
 
 from sb3_dreamer.replay.buffer import SequenceReplayBuffer
 from sb3_dreamer.replay.store import Column
-from sb3_dreamer.saving.files import check_header, header
+from sb3_dreamer.saving.files import check_header, header, read_member
 from sb3_dreamer.world.specs import MASKS
 
 _PIECE_BYTES = 2**24
@@ -103,7 +103,7 @@ class Restoring:
 
 
 def read_replay(buffer: SequenceReplayBuffer, archive: zipfile.ZipFile, continues: bool, folder: str = "") -> None:
-    restoring = Restoring(buffer, json.loads(archive.read(f"{folder}header.json")), renumber=True)
+    restoring = Restoring(buffer, json.loads(read_member(archive, f"{folder}header.json")), renumber=True)
     restoring.read(archive, range(*restoring.saved["rows"]), restoring.columns, folder)
     restoring.finish(continues)
 

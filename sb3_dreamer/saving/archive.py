@@ -11,7 +11,7 @@ import torch
 from stable_baselines3.common.utils import get_system_info
 
 from sb3_dreamer.saving.data import from_data, has_pickle, to_data
-from sb3_dreamer.saving.files import check_header, header
+from sb3_dreamer.saving.files import check_header, header, read_member
 
 
 def write_contents(archive: zipfile.ZipFile, kind: str, data: Mapping[str, Any], params: Mapping[str, Any]) -> None:
@@ -37,11 +37,13 @@ def read_contents(
             for key, value in entries.items()
         }
 
-    saved = json.loads(archive.read("data"))
+    saved = json.loads(read_member(archive, "data"))
     check_header(saved, kind)
     groups = {"settings": decode(saved.pop("settings"), has_pickle), "attributes": decode(saved.pop("attributes", {}))}
     params = {
-        name.removesuffix(".pth"): torch.load(io.BytesIO(archive.read(name)), map_location="cpu", weights_only=True)
+        name.removesuffix(".pth"): torch.load(
+            io.BytesIO(read_member(archive, name)), map_location="cpu", weights_only=True
+        )
         for name in archive.namelist()
         if name.endswith(".pth")
     }

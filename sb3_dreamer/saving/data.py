@@ -1,6 +1,7 @@
 """Python values as JSON. What JSON lacks is a dict with a ":type:", and only what is not data is pickled."""
 
 import base64
+import math
 import os
 from collections import deque
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from sb3_dreamer.saving.files import check_fits
 from sb3_dreamer.spaces.text import Tokens
 
 _TYPE = ":type:"
@@ -105,6 +107,7 @@ def _form(value: Any) -> tuple[str, list[Any]] | None:
 
 
 def _array(dtype: str, shape: list[int], text: str) -> np.ndarray:
+    check_fits(math.prod(shape) * np.dtype(dtype).itemsize, "An array in the file")
     values = np.frombuffer(base64.b64decode(text), dtype)
     return np.full(shape, values[0]) if len(values) == 1 else values.reshape(shape).copy()
 

@@ -1,5 +1,6 @@
 """Zip archives that are written atomically and say what they are."""
 
+import errno
 import io
 import json
 import os
@@ -9,13 +10,17 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
+
+import psutil
 
 from sb3_dreamer.version import __version__
 
 FORMAT_VERSION = 1
+# The most bytes that one byte of an archive can stand for.
+_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 
 File = str | os.PathLike[str] | io.BufferedIOBase
 
@@ -93,7 +98,41 @@ def reading(file: File, suffix: str, kind: str) -> Iterator[zipfile.ZipFile]:
         if not source.is_file():
             raise FileNotFoundError(f"There is no {kind} at {file} or {file}{suffix}.")
     try:
-        with zipfile.ZipFile(source) as archive:
+        with opened(source) as archive:
             yield archive
     except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, json.JSONDecodeError, pickle.UnpicklingError) as error:
         raise Damaged(f"{source} is damaged, or is not an sb3-dreamer {kind}: {error}") from error
+
+
+@contextmanager
+def opened(source: Path | IO[bytes]) -> Iterator[zipfile.ZipFile]:
+    """An archive whose table of contents is true: each member is there, and claims no more than the file can hold."""
+    with ExitStack() as stack:
+        stream = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
+        length = stream.seek(0, os.SEEK_END)
+        try:
+            archive = stack.enter_context(zipfile.ZipFile(stream))
+            for member in archive.infolist():
+                archive.open(member).close()
+        except (NotImplementedError, RuntimeError, ValueError, OverflowError, OSError) as error:
+            if isinstance(error, OSError) and error.errno != errno.EINVAL:
+                raise
+            raise zipfile.BadZipFile(str(error)) from error
+        for member in archive.infolist():
+            # A comment is where the entries after it end up if its length is damaged.
+            if member.compress_type not in _EXPANSION or b"PK\1\2" in member.comment:
+                raise zipfile.BadZipFile(f"{member.filename!r} is not stored in a way that this package writes")
+            if member.file_size > min(member.compress_size, length) * _EXPANSION[member.compress_type]:
+                raise zipfile.BadZipFile(f"{member.filename!r} claims {member.file_size:,} bytes, which it cannot hold")
+        yield archive
+
+
+def check_fits(size: int, what: str) -> None:
+    """For what is about to be read whole. It must be held twice: as it is read, and as what it becomes."""
+    if 2 * size > (total := psutil.virtual_memory().total):
+        raise ValueError(f"{what} claims {size / 1e9:,.1f} GB, and the machine has {total / 1e9:.1f} GB of memory.")
+
+
+def read_member(archive: zipfile.ZipFile, name: str) -> bytes:
+    check_fits(archive.getinfo(name).file_size, f"The file's {name!r}")
+    return archive.read(name)

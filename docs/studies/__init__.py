@@ -1,0 +1,1 @@
+"""The scripts behind the figures that no command gives. Run each from a clone, as `python -m docs.studies.<name>`."""

@@ -1,0 +1,137 @@
+"""The two promises: public names keep their signatures, and files of every format version open, act and resume.
+
+Files under tests/data/format_N are never rewritten. For a new version, `python -m tests.test_compatibility` adds its
+folder. It also rewrites the list of signatures, whose diff must then show additions only.
+"""
+
+import inspect
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import sb3_dreamer
+from sb3_dreamer import Dreamer, cli
+from sb3_dreamer.configure import resolve, to_plain
+from sb3_dreamer.experiments.folder import read_lines
+from sb3_dreamer.exploration import EXPLORATIONS
+from sb3_dreamer.saving.files import FORMAT_VERSION
+from sb3_dreamer.settings.presets import PRESETS, SIZES
+from sb3_dreamer.world.model import REPRESENTATIONS
+from tests.support import Samples, stored, tiny, tiny_arguments
+
+DATA = Path(__file__).parent / "data"
+API = Path(__file__).parents[1] / "docs" / "api.md"
+SMALL = {"policy_kwargs": {"optimizer_kwargs": {"precondition_every": 4}}, "model_kwargs": {"bins": 5}}
+
+
+def signature(thing):
+    if not callable(thing):
+        return ""
+    bare = [p.replace(annotation=p.empty) for p in inspect.signature(thing).parameters.values()]
+    return str(inspect.Signature([p for p in bare if not p.name.startswith("_")]))
+
+
+def keys(values, prefix):
+    for key, value in values.items():
+        yield from keys(value, f"{prefix}.{key}") if isinstance(value, dict) and value else [f"{prefix}.{key}"]
+
+
+def public_surface():
+    """What `__all__` and the API page name, every setting and option, and the commands' flags."""
+    members = dict(re.findall(r"::: sb3_dreamer\.(\w+)\n(?: +\w+:.*\n)*? +members: \[([^]]*)]", API.read_text("utf-8")))
+    for name in sb3_dreamer.__all__:
+        thing = getattr(sb3_dreamer, name)
+        yield name + signature(thing)
+        for member in re.findall(r"\w+", members.get(name, "")):
+            yield f"{name}.{member}{signature(getattr(thing, member, None))}"
+    yield from (f"preset {name}" for name in PRESETS)
+    yield from (f"size {name}" for name in SIZES)
+    yield from keys(to_plain(resolve({})), "settings")
+    for axis, names in (("exploration", EXPLORATIONS), ("representation", REPRESENTATIONS)):
+        for name in names:
+            yield f"{axis} {name}: {' '.join(sorted(getattr(resolve({axis: name}), f'{axis}_kwargs')))}".strip()
+    for name, command in cli.parser()._subparsers._group_actions[0].choices.items():
+        yield f"sb3-dreamer {name} " + " ".join("|".join(a.option_strings) or a.dest for a in command._actions)
+
+
+def test_the_public_names_and_signatures_are_those_on_record():
+    assert list(public_surface()) == (DATA / "public.txt").read_text("utf-8").splitlines()
+
+
+def environment():
+    seen = {
+        "eye": spaces.Box(0, 255, (16, 16, 1), np.uint8),
+        "arm": spaces.Box(-1, 1, (2,)),
+        "say": spaces.Text(2, charset="ab"),
+    }
+    return Samples(spaces.Dict(seen), spaces.Dict({"grip": spaces.Discrete(3), "move": spaces.Box(2, 6, (2,))}))
+
+
+def behaviour(model):
+    """Actions, values and states on the stored observations, which no library's generator can change."""
+    episode, state, figures = next(model.replay_buffer.episodes()), None, []
+    observations = model.policy.observation_codec.decode(episode.observation)
+    for t in range(len(episode.reward)):
+        action, state = model.predict({key: x[t] for key, x in observations.items()}, state, deterministic=True)
+        figures += [*action["move"], action["grip"], *model.value(state), *state[0][0]]
+    return np.array([*figures, *stored(model, "action").ravel()], float)
+
+
+def train(folder, steps):
+    settings = [f"{key}={json.dumps(value)}" for key, value in tiny_arguments(**SMALL).items()]
+    often = ["--eval-every=20", "--eval-episodes=1", "--checkpoint-every=30", "--videos=none", "--quiet"]
+    where = ["--env=Pendulum-v1", f"--run-dir={folder}", f"--steps={steps}", "--device=cpu"]
+    cli.main(["train", *where, *often, "--set", *settings, "env_kwargs.time_limit=6"])
+
+
+def opened(folder):
+    model = Dreamer.load(folder / "model.zip", environment(), device="cpu")
+    model.load_replay_buffer(folder / "replay.pkl")
+    return model
+
+
+def write_fixtures(folder):
+    policy = SMALL["policy_kwargs"] | {"image_depth": 1}
+    options = {"exploration": "disag", "exploration_kwargs": {"members": 2}, "policy_kwargs": policy}
+    model = tiny(environment(), **SMALL | options).learn(40)
+    model.save(folder / "model.zip")
+    model.save_replay_buffer(folder / "replay.pkl")
+    np.save(folder / "behaviour.npy", behaviour(model))
+    train(folder / "run", 40)
+    shutil.rmtree(folder / "run" / "tensorboard")
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def folder(request, tmp_path):
+    return shutil.copytree(DATA / f"format_{request.param}", tmp_path / "copy")
+
+
+def test_a_saved_model_and_replay_act_as_they_did_and_resume(folder):
+    model = opened(folder)
+    np.testing.assert_allclose(behaviour(model), np.load(folder / "behaviour.npy"), atol=1e-4)
+    assert (model.num_timesteps, model._n_updates, model.replay_buffer.size()) == (40, 8, 40)
+    model.learn(20, reset_num_timesteps=False)
+    assert {int(optimizer.steps) for optimizer in model.learner.optimizers.values()} == {13}
+
+
+def test_a_saved_run_plays_as_it_did_and_resumes(folder, capsys):
+    run = folder / "run"
+    before = read_lines(run / "evaluations.jsonl")
+    cli.main(["enjoy", str(run), "--no-render", f"--seed={2**30}"])
+    played = float(re.search(r"return (\S+)", capsys.readouterr().out)[1])
+    assert played == pytest.approx(before[-1]["mean_return"], rel=1e-3)
+    train(run, 60)
+    assert read_lines(run / "evaluations.jsonl")[:-1] == before
+    assert Dreamer.load(run / "model.zip")._n_updates == 13
+    assert sb3_dreamer.ResumeCallback(run / "checkpoints").load().replay_buffer.size() == 60
+
+
+if __name__ == "__main__":
+    (DATA / "public.txt").write_text("".join(f"{line}\n" for line in public_surface()), "utf-8")
+    if not (current := DATA / f"format_{FORMAT_VERSION}").exists():
+        write_fixtures(current)

@@ -1,0 +1,80 @@
+"""The snippets of each page run, in their order and shortened, and its commands and configs are understood."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from stable_baselines3 import PPO
+
+from sb3_dreamer import Dreamer, cli
+from sb3_dreamer.experiments import config
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "bash")).replace("\\\n", " ")
+    return [
+        shlex.split(line, True) for line in re.findall(r"(?:^sb3-dreamer|-m sb3_dreamer) (.*)", lines, re.MULTILINE)
+    ]
+
+
+def pages_with(find):
+    return [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.render] * ("dm_control/" in str(find(page))))
+        for page in PAGES
+        if find(page)
+    ]
+
+
+def capped(method, position, name, most):
+    def short(*args, **kwargs):
+        args = [min(x, most) if i == position else x for i, x in enumerate(args)]
+        return method(*args, **{key: min(x, most) if key == name else x for key, x in kwargs.items()})
+
+    return short
+
+
+@pytest.mark.parametrize("page", pages_with(lambda page: blocks(page, "python")))
+def test_the_snippets_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("frames").mkdir()
+    Image.new("RGB", (8, 8)).save("frames/0.png")
+    # Just enough steps for two updates.
+    monkeypatch.setattr(Dreamer, "learn", capped(Dreamer.learn, 1, "total_timesteps", 264))
+    monkeypatch.setattr(Dreamer, "learn_offline", capped(Dreamer.learn_offline, 1, "n_updates", 2))
+    monkeypatch.setattr(Dreamer, "adapt", capped(Dreamer.adapt, 2, "n_updates", 2))
+    monkeypatch.setattr(PPO, "learn", capped(PPO.learn, 1, "total_timesteps", 1))
+    names = {"__name__": "snippet"}
+    for block in blocks(page, "python"):
+        exec(compile(block, str(page), "exec"), names)
+    assert "Dreamer" in names
+
+
+@pytest.mark.parametrize("page", pages_with(commands))
+def test_the_commands_are_understood(page):
+    for words in commands(page):
+        arguments = cli.parser().parse_args(words)
+        if words[0] == "train":
+            assert config.load(arguments.env, arguments.config, arguments.set)["n_timesteps"] > 0
+
+
+def test_the_first_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for words in commands(ROOT / "docs" / "commands.md")[:5]:
+        cli.main([*words, "--steps=40", "--eval-episodes=1"] if words[0] == "train" else words)
+    assert {"pendulum.gif", "curves.png", "report.html", "policy.onnx"} <= {path.name for path in tmp_path.rglob("*")}
+
+
+def test_the_config_gives_what_it_says(tmp_path):
+    (path := tmp_path / "config.yml").write_text(blocks(ROOT / "docs" / "configs.md", "yaml")[0])
+    chosen = config.load("dm_control/walker-walk-v0", str(path))
+    assert (chosen["n_timesteps"], chosen.env_options()) == (100_000, {"pixels": True, "image_size": 32})
+    assert chosen.arguments()["policy_kwargs"] == {"units": 256}
