@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sb3_dreamer.behavior.imagination import dynamics_share
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 
@@ -55,7 +56,7 @@ def _model_rules(settings: Settings) -> Rules:
 def _behavior_rules(settings: Settings, action: ActionSpec) -> Rules:
     options, kind = settings.actor_critic_kwargs, settings.policy_kwargs.action_distribution
     named, unbounded = f"action_distribution is {kind!r}", kind in ("normal", "tanh_normal")
-    reinforce = options.gradient == "reinforce" or (options.gradient == "auto" and bool(action.groups))
+    reinforce = not dynamics_share(action, settings)
     slow = options.slow_scale or options.slow_targets or options.slow_actor
     return [
         (unbounded, named, "max_std"),

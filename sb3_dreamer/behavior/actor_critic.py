@@ -42,7 +42,7 @@ def actor_critic_losses(
     tasks: Tensor | None = None,
 ) -> tuple[Named, Named]:
     """Weighted loss terms and metrics, from one rollout of the actor called `name`."""
-    options, share, width = settings.actor_critic_kwargs, dynamics_share(actor, settings), world.sizes.feature
+    options, share, width = settings.actor_critic_kwargs, dynamics_share(actor.spec, settings), world.sizes.feature
     imagined = imagine(world, actor, observed.feature, settings, runtime, tasks)
     feature = with_task(imagined.feature, imagined.task, actor.task_size)
     start_discount = settings.gamma * ~observed.batch.is_terminal[:: options.start_stride].flatten()

@@ -11,6 +11,7 @@ from sb3_dreamer.nn.layers import dropped, frozen
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import WorldModel
+from sb3_dreamer.world.specs import ActionSpec
 
 
 class Imagined(NamedTuple):
@@ -53,10 +54,10 @@ def checked_reward(reward: Any, imagined: Imagined, source: str) -> Tensor:
     return reward.float()
 
 
-def dynamics_share(actor: Actor, settings: Settings) -> float:
+def dynamics_share(action: ActionSpec, settings: Settings) -> float:
     """How much of the actor's gradient is taken through the dynamics. The rest is by REINFORCE."""
     options = settings.actor_critic_kwargs
-    shares = {"reinforce": 0, "dynamics": 1, "auto": not actor.spec.groups, "mix": options.dynamics_share}
+    shares = {"reinforce": 0, "dynamics": 1, "auto": not action.groups, "mix": options.dynamics_share}
     return float(shares[options.gradient])
 
 
@@ -68,7 +69,7 @@ def imagine(
     Each rollout has a task vector that is drawn from the rows of `tasks`. Without them it is the environment's.
     """
     options, horizon = settings.actor_critic_kwargs, settings.horizon
-    differentiable = dynamics_share(actor, settings) > 0
+    differentiable = dynamics_share(actor.spec, settings) > 0
     start = observed[:: options.start_stride].flatten(0, 1)
     rows = len(start)
     noise = [None] * horizon if options.mean_actions else action_noise(actor.spec, runtime, horizon, rows)

@@ -8,6 +8,7 @@ import yaml
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2**20, 20, 100_000
 Keys = tuple[str, ...]
+_HARD_SPACE = " There is a no-break space, as web pages have them. Type a plain one."
 
 
 class ConfigError(ValueError):
@@ -48,6 +49,7 @@ def parse(source: bytes | str, name: str, lines: bool = True) -> Document:
     except yaml.MarkedYAMLError as error:
         where = f"{name}:{error.problem_mark.line + 1}" if lines and error.problem_mark else name
         advice = " Indent with spaces." if "'\\t'" in str(error.problem) else ""
+        advice += _HARD_SPACE * ("\xa0" in (getattr(error.problem_mark, "buffer", None) or ""))
         raise ConfigError(f"{where}: This is not valid YAML: {error.problem}.{advice}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{name}: This is not UTF-8 text, at position {error.position}. Save it as UTF-8.") from None
@@ -63,6 +65,11 @@ class _Reader:
     def place(self, node: yaml.Node) -> str:
         return f"{self.name}:{node.start_mark.line + 1}" if self.lines else self.name
 
+    def check_spaces(self, node: yaml.Node) -> None:
+        """YAML takes a no-break space for a letter, so one outside quotes silently changes the structure."""
+        if getattr(node, "style", None) is None and "\xa0" in node.value:
+            raise ConfigError(f"{self.place(node)}: {node.value!r:.80} cannot be read.{_HARD_SPACE}")
+
     def value(self, node: yaml.Node, keys: Keys, depth: int = 0) -> Any:
         self.count += 1
         if depth > MAX_DEPTH or self.count > MAX_VALUES:
@@ -76,6 +83,7 @@ class _Reader:
             return self.mapping(node, keys, depth + 1)
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, keys, depth + 1) for item in node.value]
+        self.check_spaces(node)
         try:
             value = self.loader.construct_object(node)
             return _literal(ast.parse(value.strip(), mode="eval").body) if _is_call(value) else value
@@ -88,6 +96,7 @@ class _Reader:
         for key, item in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise ConfigError(f"{self.place(key)}: A key must be a name.")
+            self.check_spaces(key)
             if key.value in own:
                 first = own[key.value][0].start_mark.line + 1
                 raise ConfigError(

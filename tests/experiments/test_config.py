@@ -164,3 +164,10 @@ def test_any_text_is_read_or_refused_by_name(text):
         parse(text, "f")
     except ConfigError as error:
         assert str(error).startswith("f:")  # noqa: PT017
+
+
+@pytest.mark.parametrize("text", ["a:\xa01\nb: 2", "a:\n  b:\xa01", "a:\n\xa0\xa0b: 1", "a: 1\xa0"])
+def test_a_no_break_space_is_named_unless_it_is_quoted_or_in_a_comment(text):
+    with pytest.raises(ValueError, match=r"f:\d: .*no-break space"):
+        parse(text.encode(), "f")
+    assert parse("a: 'b\xa0c'  # d\xa0e", "f").value == {"a": "b\xa0c"}
