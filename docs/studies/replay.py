@@ -1,70 +1,62 @@
 """What a million frames cost in memory and in speed, in each store. It needs Linux, and 14 GB on the disk."""
 
 import argparse
-import functools
 import mmap
 import os
 import re
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 from docs.studies.records import record
-from sb3_dreamer import Dreamer
-from sb3_dreamer.benchmarks.clock import median_ms
+from sb3_dreamer import Dreamer, SequenceReplayBuffer
+from sb3_dreamer.benchmarks.clock import now
 
-TASK, STEPS = "dm_control/walker-walk-v0", 1_000_000
-STORES = {"folder": (True, False), "compress": (False, True), "both": (True, True)}
+TASK, STEPS, PAIRS = "dm_control/walker-walk-v0", 1_000_000, 40
 
 
-def unreclaimable_mb() -> float:
+def unreclaimable_mb() -> int:
     status = Path("/proc/self/status").read_text()
-    return sum(int(size) for size in re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status)) * 1024 / 1e6
+    return round(sum(int(size) for size in re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status)) * 1024 / 1e6)
 
 
-def evict(model: Dreamer) -> None:
-    """Drops the replay's files from the system's cache, as a machine with no memory to spare would."""
-    for column in model.replay_buffer._store._columns.values():
-        if hasattr(column, "scratch"):
-            column.array.base.base.obj.madvise(mmap.MADV_DONTNEED)
-    for number in map(int, os.listdir("/proc/self/fd")):
-        if os.path.realpath(f"/proc/self/fd/{number}").startswith(str(model.replay_buffer.folder)):
-            os.fsync(number)
-            os.posix_fadvise(number, 0, 0, os.POSIX_FADV_DONTNEED)
+def evict(buffer: SequenceReplayBuffer) -> None:
+    """Drops all frames and states from the system's cache, as a machine with no memory to spare would."""
+    for column in (x for name, x in buffer._store._columns.items() if name.startswith(("observation/", "state/"))):
+        column.mapping.madvise(mmap.MADV_DONTNEED)
+        os.fsync(column.scratch.file.fileno())
+        os.posix_fadvise(column.scratch.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def cold_ms(model: Dreamer) -> float:
-    evict(model)
-    start = time.perf_counter()
-    model.train(1)
-    return 1000 * (time.perf_counter() - start)
+def ratio(model: Dreamer, large: SequenceReplayBuffer, small: SequenceReplayBuffer, cold: bool = False) -> float:
+    """The time of an update from the large replay over that from the small one. One model takes them in turns."""
+    times = []
+    for model.replay_buffer in [large, small] * PAIRS:
+        if cold:
+            evict(large)
+        start = now()
+        model.train(1)
+        times.append(now() - start)
+    return round(float(np.median(np.divide(times[::2], times[1::2]))), 3)
 
 
 def main(store: str, folder: str) -> None:
-    on_disk, compress = STORES[store]
-    common = {"train_ratio": 0, "compile": False, "seed": 0}
-    plain = Dreamer("CnnPolicy", TASK, exploration="greedy", **common).learn(2000)
-    options = {"folder": folder if on_disk else None, "compress": compress}
-    model = Dreamer("CnnPolicy", TASK, buffer_size=1.01 * STEPS, replay_buffer_kwargs=options, **common)
-    episodes = list(plain.replay_buffer.episodes())
-    while model.replay_buffer.size() < STEPS:
+    model = Dreamer("CnnPolicy", TASK, train_ratio=0, compile=False, seed=0).learn(1000)
+    options = {"folder": folder} if store == "folder" else {"compress": True}
+    large = Dreamer("CnnPolicy", TASK, buffer_size=1.01 * STEPS, replay_buffer_kwargs=options).replay_buffer
+    small = model.replay_buffer
+    episodes = list(small.episodes())
+    while large.size() < STEPS:
         for episode in episodes:
-            model.replay_buffer.add_episode(episode)
-    times = median_ms(20, plain=functools.partial(plain.train, 1), own=functools.partial(model.train, 1))
-    figures = {
-        "memory_mb": round(unreclaimable_mb()),
-        "plain_ms": times["plain"],
-        "ratio": times["own"] / times["plain"],
-    }
-    if on_disk:
-        figures["cold_ratio"] = float(np.median([cold_ms(model) / cold_ms(plain) for _ in range(15)]))
-    record("replay", store, {key: round(value, 3) for key, value in figures.items()})
+            large.add_episode(episode)
+    os.sync()  # A real run fills the replay so slowly that the disk keeps up.
+    figures = {"ratio": ratio(model, large, small), "memory_mb": unreclaimable_mb()}
+    record("replay", store, figures | ({"cold_ratio": ratio(model, large, small, True)} if large.folder else {}))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("store", choices=STORES)
+    parser.add_argument("store", choices=("folder", "compress"))
     with tempfile.TemporaryDirectory(dir=".") as scratch:
-        main(parser.parse_args().store, os.path.abspath(scratch))
+        main(parser.parse_args().store, scratch)

@@ -5,15 +5,17 @@ import mmap
 import os
 import tempfile
 import weakref
-import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import zstandard
 
 _SEGMENT_BYTES = 2**28
+# A narrower column is read so often, and a few rows so quickly, that announcing them would cost more than it saves.
+_WIDE, _MANY = 128, 8
 
 
 class Column(NamedTuple):
@@ -90,8 +92,31 @@ class _Mapped(_InMemory):
                 os.posix_fallocate(number, 0, size)
             else:
                 self.scratch.append(bytes(max(0, size - self.scratch.size)))
-            mapping = mmap.mmap(number, size)
-        self.array = np.frombuffer(mapping, self.column.dtype).reshape(rows, *self.column.shape)
+            self.mapping = mmap.mmap(number, size)
+        self.array = np.frombuffer(self.mapping, self.column.dtype).reshape(rows, *self.column.shape)
+
+    def _announce(self, slots: np.ndarray) -> None:
+        """Asks for all pages at once. Those that are not in RAM would otherwise be fetched one after another."""
+        if self.column.bytes < _WIDE or slots.size < _MANY or not hasattr(mmap, "MADV_WILLNEED"):
+            return
+        starts = np.sort(slots, axis=None) * self.column.bytes
+        starts, ends = starts - starts % mmap.PAGESIZE, starts + self.column.bytes
+        apart = starts[1:] > ends[:-1]
+        for start, end in zip(starts[np.r_[True, apart]].tolist(), ends[np.r_[apart, True]].tolist(), strict=True):
+            self.mapping.madvise(mmap.MADV_WILLNEED, start, end - start)
+
+    def read(self, slots: np.ndarray) -> np.ndarray:
+        self._announce(slots)
+        return super().read(slots)
+
+    def write(self, slots: np.ndarray, values: np.ndarray | float) -> None:
+        self._announce(slots)
+        super().write(slots, values)
+
+
+def _packed(data: bytes) -> bytes:
+    # A copy, because the library's result keeps all the memory that the worst case would have needed.
+    return bytes(memoryview(zstandard.compress(data, 1)))
 
 
 class _Compressed:
@@ -102,19 +127,18 @@ class _Compressed:
         self.rows: list[bytes | tuple[_Scratch, int, int]] = []
 
     def grow(self, rows: int) -> None:
-        self.rows += [zlib.compress(bytes(self.column.bytes))] * (rows - len(self.rows))
+        self.rows += [_packed(bytes(self.column.bytes))] * (rows - len(self.rows))
 
     def read(self, slots: np.ndarray) -> np.ndarray:
         kept = (self.rows[slot] for slot in slots.ravel().tolist())
-        parts = (
-            zlib.decompress(x if isinstance(x, bytes) else x[0].read(*x[1:]), bufsize=self.column.bytes) for x in kept
-        )
+        decompress = zstandard.ZstdDecompressor().decompress
+        parts = (decompress(x if isinstance(x, bytes) else x[0].read(*x[1:])) for x in kept)
         return np.frombuffer(bytearray().join(parts), self.column.dtype).reshape(*slots.shape, *self.column.shape)
 
     def write(self, slots: np.ndarray, values: np.ndarray | float) -> None:
         values = np.broadcast_to(np.asarray(values, self.column.dtype), (len(slots), *self.column.shape))
         for slot, value in zip(slots.tolist(), values, strict=True):
-            data = zlib.compress(value.tobytes(), 1)
+            data = _packed(value.tobytes())
             if self.segment is not None and self.segment.size > _SEGMENT_BYTES:
                 self.segment = _Scratch(self.segment.folder)
             self.rows[slot] = data if self.segment is None else self.segment.append(data)

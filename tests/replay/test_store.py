@@ -1,5 +1,6 @@
 import errno
 import os
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -36,6 +37,7 @@ def test_every_store_trains_saves_and_loads_as_the_plain_one(tmp_path, on_disk, 
 @KINDS
 def test_rows_outlast_growing_and_overwriting(tmp_path, monkeypatch, on_disk, compress):
     monkeypatch.setattr(store, "_SEGMENT_BYTES", 5000)
+    monkeypatch.setattr(store, "_WIDE", 16)
     chance, twin = np.random.default_rng(0), np.zeros((3000, 4, 4), np.uint8)
     rows = Store(3000, {"x": Column((4, 4), twin.dtype)}, tmp_path if on_disk else None, ["x"] * compress)
     for start in range(0, 12_000, 500):
@@ -48,6 +50,16 @@ def test_rows_outlast_growing_and_overwriting(tmp_path, monkeypatch, on_disk, co
     if on_disk and compress:
         # A file goes with its last row, so the disk holds about one replay and not four.
         assert sum(file.size for file in {row[0] for row in rows._columns["x"].rows}) < 1.1 * 3000 * 27
+
+
+def test_compressed_frames_take_only_their_compressed_size():
+    rows = Store(500, {"x": Column((64, 64, 3), np.dtype(np.uint8))}, compressed=["x"])
+    rows.reserve(500)
+    tracemalloc.start()
+    rows.write("x", np.arange(500), 7)
+    taken = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert taken < 500 * 200
 
 
 @pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="needs posix_fallocate")
