@@ -2,7 +2,6 @@
 
 import enum
 import importlib
-import inspect
 import sys
 import types
 import warnings
@@ -12,11 +11,6 @@ from typing import Any
 import torch
 
 from sb3_dreamer.nn.runtime import Result, Runtime
-
-# The recompile limit counts per function. Isolated, which torch offers from 2.13, other models do not use it up.
-_APART: dict[str, Any] = dict.fromkeys(
-    {"isolate_recompiles"} & inspect.signature(torch.compile).parameters.keys(), True
-)
 
 
 class Level(enum.IntEnum):
@@ -84,7 +78,10 @@ class CompilingRuntime(Runtime):
             return self._run_compiled(function.__func__, (function.__self__, *args))
         if function not in self._compiled:
             options = _options(self.device)
-            self._compiled[function] = torch.compile(function, fullgraph=True, dynamic=False, options=options, **_APART)
+            # The recompile limit counts per function. Isolated, other models do not use it up.
+            self._compiled[function] = torch.compile(
+                function, fullgraph=True, dynamic=False, options=options, isolate_recompiles=True
+            )
         try:
             return self._compiled[function](*args)
         except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:

@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 
 import pytest
 import torch
@@ -33,3 +34,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _interruptible():
+    """A shell makes the jobs that it starts in the background ignore Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -59,7 +59,15 @@ NEEDS = {
     "reward_momentum": {"replay_scale": 0},
 }
 # These have tests of their own, because they change no training or need other spaces.
-ELSEWHERE = ("observations", "optimizer_kwargs", "frozen", "evaluate_mean", "image_shrink", "scale_returns")
+ELSEWHERE = (
+    "observations",
+    "optimizer_kwargs",
+    "frozen",
+    "action_masks",
+    "evaluate_mean",
+    "image_shrink",
+    "scale_returns",
+)
 
 MIXED = spaces.Dict({"box": spaces.Box(-1, 1, (2,)), "choice": spaces.Discrete(3)})
 SEEN = spaces.Dict(

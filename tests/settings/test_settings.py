@@ -65,7 +65,7 @@ def test_settings_are_frozen_and_survive_json_and_pickle():
         ({"exploration": "disag", "exploration_kwargs": {"member": 3}}, "Did you mean 'members'"),
         ({"exploration": "disag", "exploration_kwargs": {"members": 1}}, "at least 2"),
         ({"exploration": "disag", "exploration_kwargs": {"intrinsic_weight": 0}}, "both 0"),
-        ({"replay_buffer_kwargs": {"online": False}}, "takes none"),
+        ({"replay_buffer_kwargs": {"online": False}}, "'online' in replay_buffer_kwargs.*compress, folder"),
         ({"gamma": 1.5}, "gamma must be at least 0 and at most 1, but is 1.5"),
         ({"batch_size": 2.5}, "whole number"),
         ({"batch_size": True}, "must be a number"),
