@@ -35,7 +35,9 @@ def losses_and_gradients(model, batch):
     agent.zero_grad()
     losses = agent.losses(batch, Lesson(explore=True), model.learner.runtime).losses
     sum(losses.values()).backward()
-    return losses, {name: p.grad for name, p in agent.named_parameters() if p.requires_grad}
+    # The adversary has taken its own steps by now, so its weights stand for its gradients.
+    trained = {name: p for name, p in agent.named_parameters() if p.requires_grad}
+    return losses, {name: p if ".adversary." in name else p.grad for name, p in trained.items()}
 
 
 def assert_same_update(model, tolerance, **changes):

@@ -71,7 +71,8 @@ class Plans(nn.Module):
 
     def _run(self, context: Tensor, given: Tensor, draw: bool) -> tuple[Tensor, Tensor]:
         hidden = context = self.context(context)
-        state, logits, chosen = None, [], list[Tensor]()
+        state, logits = None, []
+        chosen: list[Tensor] = []
         for row in given:
             if chosen and self.memory is not None:
                 state = self.memory(state, chosen[-1])
