@@ -1,0 +1,53 @@
+"""With a small learned model, explorers find what is true of a grid. `LEARNING_SEED` runs this on another seed."""
+
+import os
+
+import numpy as np
+import pytest
+
+from examples.own_explorer import PredictionError
+from sb3_dreamer import Dreamer
+from tests.exploration import grids
+
+SEED = int(os.environ.get("LEARNING_SEED", 0))
+SMALL = {
+    "batch_size": 16,
+    "horizon": 6,
+    "compile": False,
+    "policy_kwargs": {"units": 64},
+    "model_kwargs": {"deter": 64, "hidden": 64, "variables": 8},
+}
+
+
+def test_the_exact_values_are_those_counted_by_hand():
+    env = grids.yard()
+    cells = [env.cells.index(cell) for cell in [(0, 0), (1, 0), (1, 1), *env.of_kind("T")]]
+    assert np.exp(env.exact(1, capacity=True)[cells]) == pytest.approx([3, 4, 5, 1])
+    assert np.exp(env.exact(2, capacity=True)[cells]) == pytest.approx([6, 8, 11, 1])
+    assert env.exact(1)[cells[0]] == pytest.approx(-0.6 * np.log(0.6) - 0.4 * np.log(0.2))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["empow_step", "empow_step_action"])
+def test_empowerment_follows_its_exact_value_and_leads_from_traps_to_the_open_floor(name):
+    model = grids.yard_model(SEED, name, **SMALL)
+    model.train(1200)
+    scores = grids.scores(grids.estimated(model), grids.exact_for(model))
+    shares, random = grids.shares(model), grids.shares()
+    print(scores, shares, random)
+    assert scores["correlation"] > 0.8
+    assert max(scores["trap"], scores["noisy trap"]) < 0.2
+    assert scores["noise source"] < 1.2
+    assert shares["trap"] < random["trap"] / 4
+    assert shares["floor"] > 1.5 * random["floor"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("exploration", "held"), [(PredictionError, True), ("disag", False)])
+def test_a_noisy_tv_holds_prediction_error_and_not_disagreement(exploration, held):
+    env = grids.Grid(grids.MAZE_WITH_TV, 100)
+    model = Dreamer("MlpPolicy", env, exploration=exploration, train_ratio=32, seed=SEED, **SMALL).learn(2000)
+    before = env.visits[0, 0]
+    model.learn(1000, reset_num_timesteps=False)
+    print(share := (env.visits[0, 0] - before) / 1000)
+    assert (share > 0.5) == held
