@@ -40,3 +40,9 @@ def keep_freed_memory() -> None:
         # Older versions refuse more than 32 MiB.
         if mallopt(mmap_threshold, 2**28) or mallopt(mmap_threshold, 2**25):
             mallopt(trim_threshold, 2**31 - 1)
+
+
+def return_freed_memory() -> None:
+    """Hands back to the kernel what glibc has kept, after large blocks that nothing will reuse have been freed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

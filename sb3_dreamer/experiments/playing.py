@@ -71,6 +71,8 @@ def play(model: Dreamer, env: gym.Env, seed: int | None, deterministic: bool = T
     seen, taken, rewards, state, done = [policy.observation_codec.encode(observation)[0]], [], [], None, False
     while not done:
         action, state = model.predict(observation, state, state is None, deterministic, action_masks=masks())
+        if isinstance(env.action_space, gym.spaces.Discrete):
+            action = action[()]  # As a VecEnv gives it. An array cannot be the key of a dict, as in FrozenLake.
         observation, reward, terminated, truncated, _ = env.step(action)
         seen.append(policy.observation_codec.encode(observation)[0])
         taken.append(state[1][0])

@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import zstandard
 
+from sb3_dreamer.hardware import return_freed_memory
+
 _SEGMENT_BYTES = 2**28
 # A narrower column is read so often, and a few rows so quickly, that announcing them would cost more than it saves.
 _WIDE, _MANY = 128, 8
@@ -165,6 +167,7 @@ class Store:
             for column in self._columns.values():
                 column.grow(rows)
             self.allocated = rows
+            return_freed_memory()  # A column that had to move has left a hole of its old size.
 
     def read(self, name: str, slots: np.ndarray) -> np.ndarray:
         return self._columns[name].read(slots)

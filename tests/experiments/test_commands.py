@@ -114,6 +114,11 @@ def test_enjoy_plays_what_the_evaluation_played(run, shown, monkeypatch, capsys)
     assert (run / "film.gif").exists() == ("--video=film.gif" in shown)
 
 
+def test_an_environment_that_looks_its_actions_up_is_evaluated(tmp_path):
+    train(tmp_path, "--env=FrozenLake-v1", steps=20)
+    assert len(read_lines(tmp_path / "evaluations.jsonl")[0]["returns"]) == 2
+
+
 def test_enjoy_needs_the_environment_of_a_lone_model(tmp_path, capsys):
     tiny("CartPole-v1").save(tmp_path / "lone")
     with pytest.raises(SystemExit, match="Pass --env"):

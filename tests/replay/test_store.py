@@ -1,5 +1,8 @@
 import errno
 import os
+import platform
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -85,3 +88,22 @@ def test_a_full_disk_is_named_and_leaves_the_replay_whole(tmp_path, monkeypatch)
 def test_faulty_options_are_named(given, message):
     with pytest.raises((ValueError, TypeError), match=message):
         tiny(replay_buffer_kwargs=given)
+
+
+GROWING = """
+import numpy as np, psutil
+from sb3_dreamer.hardware import keep_freed_memory
+from sb3_dreamer.replay.store import Column, Store
+
+keep_freed_memory()
+columns = {name: Column((10_000,), np.uint8) for name in "ab"}
+store, before = Store(15_000, columns), psutil.Process().memory_info().rss
+for rows in range(0, 15_001, 100):
+    store.reserve(rows)
+print((psutil.Process().memory_info().rss - before) / 300e6)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc is told to keep freed memory.")
+def test_growing_takes_no_more_memory_than_the_rows():
+    assert 0.9 < float(subprocess.check_output([sys.executable, "-c", GROWING])) < 1.1
