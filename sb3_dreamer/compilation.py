@@ -79,7 +79,7 @@ class CompilingRuntime(Runtime):
         if function not in self._compiled:
             options = _options(self.device)
             # The recompile limit counts per function. Isolated, other models do not use it up.
-            self._compiled[function] = torch.compile(
+            self._compiled[function] = torch.compile(  # type: ignore[call-overload]
                 function, fullgraph=True, dynamic=False, options=options, isolate_recompiles=True
             )
         try:

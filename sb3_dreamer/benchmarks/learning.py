@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_dreamer.benchmarks.clock import now, resident_mb
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
+from sb3_dreamer.envs.wrappers import evaluation_limit
 
 # Every evaluation meets the same episodes, which no training seed below this one does.
 _EVALUATION_SEED = 10_000
@@ -37,7 +38,8 @@ def curve(
         env = make_env(task, pixels)
         return env if algorithm == "Dreamer" or pixels else _as_vector(env)
 
-    evaluations, env = _Evaluations(make_env(make, n_envs=episodes), every, steps), make()
+    env = make()
+    evaluations = _Evaluations(make_env(make, n_envs=episodes, time_limit=evaluation_limit(env)), every, steps)
     evaluations.start = now()
     model: BaseAlgorithm
     if algorithm == "Dreamer":

@@ -9,6 +9,8 @@ from gymnasium import spaces
 from PIL import Image
 
 Size = tuple[int, int]
+# Above Atari's own limit of 27,000.
+_MOST_STEPS = 30_000
 
 
 class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -65,3 +67,8 @@ class Pixels(gym.ObservationWrapper):
         frame = resized(self._draw(self.env), self._size)
         parts = observation if self._is_dict else {"state": observation}
         return {**{key: parts[key] for key in self._kept}, "pixels": frame} if self._kept else frame
+
+
+def evaluation_limit(env: gym.Env) -> int | None:
+    """The steps after which to cut an episode that might never end, or None if it has a time limit."""
+    return None if env.has_wrapper_attr("_max_episode_steps") else _MOST_STEPS

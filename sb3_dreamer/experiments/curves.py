@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from sb3_dreamer.envs.dm_control import ACTION_REPEAT
 from sb3_dreamer.experiments.folder import RunFolder, read_lines
@@ -118,6 +119,7 @@ def figure(curves: Sequence[Curve], metric: str, against: str = "steps", with_pu
         axes = drawn.add_subplot(rows, columns, i + 1, xlabel=against)
         axes.set_title(task[0] + ", from pixels" * task[1], parse_math=False, fontsize=10)
         axes.set_ylabel(metric, parse_math=False)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
         _draw(axes, [curve for curve in curves if (curve.task, curve.pixels) == task], against, with_published)
     return drawn

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.envs.wrappers import evaluation_limit
 from sb3_dreamer.replay.buffer import Episode
 from sb3_dreamer.saving.files import replacing
 
@@ -69,6 +70,7 @@ def play(model: Dreamer, env: gym.Env, seed: int | None, deterministic: bool = T
     policy, (observation, _) = model.policy, env.reset(seed=seed)
     masks = env.get_wrapper_attr("action_masks") if model.settings.policy_kwargs.action_masks else lambda: None
     seen, taken, rewards, state, done = [policy.observation_codec.encode(observation)[0]], [], [], None, False
+    limit = evaluation_limit(env)
     while not done:
         action, state = model.predict(observation, state, state is None, deterministic, action_masks=masks())
         if isinstance(env.action_space, gym.spaces.Discrete):
@@ -78,5 +80,12 @@ def play(model: Dreamer, env: gym.Env, seed: int | None, deterministic: bool = T
         taken.append(state[1][0])
         rewards.append(reward)
         done = terminated or truncated
+        if not done and len(rewards) == limit:
+            warnings.warn(
+                f"An episode is cut after {limit:,} steps, as it might never end. To choose a limit, set "
+                "eval_env_kwargs.time_limit.",
+                stacklevel=2,
+            )
+            break
     observations = {key: np.concatenate([step[key] for step in seen]) for key in seen[0]}
     return Episode(observations, np.array(taken), np.array(rewards, np.float32), bool(terminated))

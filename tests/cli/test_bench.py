@@ -7,7 +7,7 @@ from sb3_dreamer.benchmarks import learning
 from sb3_dreamer.benchmarks.stages import stage_ms, update_gflop
 from sb3_dreamer.benchmarks.workloads import VECTOR, Noise
 from sb3_dreamer.cli import main
-from tests.support import tiny
+from tests.support import Samples, tiny
 
 
 def bench(tmp_path, arguments):
@@ -71,3 +71,9 @@ def test_a_bad_flag_is_named(arguments, message, capsys):
     with pytest.raises(SystemExit) as stop:
         main(["bench", *arguments.split()])
     assert message in f"{stop.value} {capsys.readouterr().err}"
+
+
+def test_an_evaluation_ends_where_an_episode_does_not(monkeypatch):
+    monkeypatch.setattr("sb3_dreamer.envs.wrappers._MOST_STEPS", 8)
+    points = learning.curve({"device": "cpu"}, "PPO", lambda: Samples(length=None), 0, 1, 1, 2, False)
+    assert points[0]["return"] == 8

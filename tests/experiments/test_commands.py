@@ -8,12 +8,12 @@ import pytest
 import torch
 from PIL import Image
 
-from sb3_dreamer import Dreamer
+from sb3_dreamer import Dreamer, make_env
 from sb3_dreamer.cli import main
-from sb3_dreamer.experiments import config, curves
+from sb3_dreamer.experiments import config, curves, playing
 from sb3_dreamer.experiments.document import parse
 from sb3_dreamer.experiments.folder import read_lines
-from tests.support import TINY, tiny
+from tests.support import TINY, Samples, tiny
 
 SMALL = [f"{key}={json.dumps(value)}" for key, value in TINY.items()]
 OFTEN = ["--eval-every=20", "--eval-episodes=2", "--log-every=10", "--checkpoint-every=20", "--quiet"]
@@ -117,6 +117,14 @@ def test_enjoy_plays_what_the_evaluation_played(run, shown, monkeypatch, capsys)
 def test_an_environment_that_looks_its_actions_up_is_evaluated(tmp_path):
     train(tmp_path, "--env=FrozenLake-v1", steps=20)
     assert len(read_lines(tmp_path / "evaluations.jsonl")[0]["returns"]) == 2
+
+
+def test_an_episode_is_cut_only_if_it_has_no_time_limit(monkeypatch):
+    monkeypatch.setattr("sb3_dreamer.envs.wrappers._MOST_STEPS", 8)
+    model = tiny(Samples())
+    with pytest.warns(UserWarning, match="cut after 8 steps"):
+        assert len(playing.play(model, Samples(length=None), 0).reward) == 8
+    assert len(playing.play(model, make_env(Samples(length=None), time_limit=12), 0).reward) == 12
 
 
 def test_enjoy_needs_the_environment_of_a_lone_model(tmp_path, capsys):
