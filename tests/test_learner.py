@@ -57,13 +57,14 @@ def assert_same_update(model, tolerance, **changes):
 @pytest.mark.parametrize(
     ("env", "arguments"),
     [
-        (
+        pytest.param(
             Samples(SEEN, MIXED),
             {
                 "preset": "v3",
                 "policy_kwargs": {"image_depth": 2, "actor_layers": 1},
                 "model_kwargs": {"blocks": 2, "classes": 4},
             },
+            marks=pytest.mark.long,
         ),
         (Samples(action_space=spaces.Box(-1, 1, (2,))), {"exploration": "disag"}),
     ],
@@ -96,6 +97,7 @@ def test_compiled_equals_eager_with_no_graph_break_or_recompilation(env, argumen
         {"exploration": "empow_vim", "exploration_kwargs": {"reuse_actor": True}},
         *({"representation": name} for name in ("separation", "inverse", "redundancy")),
         *({"preset": name, "policy_kwargs": {"image_depth": 2}} for name in ("v1", "v2", "genrl")),
+        {"preset": "v3", "policy_kwargs": {"image_depth": 2}, "model_kwargs": {"blocks": 2, "classes": 4}},
     ],
     ids=lambda arguments: str(next(iter(arguments.values()))),
 )

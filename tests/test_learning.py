@@ -177,7 +177,7 @@ def test_pixels():
     ("preset", "task", "goal"),
     [
         ("v3", Point, -2),
-        ("v2", Point, -2),
+        pytest.param("v2", Point, -2, marks=pytest.mark.long),
         ("v2", Corridor, 0.95),
         ("v1", Point, -2),
         ("empowerment", Point, -2),
@@ -209,11 +209,14 @@ def test_termination_is_avoided_and_truncation_is_not(terminates, best):
     assert (actions == best).mean() > 0.8
 
 
-@pytest.mark.parametrize(("exploration", "solved"), [("disag", True), ("greedy", False)])
+@pytest.mark.parametrize(
+    ("exploration", "solved"), [("disag", True), pytest.param("greedy", False, marks=pytest.mark.long)]
+)
 def test_only_disagreement_opens_the_lock(exploration, solved):
     assert learns(Lock, 1, within=10_000, exploration=exploration) == solved
 
 
+@pytest.mark.long
 def test_cartpole_stays_solved_at_the_defaults():
     model = Dreamer("MlpPolicy", "CartPole-v1", seed=SEED, compile=False)
     scores = (score(model.learn(500, reset_num_timesteps=False), "CartPole-v1", episodes=10) for _ in range(20))
