@@ -72,6 +72,11 @@ def _behavior_rules(settings: Settings, action: ActionSpec) -> Rules:
         (options.gradient != "mix", f"gradient is {options.gradient!r}", "dynamics_share"),
         (reinforce, "the gradient is by REINFORCE", "closed_loop mean_actions"),
         (not slow, "slow_scale is 0, and slow_targets and slow_actor are off", "slow_rate slow_every"),
+        (
+            settings.exploration in ("greedy", "random"),
+            f"exploration={settings.exploration!r} has no networks",
+            "explorer_rate explorer_optimizer_kwargs",
+        ),
     ]
 
 

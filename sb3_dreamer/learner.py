@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.compilation import CompilingRuntime, Level
 from sb3_dreamer.cuda import Graphed, upload
+from sb3_dreamer.exploration import Explorer
 from sb3_dreamer.hardware import choose_precision, keep_freed_memory
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import set_product_dtype
@@ -21,6 +22,7 @@ from sb3_dreamer.nn.optimizer import Optimizer
 from sb3_dreamer.nn.runtime import Result, SelfTrained
 from sb3_dreamer.replay import Windows
 from sb3_dreamer.settings.model import Part
+from sb3_dreamer.settings.schema import Network
 from sb3_dreamer.settings.validation import checked
 from sb3_dreamer.world.model import Named
 from sb3_dreamer.world.specs import Batch
@@ -28,6 +30,7 @@ from sb3_dreamer.world.specs import Batch
 # The work from which each level of compilation repays its time on two CPU cores, in replayed steps times parameters.
 # An update of the `fast` preset is about 8e7.
 _BREAK_EVEN = {Level.LOOPS: 4e11, Level.EVERYTHING: 8e11}
+_KINDS: dict[type, Network] = {Actor: "actor", Critic: "critic", Explorer: "explorer"}
 _WORLD = frozenset({"posterior", "prior", "decoder", "heads"})
 
 
@@ -41,8 +44,8 @@ class Gradients(NamedTuple):
     """The batch's posterior states, packed."""
 
 
-def _kind(part: nn.Module) -> Literal["model", "actor", "critic"]:
-    return "actor" if isinstance(part, Actor) else "critic" if isinstance(part, Critic) else "model"
+def _kind(part: nn.Module) -> Network:
+    return next((kind for base, kind in _KINDS.items() if isinstance(part, base)), "model")
 
 
 class Learner:
@@ -126,7 +129,7 @@ class Learner:
 
     def set_learning_rate(self, rate: float) -> None:
         options = self.settings.actor_critic_kwargs
-        ratios = {"model": 1.0, "actor": options.actor_rate, "critic": options.critic_rate}
+        ratios = {"model": 1.0, "actor": options.actor_rate, "critic": options.critic_rate, "explorer": options.explorer_rate}
         for name, part in self._trained.items():
             self.optimizers[name].learning_rate.fill_(rate * ratios[_kind(part)])
 

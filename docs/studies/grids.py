@@ -15,7 +15,7 @@ YARD_UPDATES, MAZE_STEPS = 1500, 6000
 
 def yard(name: str, seed: int) -> dict:
     model = grids.yard_model(seed, name, compile=False)
-    model.train(YARD_UPDATES)
+    model.train(0 if name == "random" else YARD_UPDATES)
     figures = {f"{place} share": share for place, share in grids.shares(model if name != "random" else None).items()}
     if name.startswith("empow"):
         estimate, exact = grids.estimated(model), grids.exact_for(model)
@@ -23,15 +23,12 @@ def yard(name: str, seed: int) -> dict:
     return {key: np.round(np.float64(value), 3).tolist() for key, value in figures.items()}
 
 
-def maze(name: str, seed: int, rows: list[str] = grids.MAZE) -> dict:
-    env, explorer = grids.Grid(rows, 100), PredictionError if name == "prediction_error" else name
-    Dreamer("MlpPolicy", env, exploration=explorer, seed=seed, compile=False).learn(MAZE_STEPS)
+def maze(name: str, seed: int) -> dict:
+    env, explorer = grids.Grid(grids.MAZE, 100), PredictionError if name == "prediction_error" else name
+    untrained = {"train_ratio": 0} if name == "random" else {}
+    Dreamer("MlpPolicy", env, exploration=explorer, seed=seed, compile=False, **untrained).learn(MAZE_STEPS)
     at_tv = sum(env.visits[cell] for cell in env.of_kind("n")) / MAZE_STEPS
     return {"cells": sum(map(bool, env.visits.values())), "at_tv": round(at_tv, 3), "visits": list(env.visits.values())}
-
-
-def tv(name: str, seed: int) -> dict:
-    return maze(name, seed, grids.MAZE_WITH_TV)
 
 
 def draw() -> None:
@@ -44,7 +41,7 @@ def draw() -> None:
 
 
 if __name__ == "__main__":
-    studies = {"yard": yard, "maze": maze, "tv": tv}
+    studies = {"yard": yard, "maze": maze}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=[*studies, "draw"])
     parser.add_argument("explorers", nargs="*")

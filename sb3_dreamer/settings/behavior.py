@@ -56,8 +56,11 @@ class ActorCriticSettings:
     """An actor's learning rate, as a multiple of `learning_rate`."""
     critic_rate: Weight = 1.0
     """A critic's learning rate, as a multiple of `learning_rate`."""
+    explorer_rate: Weight = 1.0
+    """The rate of an explorer's own networks, such as its ensemble, as a multiple of `learning_rate`."""
     actor_optimizer_kwargs: Mapping[str, Any] = field(default_factory=FrozenDict)
     critic_optimizer_kwargs: Mapping[str, Any] = field(default_factory=FrozenDict)
+    explorer_optimizer_kwargs: Mapping[str, Any] = field(default_factory=FrozenDict)
 
     def __post_init__(self) -> None:
         if self.replay_scale and (self.targets != "v3" or self.reward_momentum < 1):

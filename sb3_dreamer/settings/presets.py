@@ -71,7 +71,11 @@ _FAST: recipes.Layers = {
         },
         "model_kwargs": {"image_scale": 0.1},
     },
-    "disag": {"exploration_kwargs": {"members": 5, "layers": 2}},
+    "disag": {
+        "exploration_kwargs": {"members": 5, "layers": 2},
+        # At the world model's pace the members learn noise by heart, each in its own way, and so disagree on it.
+        "actor_critic_kwargs": {"explorer_rate": 0.3, "explorer_optimizer_kwargs": {"precondition_every": 0}},
+    },
     "inverse": {"representation_kwargs": {"scale": 10, "layers": 2}},
 }
 

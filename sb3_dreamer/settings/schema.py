@@ -5,7 +5,7 @@ Saved models hold all of their settings. A field added later must default to wha
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from sb3_dreamer.settings.behavior import ActorCriticSettings, NoiseSettings
 from sb3_dreamer.settings.model import ModelSettings
@@ -13,6 +13,8 @@ from sb3_dreamer.settings.optimizer import OptimizerSettings
 from sb3_dreamer.settings.policy import PolicySettings
 from sb3_dreamer.settings.schedule import ScheduleSettings
 from sb3_dreamer.settings.validation import FIXED, Count, Fraction, FrozenDict, Natural, Several, Weight, build
+
+Network = Literal["model", "actor", "critic", "explorer"]
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,12 @@ class Settings:
     schedule_kwargs: ScheduleSettings = ScheduleSettings()
 
     def __post_init__(self) -> None:
-        self.optimizer("actor")
-        self.optimizer("critic")
+        for network in get_args(Network):
+            self.optimizer(network)
         if self.horizon < 2 and (targets := self.actor_critic_kwargs.targets) != "v3":
             raise ValueError(f"horizon=1 leaves no action to learn from under targets={targets!r}. Raise horizon.")
 
-    def optimizer(self, network: Literal["model", "actor", "critic"]) -> OptimizerSettings:
+    def optimizer(self, network: Network) -> OptimizerSettings:
         """The optimiser's settings for one kind of network."""
         key = f"{network}_optimizer_kwargs"
         own, name = getattr(self.actor_critic_kwargs, key, {}), f"actor_critic_kwargs[{key!r}]"

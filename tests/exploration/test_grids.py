@@ -50,7 +50,7 @@ def test_empowerment_follows_its_exact_value_and_leads_from_traps_to_the_open_fl
     ("exploration", "held"), [pytest.param(PredictionError, True, marks=pytest.mark.long), ("disag", False)]
 )
 def test_a_noisy_tv_holds_prediction_error_and_not_disagreement(exploration, held):
-    env = grids.Grid(grids.MAZE_WITH_TV, 100)
+    env = grids.Grid(grids.MAZE, 100)
     model = Dreamer("MlpPolicy", env, exploration=exploration, train_ratio=32, seed=SEED, **SMALL).learn(2000)
     before = env.visits[0, 0]
     model.learn(1000, reset_num_timesteps=False)

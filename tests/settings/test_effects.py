@@ -40,9 +40,12 @@ VALUES = {
     "target_choice_entropy": 0.5,
     "actor_optimizer_kwargs": {"beta1": 0.5},
     "critic_optimizer_kwargs": {"beta1": 0.5},
+    "explorer_optimizer_kwargs": {"beta1": 0.5},
 }
 # What a setting needs in order to have an effect.
 NEEDS = {
+    "explorer_rate": {"exploration": "disag"},
+    "explorer_optimizer_kwargs": {"exploration": "disag"},
     "decay_biases": {"weight_decay": 0.1},
     "encoder_kernels": {"image_network": "strided"},
     "decoder_kernels": {"image_network": "strided"},
@@ -76,7 +79,7 @@ SEEN = spaces.Dict(
 
 
 def group_of(arguments, name):
-    return functools.reduce(lambda group, key: group.setdefault(key, {}), PATHS[name], arguments)
+    return functools.reduce(lambda group, key: group.setdefault(key, {}), PATHS.get(name, []), arguments)
 
 
 def trained(**changes):

@@ -1,0 +1,32 @@
+"""Explorers on sparse tasks: the task policy's return, from data that it did not collect."""
+
+import argparse
+
+from docs.studies.records import record
+from sb3_dreamer.benchmarks.learning import curve
+
+EPISODES = 10
+# Each task's id, steps, steps between evaluations, and settings.
+TASKS: dict[str, tuple[str, int, int, dict]] = {
+    "pendulum": ("dm_control/pendulum-swingup-v0", 50_000, 12_500, {"train_ratio": 10}),
+    "cartpole": ("dm_control/cartpole-swingup_sparse-v0", 50_000, 12_500, {"train_ratio": 10}),
+    "doorkey": ("MiniGrid-DoorKey-5x5-v0", 10_000, 1000, {"exploration_kwargs": {"task_weight": 1.0}}),
+}
+
+
+def run(task: str, name: str, seed: int) -> dict:
+    env, steps, every, settings = TASKS[task]
+    points = curve(settings | {"exploration": name}, "Dreamer", env, seed, steps, every, EPISODES, pixels=False)
+    returns = [round(point["return"], 2) for point in points]
+    return {"final": returns[-1], "steps": [point["steps"] for point in points], "returns": returns}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=TASKS)
+    parser.add_argument("explorers", nargs="+")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    arguments = parser.parse_args()
+    for seed in arguments.seeds:
+        for name in arguments.explorers:
+            record("explorers", f"{arguments.task} {name} {seed}", run(arguments.task, name, seed))
