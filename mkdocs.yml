@@ -12,6 +12,10 @@ theme:
     - content.code.copy
     - navigation.footer
     - navigation.sections
+    - toc.integrate
+
+extra_css:
+  - style.css
 
 nav:
   - Tutorials:
@@ -76,6 +80,7 @@ plugins:
             docstring_section_style: list
             show_root_heading: true
             show_source: false
+            show_bases: false
             merge_init_into_class: true
             separate_signature: true
             members_order: source
