@@ -41,8 +41,8 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
     if "net_arch" in as_mapping(given.get("policy_kwargs", {}), "policy_kwargs"):
         raise ValueError("Dreamer has no policy_kwargs['net_arch']. Set size=, or 'units' and 'actor_layers'.")
     values: dict[str, Any] = {"policy_kwargs": {"action_masks": "masked" in traits}}
-    explorer = given.get("exploration")
-    traits = [*traits, given.get("representation", ""), explorer.partition("_")[0] if isinstance(explorer, str) else ""]
+    explorer = given["exploration"] if isinstance(given.get("exploration"), str) else ""
+    traits = [*traits, given.get("representation", ""), explorer, explorer.partition("_")[0]]
     for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():
         if not needed or needed in traits:
             values = merged(values, layer)

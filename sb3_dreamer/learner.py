@@ -129,7 +129,12 @@ class Learner:
 
     def set_learning_rate(self, rate: float) -> None:
         options = self.settings.actor_critic_kwargs
-        ratios = {"model": 1.0, "actor": options.actor_rate, "critic": options.critic_rate, "explorer": options.explorer_rate}
+        ratios = {
+            "model": 1.0,
+            "actor": options.actor_rate,
+            "critic": options.critic_rate,
+            "explorer": options.explorer_rate,
+        }
         for name, part in self._trained.items():
             self.optimizers[name].learning_rate.fill_(rate * ratios[_kind(part)])
 

@@ -51,9 +51,8 @@ class WorldModelMethods(UpdateMethods):
         watched = len(prefix.reward)
         if len(given.action) < watched:
             raise ValueError(f"{watched} observations need at least {watched} actions, so that one is left to predict.")
-        feature = dream(world, prefix, given.action[watched - 1 :], None if deterministic else self.policy.draws)[
-            watched:
-        ]
+        draws = None if deterministic else self.policy.draws
+        feature = dream(world, prefix, given.action[watched - 1 :], draws)[watched:]
 
         def array(x: Tensor) -> np.ndarray:
             return (x.unflatten(0, feature.shape[:2]) if given.batched else x).cpu().numpy()

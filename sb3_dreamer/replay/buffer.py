@@ -164,9 +164,8 @@ class SequenceReplayBuffer:
         """Stores one step of every environment."""
         envs = np.arange(self.n_envs) if steps.envs is None else steps.envs
         starts = steps.episode_start | ~self._open[envs]
-        self._store.reserve(
-            self._end + 2 * len(envs)
-        )  # Before any change, so that a full disk leaves the buffer whole.
+        # Before any change, so that a full disk leaves the buffer whole.
+        self._store.reserve(self._end + 2 * len(envs))
         if starts.any():
             # An episode that was cut off by a reset ends where it was left.
             self._write(self._newest[envs[starts]], {"is_last": True})

@@ -1,12 +1,19 @@
 """Presets and sizes: each is the settings in which it differs from the schema's defaults.
 
 A preset is a stack of layers, each named by what must hold for it to apply: "continuous" if all actions are, "discrete"
-if any is, the name of the representation, or the explorer's family, "disag" or "empow".
+if any is, the name of the representation or of the explorer, or the explorer's family, "disag" or "empow".
 """
 
 from typing import Any
 
 from sb3_dreamer.settings import recipes
+
+
+def _unhurried(rate: float, **options: Any) -> dict[str, Any]:
+    """At the world model's pace an explorer's networks learn noise by heart, which then passes for news or control."""
+    pace = {"explorer_rate": rate, "explorer_optimizer_kwargs": {"precondition_every": 0}}
+    return {"exploration_kwargs": options, "actor_critic_kwargs": pace}
+
 
 _FAST: recipes.Layers = {
     "": {
@@ -71,11 +78,8 @@ _FAST: recipes.Layers = {
         },
         "model_kwargs": {"image_scale": 0.1},
     },
-    "disag": {
-        "exploration_kwargs": {"members": 5, "layers": 2},
-        # At the world model's pace the members learn noise by heart, each in its own way, and so disagree on it.
-        "actor_critic_kwargs": {"explorer_rate": 0.3, "explorer_optimizer_kwargs": {"precondition_every": 0}},
-    },
+    "disag": _unhurried(0.3, members=5, layers=2),
+    **dict.fromkeys(("empow_step", "empow_open", "empow_state"), _unhurried(0.1, resolution=0.25)),
     "inverse": {"representation_kwargs": {"scale": 10, "layers": 2}},
 }
 

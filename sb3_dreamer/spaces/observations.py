@@ -104,9 +104,8 @@ class ObservationCodec:
         for key, array in arrays.items():
             leaf = self.leaves[key]
             array = array + self.ranges[key][0] if key in self.ranges else array
-            decoded[key] = (np.clip(array.round(), *value_range(leaf)) if is_integer(leaf) else array).astype(
-                leaf.dtype
-            )
+            array = np.clip(array.round(), *value_range(leaf)) if is_integer(leaf) else array
+            decoded[key] = array.astype(leaf.dtype)
         return decoded
 
     def describe(self) -> list[str]:
