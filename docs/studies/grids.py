@@ -38,6 +38,11 @@ def draw() -> None:
             for kind in ("exact", "estimate"):
                 maps[f"{case[:-2]}, {kind}"] = dict(zip(cells, figures[kind], strict=True))
     (DOCS / "pictures" / "yard.png").write_bytes(heat_maps(maps).data)
+    cells, maps = grids.Grid(grids.MAZE, 1).cells, {}
+    for case, figures in read("maze").items():
+        if case.endswith(" 1"):
+            maps[case[:-2]] = {cell: count for cell, count in zip(cells, figures["visits"], strict=True) if count}
+    (DOCS / "pictures" / "maze.png").write_bytes(heat_maps(maps, logarithmic=maps, columns=3).data)
 
 
 if __name__ == "__main__":
