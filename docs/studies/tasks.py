@@ -11,7 +11,6 @@ TASKS: dict[str, tuple[str, int, int, dict]] = {
     "pendulum": ("dm_control/pendulum-swingup-v0", 50_000, 12_500, {"train_ratio": 10}),
     "cartpole": ("dm_control/cartpole-swingup_sparse-v0", 50_000, 12_500, {"train_ratio": 10}),
     "doorkey": ("MiniGrid-DoorKey-5x5-v0", 10_000, 1000, {"exploration_kwargs": {"task_weight": 1}}),
-    "doorkey-10": ("MiniGrid-DoorKey-5x5-v0", 10_000, 1000, {"exploration_kwargs": {"task_weight": 10}}),
 }
 
 

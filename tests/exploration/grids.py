@@ -109,7 +109,7 @@ def walks(env, model=None, episodes=200):
         if model is None:
             action = generator.integers(0, len(MOVES), episodes)
         else:
-            action, state = model.predict(seen[-1], state, t == 0, explore=True)
+            action, state = model.predict(seen[-1], state, t == 0, explore=model.settings.exploration != "greedy")
         taken.append(action)
         seen.append(np.array([copy.step(own)[0] for copy, own in zip(copies, action, strict=True)]))
     return np.array(seen), np.array(taken)
@@ -172,8 +172,8 @@ def open_floor(env):
 
 
 def shares(model=None):
-    """The shares of the explorer's steps in the yard, or of random ones, that end in a trap and on the open floor."""
+    """The shares of the explorer's steps in the yard, or of random ones, that end in each kind of place."""
     env = yard()
     cells = cell_numbers(walks(env, model)[0][1:])
-    places = {"trap": env.of_kind("TN"), "floor": open_floor(env)}
+    places = {"trap": env.of_kind("TN"), "floor": open_floor(env), "source": env.of_kind("n")}
     return {name: np.isin(cells, [env.cells.index(cell) for cell in some]).mean() for name, some in places.items()}
