@@ -75,6 +75,7 @@ _FAST: recipes.Layers = {
             "adversary_steps": 2,
             "relative": True,
             "distractor_kl_scale": 0.1,
+            "shared_decoder": True,
         },
         "model_kwargs": {"image_scale": 0.1},
     },

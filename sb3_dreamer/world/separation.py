@@ -50,6 +50,9 @@ class Separation(Representation):
 
     With `relative`, the adversary's reward is standardised over the batch, and nothing is gained by making it do worse
     than the mean would. Then `adversary_scale` does not depend on the rewards' size.
+
+    With `shared_decoder`, the distractor model's layer is also the image that it draws alone. So that layer shows all
+    that the model knows, and the mask opens only where it fails. Otherwise the two layers may split the work any way.
     """
 
     def __init__(
@@ -62,6 +65,7 @@ class Separation(Representation):
         relative: bool = False,
         distractor_scale: Weight = 1.5,
         distractor_kl_scale: Weight = 1.0,
+        shared_decoder: bool = False,
     ) -> None:
         super().__init__(sizes, settings)
         images = {key: spec for key, spec in sizes.observations.items() if spec.kind == "image"}
@@ -73,7 +77,7 @@ class Separation(Representation):
         self.rssm = RSSM(sizes.action.size, self.encoder.size, settings.model_kwargs, sizes.style)
         self.task_decoder = Decoder(sizes, settings, _MASK_CHANNELS)
         self.distractor_decoder = Decoder(replace(sizes, observations=images), settings, _MASK_CHANNELS)
-        self.lone_decoder = Decoder(replace(sizes, observations=images), settings)
+        self.lone_decoder = None if shared_decoder else Decoder(replace(sizes, observations=images), settings)
         self.image_keys, self.masks = list(images), nn.ModuleList(Linear(2 * _MASK_CHANNELS, 1) for _ in images)
         self.adversary = Adversary(sizes, adversary_layers)
 
@@ -104,34 +108,36 @@ class Separation(Representation):
         return losses | {"adversary": -self.adversary_scale * error}
 
     def _errors(self, task: Tensor, distractor: Tensor, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        decoder, raw = self.task_decoder, self.task_decoder(task)
+        decoder, raw, other = self.task_decoder, self.task_decoder(task), self.distractor_decoder(distractor)
         errors = {f"decode_{key}": decoder.error(key, raw[key], inputs[key]) for key in decoder.flat_keys}
-        for key, blend in self._blends(raw, distractor).items():
+        for key, blend in self._blends(raw, other).items():
             errors[f"decode_{key}"] = decoder.distance(key, blend.joint, inputs[key])
-        for key, error in self.lone_decoder.errors(distractor, inputs).items():
-            errors[f"distractor_decode_{key}"] = self.distractor_scale * error
+        for key, alone in (self._layers(other) if self.lone_decoder is None else self.lone_decoder(distractor)).items():
+            errors[f"distractor_decode_{key}"] = self.distractor_scale * decoder.error(key, alone, inputs[key])
         return {name: error.mean() for name, error in errors.items()}
 
-    def _blends(self, task_raw: dict[str, Tensor], distractor: Tensor) -> dict[str, Blend]:
-        blends, distractor_raw = {}, self.distractor_decoder(distractor)
+    def _layers(self, raw: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Raw outputs without the channels that make the masks."""
+        return raw | {key: raw[key][..., :-_MASK_CHANNELS] for key in self.image_keys}
+
+    def _blends(self, *raws: dict[str, Tensor]) -> dict[str, Blend]:
+        """From the raw outputs of the task's decoder and of the distractor's."""
+        blends, layers = {}, [self._layers(raw) for raw in raws]
         for key, mask in zip(self.image_keys, self.masks, strict=True):
-            pair = task_raw[key], distractor_raw[key]
-            share = torch.sigmoid(mask(torch.cat([x[..., -_MASK_CHANNELS:] for x in pair], -1)))
-            task, other = (self.task_decoder.mean(key, x[..., :-_MASK_CHANNELS]) for x in pair)
+            share = torch.sigmoid(mask(torch.cat([raw[key][..., -_MASK_CHANNELS:] for raw in raws], -1)))
+            task, other = (self.task_decoder.mean(key, layer[key]) for layer in layers)
             blends[key] = Blend(task, other, share)
         return blends
 
     def decode(self, feature: Tensor) -> dict[str, Tensor]:
         """An image is the task model's layer alone, which means little where the mask is near 0."""
-        raw = self.task_decoder(feature)
-        raw |= {key: raw[key][..., :-_MASK_CHANNELS] for key in self.image_keys}
-        return {key: self.task_decoder.mean(key, x) for key, x in raw.items()}
+        return {key: self.task_decoder.mean(key, x) for key, x in self._layers(self.task_decoder(feature)).items()}
 
     def views(self, observed: Observed) -> dict[str, Views]:
         draws, shape = Runtime(observed.feature.device), observed.feature.shape[:2]
-        distractor = self.observe(observed, draws)[0].flatten(0, 1)
-        views = {}
-        for key, blend in self._blends(self.task_decoder(observed.feature.flatten(0, 1)), distractor).items():
+        task_raw, views = self.task_decoder(observed.feature.flatten(0, 1)), {}
+        distractor_raw = self.distractor_decoder(self.observe(observed, draws)[0].flatten(0, 1))
+        for key, blend in self._blends(task_raw, distractor_raw).items():
             joint, task, other, mask = (x.unflatten(0, shape) for x in (blend.joint, *blend))
             views[key] = Views([joint, mask * task, other], [mask[..., 0]])
         return views

@@ -82,8 +82,10 @@ def measured(model):
 
 
 @pytest.mark.slow
-def test_separation_keeps_the_reward_in_the_task_state_and_out_of_the_distractor_state():
+def test_separation_masks_the_agent_and_keeps_the_reward_out_of_the_distractor_state():
     figures = measured(trained("separation", 800))
+    # A mask over the whole picture would have 0.06.
+    assert figures["overlap"] > 0.5, figures
     assert figures["reward from task"] > 0.8, figures
     assert figures["reward from distractor"] < 0.35, figures
 

@@ -63,6 +63,15 @@ def test_the_joint_image_is_a_blend_by_a_mask_and_counts_once(channels):
     assert 0 < shown.min() <= shown.max() < 1
 
 
+def test_with_a_shared_decoder_the_distractor_s_layer_must_itself_redraw_the_image():
+    agent, batch = separating(3, representation_kwargs={"shared_decoder": True})
+    separation, observed = agent.world.representation, agent.world.observe(batch, runtime())
+    layer = separation.distractor_decoder(separation.observe(observed, runtime())[0].flatten(0, 1))["image"][..., :3]
+    expected = 1.5 * 0.5 * (layer - (batch.observation["image"].flatten(0, 1) - 0.5)).square().sum() / 18
+    torch.testing.assert_close(separation.losses(observed, runtime())["distractor_decode_image"], expected)
+    assert separation.lone_decoder is None
+
+
 def test_each_loss_of_separation_reaches_its_networks_and_no_others():
     agent, batch = separating(3)
     reach = {}

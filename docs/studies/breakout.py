@@ -1,0 +1,52 @@
+"""MinAtar's Breakout after 100,000 steps, for two presets and for random actions."""
+
+import argparse
+
+import numpy as np
+
+from docs.studies.records import record
+from sb3_dreamer import make_env
+from sb3_dreamer.benchmarks.learning import curve
+
+TASK, STEPS, EVERY, EPISODES = "MinAtar/Breakout-v1", 100_000, 10_000, 50
+AGENTS: dict[str, dict] = {
+    "fast": {},
+    "minatar": {"preset": "minatar"},
+    # The published networks, rates and number of updates, on a batch that one core can afford.
+    "minatar_small_batch": {
+        "preset": "minatar",
+        "batch_size": 10,
+        "batch_length": 16,
+        "train_ratio": 16,
+        "actor_critic_kwargs": {"start_stride": 2},
+    },
+}
+
+
+def trained(name: str, seed: int) -> dict:
+    points = curve(AGENTS[name], "Dreamer", TASK, seed, STEPS, EVERY, EPISODES, pixels=False)
+    steps, returns = [point["steps"] for point in points], [round(point["return"], 2) for point in points]
+    return {"final": returns[-1], "minutes": round(points[-1]["seconds"] / 60), "steps": steps, "returns": returns}
+
+
+def random(seed: int) -> dict:
+    env, returns = make_env(TASK), [0.0]
+    env.reset(seed=seed)
+    env.action_space.seed(seed)
+    for _ in range(STEPS):
+        _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+        returns[-1] += float(reward)
+        if terminated or truncated:
+            env.reset()
+            returns.append(0.0)
+    return {"final": round(np.mean(returns[:-1]), 2), "episodes": len(returns) - 1}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("agents", nargs="+", choices=[*AGENTS, "random"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1])
+    arguments = parser.parse_args()
+    for seed in arguments.seeds:
+        for name in arguments.agents:
+            record("breakout", f"{name} {seed}", random(seed) if name == "random" else trained(name, seed))
