@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecTransposeIm
 
 from sb3_dreamer.envs import make_env
 from sb3_dreamer.envs.vector import FromVectorEnv
+from sb3_dreamer.envs.wrappers import Unshared
 from sb3_dreamer.spaces.structure import adapted_space, leaves
 
 
@@ -39,7 +40,7 @@ def as_vec_env(env: Any, pixels: bool = False, monitor: bool = True) -> VecEnv:
         return FromVectorEnv(env)
     if is_spaces_only(env):
         env = _SpacesOnly(env)
-    single = make_env(env, pixels=pixels and isinstance(env, str))
+    single = Unshared(make_env(env, pixels=pixels and isinstance(env, str)))
     leaves(single.action_space, "action")
     monitored: gym.Env = Monitor(single) if monitor and not is_wrapped(single, Monitor) else single
     return DummyVecEnv([lambda: monitored])

@@ -10,6 +10,8 @@ from sb3_dreamer.envs.wrappers import ActionRepeat, Size
 from sb3_dreamer.extras import require
 from sb3_dreamer.settings.validation import Natural, checked
 
+_NOOPS = 30
+
 
 def make(
     env_id: str,
@@ -19,7 +21,7 @@ def make(
     grayscale: bool = False,
     terminal_on_life_loss: bool = False,
     fire_on_reset: bool = False,
-    noop_max: int = 30,
+    noop_max: int | None = None,
     **options: Any,
 ) -> gym.Env:
     require("ale_py", "atari")
@@ -28,15 +30,29 @@ def make(
         raise ValueError("frameskip would skip frames twice. Set action_repeat, which is 4 for Atari.")
     if sticky is not None:
         options["repeat_action_probability"] = 0.25 * checked(sticky, bool, "sticky")
+    if options.get("obs_type") == "grayscale":
+        raise ValueError("The frames are turned grey after they are pooled. Pass grayscale=True in place of obs_type.")
+    if options.get("obs_type") == "ram" and (size or grayscale or noop_max):
+        raise ValueError("image_size, grayscale and noop_max would be ignored, because obs_type is 'ram'.")
+    if fire_on_reset and options.get("continuous"):
+        raise ValueError("fire_on_reset presses a button, which continuous actions do not have.")
     options.setdefault("render_mode", "rgb_array")
     env: Any = gym.make(env_id, frameskip=1, **options)
     if options.get("obs_type") == "ram":
         env = ActionRepeat(env, repeat or 4)
     else:
-        noop_max, grey = checked(noop_max, Natural, "noop_max"), checked(grayscale, bool, "grayscale")
-        env = AtariPreprocessing(env, noop_max, repeat or 4, (size or (64, 64))[::-1], False, grey, grey)
+        grey = checked(grayscale, bool, "grayscale")
+        env = AtariPreprocessing(env, _noops(env, noop_max), repeat or 4, (size or (64, 64))[::-1], False, grey, grey)
     if checked(terminal_on_life_loss, bool, "terminal_on_life_loss"):
         env = EpisodicLifeEnv(env)
     if checked(fire_on_reset, bool, "fire_on_reset") and "FIRE" in env.unwrapped.get_action_meanings():
         env = FireResetEnv(env)
     return env
+
+
+def _noops(env: Any, asked: int | None) -> int:
+    """The most steps for which to wait at the start of an episode."""
+    can_wait = not env.unwrapped.continuous and env.unwrapped.get_action_meanings()[0] == "NOOP"
+    if checked(asked, Natural | None, "noop_max") and not can_wait:
+        raise ValueError(f"noop_max={asked} needs the discrete action NOOP, which this environment does not have.")
+    return _NOOPS * can_wait if asked is None else asked

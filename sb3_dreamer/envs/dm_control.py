@@ -40,6 +40,18 @@ def wrap(env: Any) -> gym.Env:
     return DmControlCompatibilityV0(env, render_mode="rgb_array")
 
 
+def _own_camera(model: Any) -> int:
+    return _CAMERAS.get(model.name, 0) if model.ncam else -1
+
+
+def prepare_for_videos(env: Any) -> None:
+    """Shimmy gives a step's milliseconds as the frame rate, and films with a camera that does not follow the agent."""
+    inner = env.unwrapped
+    inner.metadata = inner.metadata | {"render_fps": 1 / inner.dt}
+    if inner.render_mode != "multi_camera":
+        inner.render_kwargs = {"camera_id": _own_camera(inner.physics.model)} | inner.render_kwargs
+
+
 class Background(gym.Wrapper):
     """Keeps the picture that `camera_view` puts in place of the sky and the floor."""
 
@@ -65,7 +77,7 @@ def camera_view(env: Any, size: Size, camera: int | str | None, quality: str) ->
     model = env.unwrapped.physics.model
     names = [model.id2name(i, "camera") for i in range(model.ncam)]
     if camera is None:
-        camera = _CAMERAS.get(model.name, 0) if names else -1
+        camera = _own_camera(model)
     if camera not in (*names, *range(-1, len(names))):
         raise ValueError(
             f"There is no camera {camera!r}. Give a number from -1 to {len(names) - 1}, or one of {names}."

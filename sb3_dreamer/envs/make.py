@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from sb3_dreamer.envs import dm_control, minigrid
 from sb3_dreamer.envs.distractors import background_for
 from sb3_dreamer.envs.suites import maker_for
-from sb3_dreamer.envs.wrappers import Pixels, Size, repeated
+from sb3_dreamer.envs.wrappers import Pixels, Size, Unshared, repeated
 from sb3_dreamer.settings.validation import Count, checked
 from sb3_dreamer.spaces.readings import guess
 from sb3_dreamer.spaces.structure import adapt, leaves
@@ -82,7 +82,7 @@ def make_env(
     if checked(n_envs, Count, "n_envs") > 1 and not (isinstance(env, str) or callable(env)):
         raise ValueError(f"n_envs={n_envs} needs an id or a function that makes the environment, not one instance.")
     kind = SubprocVecEnv if checked(subprocess, bool, "subprocess") else DummyVecEnv
-    return make_vec_env(make, int(n_envs), seed, vec_env_cls=kind)
+    return make_vec_env(lambda: Unshared(make()), int(n_envs), seed, vec_env_cls=kind)
 
 
 def _refuse(options: dict[str, Any], reason: str) -> None:
@@ -120,6 +120,8 @@ def _plain(source: Any, repeat: int | None, env_kwargs: dict[str, Any]) -> gym.E
         env = dm_control.wrap(source) if is_control else source
     if not isinstance(env, gym.Env):
         raise TypeError(f"Expected an id, a gymnasium.Env or a dm_control environment, but got {env!r}.")
+    if is_control:
+        dm_control.prepare_for_videos(env)
     return repeated(env, repeat or (dm_control.ACTION_REPEAT if is_control else 1))
 
 

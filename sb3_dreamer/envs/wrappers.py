@@ -1,6 +1,7 @@
 """Wrappers that several suites use."""
 
 from collections.abc import Callable, Collection
+from copy import deepcopy
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -20,6 +21,8 @@ class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat)
         gym.Wrapper.__init__(self, env)
         self.action_repeat = repeat
+        if rate := env.metadata.get("render_fps"):
+            self.metadata = env.metadata | {"render_fps": rate / repeat}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         total = 0.0
@@ -33,6 +36,31 @@ class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
 def repeated(env: gym.Env, repeat: int) -> gym.Env:
     return ActionRepeat(env, repeat) if repeat > 1 else env
+
+
+class Unshared(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Copies what a `VecEnv` keeps across a reset, since an environment may fill the same arrays again and again.
+
+    Otherwise an episode's last observation would turn into the next one's first.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.Wrapper.__init__(self, env)
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**arguments)
+        return observation, dict(info)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return (
+            deepcopy(observation) if terminated or truncated else observation,
+            reward,
+            terminated,
+            truncated,
+            dict(info),
+        )
 
 
 def resized(frame: np.ndarray, size: Size) -> np.ndarray:

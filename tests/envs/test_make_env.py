@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3.common.env_checker import check_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import Monitor
 
 from sb3_dreamer import make_env
 from sb3_dreamer.envs.wrappers import ActionRepeat
@@ -20,6 +21,40 @@ def test_action_repeat_sums_rewards_and_stops_at_the_end():
     env = ActionRepeat(Counter(length=5), 3)
     env.reset()
     assert [env.step(0)[1:3] for _ in range(2)] == [(1 + 2 + 3, False), (4 + 5, True)]
+
+
+class InPlace(Counter):
+    """Has one array and one dict for all that it returns."""
+
+    def __init__(self):
+        super().__init__()
+        self.array, self.info = np.zeros(3, np.float32), {}
+
+    def observe(self):
+        self.array[:] = super().observe()
+        return self.array
+
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], self.info
+
+    def step(self, action):
+        return *super().step(action)[:4], self.info
+
+
+@pytest.mark.parametrize("make", [InPlace, lambda: Monitor(InPlace()), lambda: make_env(InPlace, n_envs=1)])
+def test_an_environment_may_reuse_what_it_returns(make):
+    model = tiny(make(), train_ratio=0).learn(5)
+    assert stored(model, "observation/observation")[:, 2].tolist() == [0, 1, 2, 3, 0, 1, 2]
+    model.env.reset()
+    model.learn(1, reset_num_timesteps=False)
+    assert [len(episode.reward) for episode in model.replay_buffer.episodes()] == [3, 2, 1]
+
+
+def test_dm_control_is_filmed_at_its_own_pace_by_a_camera_that_follows_the_agent():
+    envs = make_env(CARTPOLE), make_env(WALKER, action_repeat=4), make_env(WALKER, render_kwargs={"camera_id": 1})
+    # Their simulators step every 10 and 25 ms.
+    assert [env.metadata["render_fps"] for env in envs] == pytest.approx([50, 10, 20])
+    assert [env.unwrapped.render_kwargs["camera_id"] for env in envs] == [0, 0, 1]
 
 
 def test_dm_control_repeats_actions_twice_and_truncates():

@@ -54,6 +54,30 @@ def test_atari_skips_frames_once_and_may_be_sticky(options, chance, frames):
     assert env.unwrapped.ale.getFloat("repeat_action_probability") == chance
 
 
+def test_atari_waits_at_the_start_where_it_can():
+    def waits(env_id, **options):
+        env = make_env(env_id, **options)
+        return len({env.reset(seed=seed)[1]["episode_frame_number"] for seed in range(3)}) > 1
+
+    assert waits("ALE/Pong-v5")
+    assert not waits("ALE/Pong-v5", continuous=True)
+    assert not waits("ALE/Backgammon-v5")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"obs_type": "grayscale"}, "Pass grayscale=True"),
+        ({"obs_type": "ram", "image_size": 32}, "would be ignored"),
+        ({"continuous": True, "noop_max": 5}, "needs the discrete action NOOP"),
+        ({"continuous": True, "fire_on_reset": True}, "presses a button"),
+    ],
+)
+def test_atari_refuses_options_that_do_not_go_together(options, message):
+    with pytest.raises(ValueError, match=message):
+        make_env("ALE/Pong-v5", **options)
+
+
 def test_atari_lives_and_fire():
     def ending(action, **options):
         _, _, _, terminated, _, info = until_the_end(make_env("ALE/Breakout-v5", time_limit=400, **options), action)
