@@ -26,7 +26,7 @@ AGENTS: dict[str, dict] = {
 def trained(name: str, seed: int) -> dict:
     points = curve(AGENTS[name], "Dreamer", TASK, seed, STEPS, EVERY, EPISODES, pixels=False)
     steps, returns = [point["steps"] for point in points], [round(point["return"], 2) for point in points]
-    return {"final": returns[-1], "minutes": round(points[-1]["seconds"] / 60), "steps": steps, "returns": returns}
+    return {"final": returns[-1], "steps": steps, "returns": returns}
 
 
 def random(seed: int) -> dict:
@@ -39,7 +39,7 @@ def random(seed: int) -> dict:
         if terminated or truncated:
             env.reset()
             returns.append(0.0)
-    return {"final": round(np.mean(returns[:-1]), 2), "episodes": len(returns) - 1}
+    return {"final": round(float(np.mean(returns[:-1])), 2), "episodes": len(returns) - 1}
 
 
 if __name__ == "__main__":

@@ -14,8 +14,11 @@ from sb3_dreamer.benchmarks.clock import median_ms
 from sb3_dreamer.envs.distractors import Blobs
 from sb3_dreamer.world.model import REPRESENTATIONS
 
-STEPS, EVERY, EPISODES = 3000, 1000, 20
-SIDE, SQUARE, LENGTH = 32, 4, 50
+STEPS, EVERY, EPISODES, COPIES = 30_000, 10_000, 50, 20
+# At the default of 64, as many updates would see so few backgrounds that the model could learn them by heart.
+TRAIN_RATIO = 8
+SIDE, SQUARE, LENGTH = 32, 6, 20
+CENTRE = (SIDE - SQUARE) / 2
 
 
 class Hover(gym.Env):
@@ -36,7 +39,7 @@ class Hover(gym.Env):
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
         self.place = np.clip(self.place + 3 * action + self.np_random.normal(size=2), 0, SIDE - SQUARE)
         self.steps += 1
-        reward = np.exp(-np.square(self.place - (SIDE - SQUARE) / 2).sum() / 50)
+        reward = 1 - np.linalg.norm(self.place - CENTRE) / CENTRE
         return self._image(), float(reward), False, self.steps == LENGTH, {}
 
     def _image(self) -> np.ndarray:
@@ -46,13 +49,13 @@ class Hover(gym.Env):
         return image
 
 
+def _model(name: str, distracted: bool, seed: int) -> Dreamer:
+    env = make_env(lambda: Hover(distracted), n_envs=COPIES)
+    return Dreamer("CnnPolicy", env, representation=name, train_ratio=TRAIN_RATIO, compile=True, seed=seed)
+
+
 def returns(name: str, distracted: bool, seed: int) -> dict:
-    make = functools.partial(Hover, distracted)
-    model, env = (
-        Dreamer("CnnPolicy", make(), representation=name, compile=True, seed=seed),
-        make_env(make, n_envs=EPISODES),
-    )
-    curve = []
+    model, env, curve = _model(name, distracted, seed), make_env(lambda: Hover(distracted), n_envs=EPISODES), []
     while model.num_timesteps < STEPS:
         model.learn(EVERY, reset_num_timesteps=False)
         env.seed(10_000)
@@ -68,22 +71,22 @@ def bounds() -> dict:
         for episode in range(1000):
             env.reset(seed=episode)
             for _ in range(LENGTH):
-                straight = np.clip(((SIDE - SQUARE) / 2 - env.place) / 3, -1, 1)
+                straight = np.clip((CENTRE - env.place) / 3, -1, 1)
                 totals[name] += env.step(straight if name == "straight" else env.action_space.sample())[1]
     return {name: round(total / 1000, 1) for name, total in totals.items()}
 
 
 def seconds() -> dict:
     """An update of each representation. They take turns."""
-    models = {name: Dreamer("CnnPolicy", Hover(True), representation=name, compile=True) for name in REPRESENTATIONS}
-    updates = {name: functools.partial(model.learn(300).train, 1) for name, model in models.items()}
+    models = {name: _model(name, True, 0) for name in REPRESENTATIONS}
+    updates = {name: functools.partial(model.learn(400).train, 1) for name, model in models.items()}
     return {name: round(ms / 1000, 3) for name, ms in median_ms(30, **updates).items()}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", choices=[*REPRESENTATIONS, "bounds", "seconds"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2])
     arguments = parser.parse_args()
     for case in arguments.cases:
         if case not in REPRESENTATIONS:

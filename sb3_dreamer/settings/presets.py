@@ -71,13 +71,13 @@ _FAST: recipes.Layers = {
     },
     "separation": {
         "representation_kwargs": {
-            "adversary_scale": 10,
+            "adversary_scale": 100,
             "adversary_steps": 2,
             "relative": True,
             "distractor_kl_scale": 0.1,
             "shared_decoder": True,
         },
-        "model_kwargs": {"image_scale": 0.1},
+        "model_kwargs": {"image_scale": 0.03, "reward_scale": 5},
     },
     "disag": _unhurried(0.3, members=5, layers=2),
     "disag_info": {"exploration_kwargs": {"samples": 5}},
