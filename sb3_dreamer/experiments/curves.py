@@ -114,7 +114,7 @@ def figure(curves: Sequence[Curve], metric: str, against: str = "steps", with_pu
     tasks = list(dict.fromkeys((curve.task, curve.pixels) for curve in curves))
     columns = 1 if len(tasks) == 1 else 2 if len(tasks) in (2, 4) else 3
     rows = -(-len(tasks) // columns)
-    drawn = Figure(figsize=(4.6 * columns, 3.2 * rows), layout="constrained")
+    drawn = Figure(figsize=(4.5 * columns, 3.25 * rows), layout="constrained")
     for i, task in enumerate(tasks):
         axes = drawn.add_subplot(rows, columns, i + 1, xlabel=against)
         axes.set_title(task[0] + ", from pixels" * task[1], parse_math=False, fontsize=10)

@@ -144,7 +144,7 @@ def test_plot_joins_seeds_and_tells_settings_apart(run):
     assert lines.keys() == {"Dreamer (2 seeds)", "gamma=0.5 (1 seed)"}
     assert lines["Dreamer (2 seeds)"] == pytest.approx(np.mean(returns, 0))
     main(["plot", str(run.parent), "--against=seconds", f"--output={run / 'plot.png'}"])
-    assert Image.open(run / "plot.png").size == (460, 320)
+    assert Image.open(run / "plot.png").size == (450, 325)
     with pytest.raises(SystemExit, match="Did you mean 'train/kl'"):
         main(["plot", str(run), "--metric=train/k"])
 
