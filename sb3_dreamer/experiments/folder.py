@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import yaml
 from stable_baselines3.common.logger import KVWriter, filter_excluded_keys
 
@@ -22,6 +23,9 @@ def _plain(value: Any) -> Any:
 
 
 def _version(package: str) -> str | None:
+    if package == "torch":
+        # The metadata of PyPI's wheels leave out the build, such as +cu132.
+        return str(torch.__version__)
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
