@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-long lint docs
+.PHONY: demo test test-medium test-long lint docs
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed
-	$(PYTEST) -m "not long"
+	$(PYTEST) -m "not medium and not long"
+
+test-medium: .venv/installed
+	$(PYTEST) -m medium
 
 test-long: .venv/installed
 	$(PYTEST) -m long

@@ -66,7 +66,7 @@ def assert_same_update(model, tolerance, **changes):
             },
             marks=pytest.mark.long,
         ),
-        (Samples(action_space=spaces.Box(-1, 1, (2,))), {"exploration": "disag"}),
+        pytest.param(Samples(action_space=spaces.Box(-1, 1, (2,))), {"exploration": "disag"}, marks=pytest.mark.medium),
     ],
     ids=["v3", "fast"],
 )

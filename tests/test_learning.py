@@ -180,7 +180,7 @@ def test_pixels():
         pytest.param("v2", Point, -2, marks=pytest.mark.long),
         ("v2", Corridor, 0.95),
         ("v1", Point, -2),
-        ("empowerment", Point, -2),
+        pytest.param("empowerment", Point, -2, marks=pytest.mark.medium),
         ("genrl", Point, -2),
         ("minatar", Corridor, 0.95),
     ],
@@ -210,7 +210,8 @@ def test_termination_is_avoided_and_truncation_is_not(terminates, best):
 
 
 @pytest.mark.parametrize(
-    ("exploration", "solved"), [("disag", True), pytest.param("greedy", False, marks=pytest.mark.long)]
+    ("exploration", "solved"),
+    [pytest.param("disag", True, marks=pytest.mark.medium), pytest.param("greedy", False, marks=pytest.mark.long)],
 )
 def test_only_disagreement_opens_the_lock(exploration, solved):
     assert learns(Lock, 1, within=10_000, exploration=exploration) == solved

@@ -28,7 +28,10 @@ def test_the_exact_values_are_those_counted_by_hand():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["empow_step", pytest.param("empow_step_action", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param("empow_step", marks=pytest.mark.medium), pytest.param("empow_step_action", marks=pytest.mark.long)],
+)
 def test_empowerment_follows_its_exact_value_and_leads_from_traps_to_the_open_floor(name):
     model = grids.yard_model(SEED, name, **SMALL)
     model.train(1200)
@@ -47,7 +50,11 @@ def test_empowerment_follows_its_exact_value_and_leads_from_traps_to_the_open_fl
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("exploration", "held"), [pytest.param(PredictionError, True, marks=pytest.mark.long), ("disag", False)]
+    ("exploration", "held"),
+    [
+        pytest.param(PredictionError, True, marks=pytest.mark.long),
+        pytest.param("disag", False, marks=pytest.mark.medium),
+    ],
 )
 def test_a_noisy_tv_holds_prediction_error_and_not_disagreement(exploration, held):
     env = grids.Grid(grids.MAZE, 100)

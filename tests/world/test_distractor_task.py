@@ -82,6 +82,7 @@ def measured(model):
 
 
 @pytest.mark.slow
+@pytest.mark.medium
 def test_separation_masks_the_agent_and_keeps_the_reward_out_of_the_distractor_state():
     figures = measured(trained("separation", 800))
     # A mask over the whole picture would have 0.06.
