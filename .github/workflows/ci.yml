@@ -14,7 +14,7 @@ jobs:
     timeout-minutes: 45
     strategy:
       matrix:
-        target: [test, test-medium, test-long]
+        target: [test test-medium, test-long]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
