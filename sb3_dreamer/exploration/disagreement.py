@@ -11,7 +11,7 @@ from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.exploration.information import revealed
 from sb3_dreamer.exploration.projection import Projection
-from sb3_dreamer.nn.layers import EnsembleLinear, Linear
+from sb3_dreamer.nn.layers import EnsembleLinear, Linear, relu
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings.validation import Count, Positive, Several
 from sb3_dreamer.world.model import WorldModel
@@ -39,7 +39,7 @@ class Ensemble(nn.Module):
         x = x if self.from_action is None else x + self.from_action(bounded(action))
         x = x.unflatten(1, (self.members, -1)).transpose(0, 1)
         for layer in self.layers:
-            x = layer(x.relu())
+            x = layer(relu(x))
         return x
 
 

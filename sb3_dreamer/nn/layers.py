@@ -61,6 +61,13 @@ def dropped(x: Tensor, rate: float, uniform: Tensor) -> Tensor:
     return x * (uniform >= rate) / (1 - rate)
 
 
+def relu(x: Tensor) -> Tensor:
+    """Compiled, torch's own keeps a boolean mask for its gradient. A CPU writes that slower than it runs the layer."""
+    if torch.compiler.is_compiling() and x.requires_grad and x.is_cpu:
+        return x * x.detach().relu().sign()
+    return x.relu()
+
+
 @contextmanager
 def frozen(*modules: nn.Module) -> Iterator[None]:
     """Gradients of what is computed inside pass through these modules without reaching their parameters."""
@@ -126,7 +133,8 @@ class NormAct(nn.Module):
 
     def __init__(self, width: int, style: Style) -> None:
         super().__init__()
-        self.kind, self.activation = style.norm, getattr(F, style.activation)
+        self.kind = style.norm
+        self.activation = relu if style.activation == "relu" else getattr(F, style.activation)
         if self.kind != "none":
             self.gain = nn.Parameter(torch.ones(width))
         if self.kind == "layer":

@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from sb3_dreamer.exploration.disagreement import Ensemble
 from sb3_dreamer.nn import convolutions, layers
 from sb3_dreamer.nn.scan import scan
 from tests.support import runtime
@@ -100,3 +101,18 @@ def test_rows_in_pieces_equal_rows_at_once():
     assert len(sizes) > 1
     assert len(set(sizes)) == 1
     torch.testing.assert_close(result["sum"], 3 * x)
+
+
+@pytest.mark.parametrize("part", ["ensemble", "hidden layer"])
+def test_compiled_relu_is_torchs_own_but_keeps_no_boolean_mask(part):
+    ensemble, mlp = Ensemble(6, 0, 4, 3, 2, 8), layers.MLP(6, 8, 1, layers.Style("none", "relu"), 4)
+    network = (lambda x: ensemble(x, x)) if part == "ensemble" else mlp
+    # With biases of 0, the first row meets the kink itself.
+    x, kept = torch.cat([torch.zeros(1, 6), torch.randn(4, 6)]).requires_grad_(), []
+    torch.nn.ModuleList([ensemble, mlp]).requires_grad_(False)
+    # This backend chooses what to keep as the real one does, and makes no kernels.
+    compiled = torch.compile(lambda x: network(x), backend="aot_eager_decomp_partition", fullgraph=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.dtype) or t, lambda t: t):
+        y = compiled(x)
+    assert set(kept) == {torch.float32}
+    assert_same_function(y, network(x), x)
