@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
 from sb3_dreamer import cli
-from sb3_dreamer.configure import resolve
+from sb3_dreamer.configure.arguments import resolve
 from sb3_dreamer.settings.validation import FIXED
 
 DOCS = Path(__file__).parent

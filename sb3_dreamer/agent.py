@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sb3_dreamer.behavior.actor import Actor, action_noise, with_task
 from sb3_dreamer.behavior.actor_critic import Stream, actor_critic_losses
 from sb3_dreamer.behavior.critic import Critic
-from sb3_dreamer.behavior.imagination import Imagined, checked_reward, described
+from sb3_dreamer.behavior.imagination import Imagined, checked_reward, score_rollout
 from sb3_dreamer.exploration import Intrinsic, Strategy, strategy_for
 from sb3_dreamer.nn.layers import frozen, use_glorot
 from sb3_dreamer.nn.runtime import Runtime
@@ -20,20 +20,20 @@ from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed
 _GREEDY = Strategy()
 
 
-class Goal(NamedTuple):
+class RewardOverride(NamedTuple):
     """A reward for the task's actor in place of the environment's, and the task vectors that it is given."""
 
     reward: Callable[[Imagined], Tensor]
     tasks: Tensor | None
 
 
-class Lesson(NamedTuple):
+class UpdateSpec(NamedTuple):
     """What one update trains."""
 
     explore: bool = False
     world: bool = True
     behavior: bool = True
-    goal: Goal | None = None
+    override: RewardOverride | None = None
     replayed: bool = True
     """Whether the batch is a uniform sample, of which any one step is a fair sample too."""
 
@@ -83,29 +83,29 @@ class Agent(nn.Module):
         seen, legal = with_task(state, task, self.actor.task_size), self.world.legal(state) if legal is None else legal
         return state, self._strategy(explore).act(self.actor, seen, noise, legal)
 
-    def losses(self, batch: Batch, lesson: Lesson, runtime: Runtime) -> Outcome:
+    def losses(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Outcome:
         """Every loss term of one update. Their sum is what is minimised."""
-        with torch.set_grad_enabled(lesson.world and torch.is_grad_enabled()):
+        with torch.set_grad_enabled(spec.world and torch.is_grad_enabled()):
             observed = self.world.observe(batch, runtime)
-        parts = [self.world.losses(observed, runtime)] if lesson.world else []
-        if lesson.behavior:
-            parts.append(self.behavior_losses(observed, lesson, runtime))
-        return Outcome(*joined(parts), observed)
+        parts = [self.world.losses(observed, runtime)] if spec.world else []
+        if spec.behavior:
+            parts.append(self.behavior_losses(observed, spec, runtime))
+        return Outcome(*merge_terms(parts), observed)
 
-    def behavior_losses(self, observed: Observed, lesson: Lesson, runtime: Runtime) -> tuple[Named, Named]:
+    def behavior_losses(self, observed: Observed, spec: UpdateSpec, runtime: Runtime) -> tuple[Named, Named]:
         """The loss terms and metrics of the explorer, and of all actors and critics."""
-        strategy, goal = self._strategy(lesson.explore), lesson.goal
-        task, tasks = Stream("critic", self.critic, on_replay=True), goal and goal.tasks
-        if goal is not None:
-            task = Stream("critic", self.critic, reward=lambda imagined, _: self._reward(goal, imagined))
+        strategy, override = self._strategy(spec.explore), spec.override
+        task, tasks = Stream("critic", self.critic, on_replay=True), override and override.tasks
+        if override is not None:
+            task = Stream("critic", self.critic, reward=lambda imagined, _: self._reward(override, imagined))
         parts = [(strategy.losses(self.world, self.actor, observed, runtime), strategy.metrics())]
         for name, (actor, streams) in strategy.behaviors(self.actor, task).items():
             parts.append(actor_critic_losses(name, actor, streams, self.world, observed, self.settings, runtime, tasks))
-        return joined(parts)
+        return merge_terms(parts)
 
-    def _reward(self, goal: Goal, imagined: Imagined) -> Tensor:
+    def _reward(self, override: RewardOverride, imagined: Imagined) -> Tensor:
         with frozen(self.world):
-            return checked_reward(goal.reward(imagined), imagined, "reward_fn")
+            return checked_reward(override.reward(imagined), imagined, "reward_fn")
 
     @torch.no_grad()
     def intrinsic_reward(self, feature: Tensor, action: Tensor, runtime: Runtime) -> Tensor:
@@ -115,14 +115,27 @@ class Agent(nn.Module):
             raise ValueError(f"exploration={self.settings.exploration!r} has no intrinsic reward. Try 'disag'.")
         actor = strategy.actor or self.actor
         distribution = actor(with_task(feature[:-1], None, actor.task_size))
-        return strategy.raw_reward(described(self.world, actor, feature, action, distribution, None, runtime), runtime)
+        return strategy.raw_reward(
+            score_rollout(self.world, actor, feature, action, distribution, None, runtime), runtime
+        )
 
-    def groups(self, lesson: Lesson) -> dict[str, nn.Module]:
+    def update_averages(self, spec: UpdateSpec, apply: Tensor, steps: dict[str, Tensor]) -> None:
+        """Moves the target networks after an update, if the boolean `apply` holds. `steps` counts each group's."""
+        for name, part in self.groups(spec).items():
+            if isinstance(part, Actor | Critic) and part.slow is not None:
+                part.slow.follow(part.online, apply, steps[name])
+
+    def reset_task_statistics(self) -> None:
+        """Forgets the scale of the task's returns and its entropy weight, which mean nothing under another reward."""
+        self.critic.reset_scales()
+        self.actor.temperature.reset()
+
+    def groups(self, spec: UpdateSpec) -> dict[str, nn.Module]:
         """The parts that an update trains. Each that has parameters gets an optimiser of its own."""
-        groups: dict[str, nn.Module] = {"world": self.world} if lesson.world else {}
-        if lesson.behavior:
+        groups: dict[str, nn.Module] = {"world": self.world} if spec.world else {}
+        if spec.behavior:
             groups |= {"actor": self.actor, "critic": self.critic}
-            parts = self._strategy(lesson.explore).named_children()
+            parts = self._strategy(spec.explore).named_children()
             groups |= {f"exploration_{name}": part for name, part in parts}
         return groups
 
@@ -141,7 +154,7 @@ class Agent(nn.Module):
         return self.exploration if explore else _GREEDY
 
 
-def joined(parts: Iterable[tuple[Named, Named]]) -> tuple[Named, Named]:
+def merge_terms(parts: Iterable[tuple[Named, Named]]) -> tuple[Named, Named]:
     """One pair of loss terms and metrics from several."""
     losses: Named = {}
     metrics: Named = {}

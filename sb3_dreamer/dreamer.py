@@ -20,31 +20,31 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
-from sb3_dreamer import launch, persistence, startup
-from sb3_dreamer.action_noise import NoiseProcess
-from sb3_dreamer.collector import Acting, Collector
-from sb3_dreamer.configure import NO_NOISE, readings, resolve, traits_of
-from sb3_dreamer.environment import as_vec_env, fitted, is_spaces_only, offers_masks
+from sb3_dreamer.algorithm import persistence, summary, torchrun
+from sb3_dreamer.algorithm.action_noise import NoiseProcess
+from sb3_dreamer.algorithm.batches import Feeder
+from sb3_dreamer.algorithm.collector import Acting, Collector
+from sb3_dreamer.algorithm.env_setup import as_vec_env, fitted, is_spaces_only, offers_masks
+from sb3_dreamer.algorithm.exchange import DataMethods
+from sb3_dreamer.algorithm.reuse import WorldModelMethods
+from sb3_dreamer.algorithm.vec_normalize import find_normalizer, normalized_keys
+from sb3_dreamer.configure.arguments import NO_NOISE, readings, resolve, traits_of
+from sb3_dreamer.configure.ignored import refuse_ignored
 from sb3_dreamer.envs.minigrid import holds_minigrid
-from sb3_dreamer.exchange import DataMethods
-from sb3_dreamer.feeder import Feeder
-from sb3_dreamer.ignored import refuse_ignored
-from sb3_dreamer.interrupts import uninterrupted
-from sb3_dreamer.learner import Learner
+from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.normalization import find_normalizer, normalized_keys
 from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.replay.file import read_replay, write_replay
 from sb3_dreamer.replay.store import Column
-from sb3_dreamer.reuse import WorldModelMethods
 from sb3_dreamer.saving.files import File, reading, writing
 from sb3_dreamer.settings import PolicySettings
 from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, checked, suggestion
 from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.spaces.observations import observation_specs
 from sb3_dreamer.spaces.structure import adapted_space
-from sb3_dreamer.world.specs import MASKS, ObservationSpec
+from sb3_dreamer.utils.interrupts import uninterrupted
+from sb3_dreamer.world.specs import ObservationSpec
 
 _UNSEEN_ENDS = (
     "An episode has terminated, but these settings do not predict termination, so the agent will neither seek nor "
@@ -173,7 +173,7 @@ class Dreamer(WorldModelMethods, DataMethods):
             support_multi_env=True,
             seed=seed,
         )
-        self.verbose, self.device = verbose, launch.join(self.device)
+        self.verbose, self.device = verbose, torchrun.join(self.device)
         self.action_noise = action_noise if isinstance(action_noise, ActionNoise) else None
         self.replay_buffer_class = replay_buffer_class
         self.replay_buffer_kwargs = dict(replay_buffer_kwargs or {})
@@ -254,7 +254,7 @@ class Dreamer(WorldModelMethods, DataMethods):
             )
         self._acting()  # Refuses an `ActionNoise` that does not fit.
         if self.verbose >= 1:
-            print(startup.describe(self.policy, self.learner, self.replay_buffer))
+            print(summary.describe(self.policy, self.learner, self.replay_buffer))
 
     def _new_buffer(self) -> SequenceReplayBuffer:
         agent, codec = self.policy.agent, self.policy.observation_codec
@@ -265,9 +265,7 @@ class Dreamer(WorldModelMethods, DataMethods):
             check_keys(self.replay_buffer_kwargs, ["folder", "compress"], "replay_buffer_kwargs")
         state = {key: x.numpy() for key, x in agent.world.rssm.pack(torch.zeros(agent.sizes.feature)).items()}
         observation = {key: Column(spec.shape, codec.dtypes[key]) for key, spec in codec.specs.items()}
-        if self.settings.policy_kwargs.action_masks:
-            observation[MASKS] = Column(self.policy.action_codec.mask_order.shape, np.dtype(bool))
-        return buffer_class(
+        buffer = buffer_class(
             self.settings.buffer_size,
             observation,
             agent.sizes.action.size,
@@ -277,6 +275,9 @@ class Dreamer(WorldModelMethods, DataMethods):
             self.settings.schedule_kwargs,
             **self.replay_buffer_kwargs,
         )
+        if self.settings.policy_kwargs.action_masks:
+            buffer.store_action_masks(len(self.policy.action_codec.mask_order))
+        return buffer
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -375,11 +376,11 @@ class Dreamer(WorldModelMethods, DataMethods):
                 "save_replay_buffer(), and restore it with load_replay_buffer().",
                 stacklevel=3,
             )
-        startup.check_memory(self.replay_buffer, steps)
+        summary.check_memory(self.replay_buffer, steps)
         initial = 0 if self._started else self.settings.schedule_kwargs.initial_updates
         self.learner.plan(steps * self._updates_per_step + initial)
         if self.verbose >= 1:
-            print(startup.COMPILATION[self.learner.runtime.level])
+            print(summary.COMPILATION[self.learner.runtime.level])
 
     def _collect_step(self, callback: BaseCallback, total_timesteps: int, log_interval: int | None) -> bool:
         """Stores one step of every environment. Returns whether the callback wants training to go on."""
@@ -439,7 +440,7 @@ class Dreamer(WorldModelMethods, DataMethods):
         if self.ep_success_buffer:
             record("rollout/success_rate", safe_mean(self.ep_success_buffer))
         if self.policy.agent.exploration.explores:
-            collector = startup.exploration_name(self.settings.exploration) if self._exploring else "task"
+            collector = summary.exploration_name(self.settings.exploration) if self._exploring else "task"
             record("rollout/collector", collector, exclude="tensorboard")
             record("rollout/exploring", int(self._exploring))
         record("time/episodes", self._episode_num, exclude="tensorboard")

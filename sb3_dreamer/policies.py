@@ -16,7 +16,7 @@ from sb3_dreamer.agent import Agent
 from sb3_dreamer.behavior.actor import with_task
 from sb3_dreamer.behavior.masks import legalized
 from sb3_dreamer.behavior.noise import disturbed
-from sb3_dreamer.configure import from_plain, to_plain
+from sb3_dreamer.configure.arguments import from_plain, to_plain
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.saving.archive import read_contents, write_contents
 from sb3_dreamer.saving.files import File, reading, writing

@@ -6,8 +6,8 @@ import torch
 from gymnasium import spaces
 
 from sb3_dreamer import Dreamer
-from sb3_dreamer.agent import Agent, Lesson
-from sb3_dreamer.configure import resolve
+from sb3_dreamer.agent import Agent, UpdateSpec
+from sb3_dreamer.configure.arguments import resolve
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec
 
@@ -64,7 +64,7 @@ def runtime(seed=0):
 
 
 def update(learner, batch, explore):
-    gradients = learner.gradients(batch, Lesson(explore))
+    gradients = learner.gradients(batch, UpdateSpec(explore))
     learner.apply(gradients)
     return gradients.metrics, gradients.states
 

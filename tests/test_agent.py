@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from sb3_dreamer.agent import Agent, Lesson
-from sb3_dreamer.configure import resolve
+from sb3_dreamer.agent import Agent, UpdateSpec
+from sb3_dreamer.configure.arguments import resolve
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 from tests.support import random_batch, runtime, tiny_agent
 
@@ -65,9 +65,9 @@ def test_each_loss_reaches_its_networks_and_no_others(gradient, action):
         actor_critic_kwargs={"gradient": gradient, "entropy_scale": 0},
     )
     batch, reach = random_batch(agent), {}
-    for name in agent.losses(batch, Lesson(explore=True), runtime()).losses:
+    for name in agent.losses(batch, UpdateSpec(explore=True), runtime()).losses:
         agent.zero_grad()
-        agent.losses(batch, Lesson(explore=True), runtime()).losses[name].backward()
+        agent.losses(batch, UpdateSpec(explore=True), runtime()).losses[name].backward()
         moved = [key for key, p in agent.named_parameters() if p.grad is not None and p.grad.any()]
         reach[name] = {next(part for prefix, part in PARTS.items() if key.startswith(prefix)) for key in moved}
     assert reach == REACH
@@ -75,7 +75,7 @@ def test_each_loss_reaches_its_networks_and_no_others(gradient, action):
 
 def test_free_nats_stop_the_kl_gradient():
     agent = tiny_agent(model_kwargs={"free_nats": 50})
-    losses = agent.losses(random_batch(agent), Lesson(), runtime()).losses
+    losses = agent.losses(random_batch(agent), UpdateSpec(), runtime()).losses
     (losses["prior"] + losses["posterior"]).backward()
     assert (losses["prior"].item(), losses["posterior"].item()) == pytest.approx((50, 5))
     assert not any(p.grad.any() for p in agent.parameters() if p.grad is not None)

@@ -16,7 +16,7 @@ from gymnasium import spaces
 
 import sb3_dreamer
 from sb3_dreamer import Dreamer, cli
-from sb3_dreamer.configure import resolve, to_plain
+from sb3_dreamer.configure.arguments import resolve, to_plain
 from sb3_dreamer.experiments.folder import read_lines
 from sb3_dreamer.exploration import EXPLORATIONS
 from sb3_dreamer.saving.files import FORMAT_VERSION

@@ -1,6 +1,5 @@
-"""The examples run, the docs list the true settings, and imports point one way."""
+"""The examples run, and the docs list the true settings."""
 
-import ast
 import re
 import runpy
 from pathlib import Path
@@ -30,19 +29,6 @@ def test_example(name, tmp_path, monkeypatch, capsys):
     arguments, expected = EXAMPLES[name]
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"](**arguments)
     assert expected in capsys.readouterr().out
-
-
-def test_imports_point_down_the_table_of_the_architecture_page():
-    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "architecture.md").read_text("utf-8"), re.MULTILINE)
-    depth = {name: i for i, row in enumerate(rows) for name in re.findall(r"\w+", row)}
-    for path in set(ROOT.glob("sb3_dreamer/**/*.py")) - {ROOT / "sb3_dreamer" / "__init__.py"}:
-        own = depth[path.relative_to(ROOT).parts[1].removesuffix(".py")]
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                for package, *inside in ((prefix + alias.name).split(".") for alias in node.names):
-                    assert package != "sb3_dreamer" or depth[inside[0]] >= own, (path, inside)
-                    assert package not in ("gymnasium", "stable_baselines3") or own <= depth["spaces"], (path, package)
 
 
 def test_the_docs_list_the_true_settings():

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.behavior.continuous import DISTRIBUTIONS
-from sb3_dreamer.behavior.slow import SlowCopy
+from sb3_dreamer.behavior.target_network import TargetNetwork
 from sb3_dreamer.behavior.temperature import Temperature
 from sb3_dreamer.nn.distributions import one_hot, sample_one_hot
 from sb3_dreamer.nn.layers import MLP, Linear
@@ -54,7 +54,7 @@ class Actor(nn.Module):
         self.spec, self.task_size = sizes.action, settings.policy_kwargs.task_size
         self.online = _Network(sizes, settings.policy_kwargs)
         self.temperature = Temperature(self.spec, options)
-        self.slow = SlowCopy(self.online, options) if options.slow_actor else None
+        self.slow = TargetNetwork(self.online, options) if options.slow_actor else None
 
     def forward(self, feature: Tensor, legal: Tensor | None = None, slow: bool = False) -> list[Tensor]:
         """The distribution of the action: each discrete group's logits, then the continuous part's parameters."""

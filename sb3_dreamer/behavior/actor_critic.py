@@ -9,7 +9,7 @@ from torch import Tensor
 from sb3_dreamer.behavior.actor import Actor, with_task
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.behavior.imagination import Imagined, dynamics_share, imagine
-from sb3_dreamer.behavior.masks import room
+from sb3_dreamer.behavior.masks import max_entropy
 from sb3_dreamer.behavior.returns import lambda_returns
 from sb3_dreamer.behavior.targets import COUNTING_OWN_REWARD, Targets, v3_targets
 from sb3_dreamer.nn.layers import frozen
@@ -63,7 +63,7 @@ def actor_critic_losses(
             objective = objective + (1 - share) * imagined.log_prob[:steps] * advantage.detach()
         if not objectives:
             legal = world.legal(imagined.feature[:steps])
-            choices = None if legal is None else room(actor.spec, legal)
+            choices = None if legal is None else max_entropy(actor.spec, legal)
             objective = objective + actor.temperature(imagined.entropy[:steps], targets.actor_weight, choices)
         objectives.append((targets.actor_weight * objective).mean())
 

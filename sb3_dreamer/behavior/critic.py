@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.behavior.returns import ReturnScale, RewardScale
-from sb3_dreamer.behavior.slow import SlowCopy
+from sb3_dreamer.behavior.target_network import TargetNetwork
 from sb3_dreamer.nn.layers import MLP
 from sb3_dreamer.nn.outputs import make_output
 from sb3_dreamer.settings import Settings
@@ -20,9 +20,14 @@ class Critic(nn.Module):
         self.settings, self.output = options, make_output(options.critic_output, model.bins, model.bin_limit)
         inputs = sizes.feature + policy.task_size
         self.online = MLP(inputs, sizes.units, policy.critic_layers, sizes.style, self.output.size, scale=0.0)
-        self.slow = SlowCopy(self.online, options) if options.slow_scale or options.slow_targets else None
+        self.slow = TargetNetwork(self.online, options) if options.slow_scale or options.slow_targets else None
         self.return_scale = ReturnScale()
         self.reward_scale = RewardScale(options.reward_momentum) if options.reward_momentum < 1 else nn.Identity()
+
+    def reset_scales(self) -> None:
+        self.return_scale.percentiles.zero_()
+        if isinstance(self.reward_scale, RewardScale):
+            self.reward_scale.size.fill_(1)
 
     def value(self, feature: Tensor) -> Tensor:
         return self.output.mean(self.online(feature))

@@ -89,10 +89,10 @@ def imagine(
             choices.append(choice)
     feature = torch.stack(states) if mask is None else torch.stack(states) * mask
     action, *distribution = map(torch.stack, zip(*choices, strict=True))
-    return described(world, actor, feature, action, distribution, task, runtime)
+    return score_rollout(world, actor, feature, action, distribution, task, runtime)
 
 
-def described(
+def score_rollout(
     world: WorldModel,
     actor: Actor,
     feature: Tensor,

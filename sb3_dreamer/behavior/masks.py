@@ -23,6 +23,6 @@ def legalized(action: Tensor, spec: ActionSpec, legal: Tensor | None, uniform: T
     return torch.cat(parts, -1)
 
 
-def room(spec: ActionSpec, legal: Tensor) -> Tensor:
+def max_entropy(spec: ActionSpec, legal: Tensor) -> Tensor:
     """The entropy of uniform legal choices."""
     return torch.stack([allowed.sum(-2).log().sum(-1) for allowed in spec.choices(legal)]).sum(0)

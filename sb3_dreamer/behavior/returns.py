@@ -38,7 +38,7 @@ class ReturnScale(nn.Module):
     @torch.no_grad()
     def forward(self, returns: Tensor) -> Tensor:
         """Takes in a batch of returns, and gives the scale with them included."""
-        ordered = ranks.joined(returns.flatten()).sort().values
+        ordered = ranks.all_gather(returns.flatten()).sort().values
         position = self.levels * (len(ordered) - 1)
         quantiles = ordered[position.floor().long()].lerp(ordered[position.ceil().long()], position.frac())
         move_towards(self.percentiles, quantiles, 0.01)

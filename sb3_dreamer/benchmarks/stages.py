@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from sb3_dreamer.behavior.imagination import imagine
 from sb3_dreamer.benchmarks.clock import median_ms, now
-from sb3_dreamer.learner import Learner
+from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.world.specs import Batch
 
@@ -22,7 +22,7 @@ def stage_ms(learner: Learner, batch: Batch, seconds: float) -> dict[str, float]
 
 def _one_round(learner: Learner, batch: Batch) -> dict[str, float]:
     agent, runtime, settings = learner.agent, learner.runtime, learner.settings
-    times, lesson = [now()], learner.lesson(agent.exploration.explores)
+    times, spec = [now()], learner.update_spec(agent.exploration.explores)
     observed = agent.world.observe(batch, runtime)
     outputs = [observed.feature, observed.posterior]
     torch.autograd.backward(outputs, [x.detach() for x in outputs])
@@ -36,7 +36,7 @@ def _one_round(learner: Learner, batch: Batch) -> dict[str, float]:
 
     imagine(agent.world, agent.actor, observed.feature, settings, runtime)
     times.append(now())
-    torch.stack([*agent.behavior_losses(observed, lesson, runtime)[0].values()]).sum().backward()
+    torch.stack([*agent.behavior_losses(observed, spec, runtime)[0].values()]).sum().backward()
     times.append(now())
 
     for optimizer in learner.optimizers.values():
@@ -56,7 +56,7 @@ def update_gflop(learner: Learner, batch: Batch) -> float:
     """The arithmetic of one update's matrix products and convolutions, as this package carries them out."""
     agent = learner.agent
     with FlopCounterMode(display=False) as counter:
-        losses = agent.losses(batch, learner.lesson(agent.exploration.explores), Runtime(learner.device)).losses
+        losses = agent.losses(batch, learner.update_spec(agent.exploration.explores), Runtime(learner.device)).losses
         torch.stack([*losses.values()]).sum().backward()
     return counter.get_total_flops() / 1e9
 

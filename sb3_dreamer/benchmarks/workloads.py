@@ -11,7 +11,7 @@ from stable_baselines3 import SAC
 
 from sb3_dreamer.benchmarks.clock import median_ms, now, peak_mb
 from sb3_dreamer.benchmarks.stages import matmul_gflops, stage_ms, update_gflop
-from sb3_dreamer.configure import resolve
+from sb3_dreamer.configure.arguments import resolve
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
 
@@ -60,7 +60,7 @@ def measure(name: str, seconds: float, options: dict[str, Any]) -> dict[str, Any
         memory["peak_gpu_mb"] = torch.cuda.max_memory_allocated(model.device) / 1e6
     windows = buffer.sample(model.batch_size)
     batch = learner.batch(windows)
-    states = {key: x.cpu().numpy() for key, x in learner.gradients(batch, learner.lesson(False)).states.items()}
+    states = {key: x.cpu().numpy() for key, x in learner.gradients(batch, learner.update_spec(False)).states.items()}
 
     def replay() -> None:
         learner.batch(buffer.sample(model.batch_size))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import gymnasium as gym
 
 from sb3_dreamer.cli import bench, enjoy, export, plot, report, train, zoo
-from sb3_dreamer.version import __version__
+from sb3_dreamer.utils.version import __version__
 
 # The kinds of error that bad input gives, and whose message is all that a user needs.
 _EXPLAINED = ValueError, OSError, ImportError, FloatingPointError, gym.error.Error

@@ -17,7 +17,7 @@ from rich.table import Table
 
 from sb3_dreamer.benchmarks import learning, replay, workloads
 from sb3_dreamer.cli.arguments import add_device, count
-from sb3_dreamer.version import __version__
+from sb3_dreamer.utils.version import __version__
 
 _ROWS = {
     "parameters": ("parameters", ",d"),

@@ -15,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
 from sb3_dreamer.experiments import config
-from sb3_dreamer.extras import require
+from sb3_dreamer.utils.extras import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,8 +7,8 @@ from gymnasium.wrappers import AtariPreprocessing
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv, FireResetEnv
 
 from sb3_dreamer.envs.wrappers import ActionRepeat, Size
-from sb3_dreamer.extras import require
 from sb3_dreamer.settings.validation import Natural, checked
+from sb3_dreamer.utils.extras import require
 
 _NOOPS = 30
 

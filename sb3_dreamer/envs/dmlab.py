@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_dreamer.envs.wrappers import Size
-from sb3_dreamer.extras import require
+from sb3_dreamer.utils.extras import require
 
 _IMAGE = "RGB_INTERLEAVED"
 _TURN, _STRAFE, _MOVE = "LOOK_LEFT_RIGHT_PIXELS_PER_FRAME", "STRAFE_LEFT_RIGHT", "MOVE_BACK_FORWARD"

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_dreamer.envs.wrappers import Size, repeated
-from sb3_dreamer.extras import require
+from sb3_dreamer.utils.extras import require
 
 _ZOOM = 16
 

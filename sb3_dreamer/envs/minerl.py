@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_dreamer.envs.wrappers import Size, repeated, resized
-from sb3_dreamer.extras import require
+from sb3_dreamer.utils.extras import require
 
 _BUTTONS = ("attack", "use", "forward", "back", "left", "right")
 _DEGREES = 15

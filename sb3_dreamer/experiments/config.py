@@ -10,9 +10,9 @@ from typing import Any
 
 from stable_baselines3.common.utils import LinearSchedule
 
+from sb3_dreamer.algorithm.persistence import SETTINGS
 from sb3_dreamer.envs.suites import suite_of
 from sb3_dreamer.experiments.document import MAX_BYTES, ConfigError, Document, Keys, parse
-from sb3_dreamer.persistence import SETTINGS
 from sb3_dreamer.settings.validation import Count, as_mapping, checked, merged, suggestion
 
 SHIPPED = Path(__file__).parents[1] / "hyperparams"

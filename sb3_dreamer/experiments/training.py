@@ -15,20 +15,20 @@ from stable_baselines3.common.logger import HumanOutputFormat, KVWriter, Logger,
 from stable_baselines3.common.vec_env import VecEnv
 from torch.utils.tensorboard import SummaryWriter
 
-from sb3_dreamer import launch
+from sb3_dreamer.algorithm import torchrun
+from sb3_dreamer.algorithm.env_setup import offers_masks
 from sb3_dreamer.benchmarks.clock import resident_mb
-from sb3_dreamer.checkpoints import ResumeCallback
-from sb3_dreamer.configure import resolve, to_plain, traits_of
+from sb3_dreamer.callbacks.checkpoints import ResumeCallback
+from sb3_dreamer.callbacks.report import ReportCallback
+from sb3_dreamer.configure.arguments import resolve, to_plain, traits_of
+from sb3_dreamer.configure.ignored import reasons
+from sb3_dreamer.data.episodes import write_episode
 from sb3_dreamer.dreamer import Dreamer
-from sb3_dreamer.environment import offers_masks
 from sb3_dreamer.envs import make_env
-from sb3_dreamer.episodes import write_episode
 from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import LinesOutput, RunFolder, append_line, read_lines
 from sb3_dreamer.experiments.playing import Camera, play
-from sb3_dreamer.ignored import reasons
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.reports import ReportCallback
 from sb3_dreamer.spaces.actions import ActionCodec
 
 # Every evaluation meets the same episodes, whose seeds no training environment is likely to have.
@@ -183,7 +183,7 @@ def _logger(folder: RunFolder, steps: int, quiet: bool) -> Logger:
 
 def train(config: Config, folder: RunFolder, options: Options) -> bool:
     """Trains until the run has its `n_timesteps`. Returns whether it has, or was stopped by SIGTERM."""
-    launch.join(options.device)
+    torchrun.join(options.device)
     total, checkpoints = config["n_timesteps"], _Checkpoints(folder, options.checkpoint_every)
     foreign = [path for path in folder.path.glob("*") if path != folder.checkpoints and path.suffix != ".tmp"]
     if not ranks.all_agree(folder.record.exists() or not foreign):

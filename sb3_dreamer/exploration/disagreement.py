@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.exploration.explorer import Explorer
-from sb3_dreamer.exploration.information import revealed
+from sb3_dreamer.exploration.information import mutual_information
 from sb3_dreamer.exploration.projection import Projection
 from sb3_dreamer.nn.layers import EnsembleLinear, Linear, relu
 from sb3_dreamer.nn.runtime import Runtime
@@ -158,9 +158,9 @@ class InformationGain(Disagreement):
         prediction = self(feature, action)
         if self.classes:
             log_probs = self._log_probs(prediction)
-            return (log_probs.exp().mean(0) * revealed(log_probs, 0)).sum((1, 2))
+            return (log_probs.exp().mean(0) * mutual_information(log_probs, 0)).sum((1, 2))
         (mean, std), (member, normal) = self._moments(prediction), (x.T[..., None] for x in draws)
         member = member.expand(-1, -1, mean.shape[-1])
         outcome = mean.gather(0, member) + std.gather(0, member) * normal
         log_density = -0.5 * ((outcome - mean[:, None]) / std[:, None]).square() - std.log()[:, None]
-        return revealed(log_density, 0).mean(0).sum(1)
+        return mutual_information(log_density, 0).mean(0).sum(1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 
-def revealed(log_likelihood: Tensor, axis: int) -> Tensor:
+def mutual_information(log_likelihood: Tensor, axis: int) -> Tensor:
     """ln(causes) less the entropy of the cause given an outcome, from its log-likelihood under each along `axis`.
 
     The mean over outcomes is the entropy of their mixture less their mean entropy. Unlike a difference of two
@@ -25,4 +25,4 @@ def channel_information(means: Tensor, noise: Tensor) -> Tensor:
     means = means - means.mean(1, keepdim=True)
     # The log-density of each outcome around each mean, but for a term that is the same for all means.
     closeness = (means + noise.flatten(1, 2)) @ means.mT - 0.5 * means.square().sum(-1)[:, None]
-    return revealed(torch.logsumexp(closeness.unflatten(2, shape), 3), 2).mean(1)
+    return mutual_information(torch.logsumexp(closeness.unflatten(2, shape), 3), 2).mean(1)

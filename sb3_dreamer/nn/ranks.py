@@ -27,7 +27,7 @@ def mean(x: Tensor) -> Tensor:
     return total.div_(count())
 
 
-def joined(x: Tensor) -> Tensor:
+def all_gather(x: Tensor) -> Tensor:
     """The rows of all ranks."""
     if count() == 1:
         return x
@@ -36,12 +36,12 @@ def joined(x: Tensor) -> Tensor:
     return torch.cat(parts)
 
 
-def least(number: int) -> int:
-    return number if count() == 1 else int(joined(torch.tensor([number])).min())
+def all_reduce_min(number: int) -> int:
+    return number if count() == 1 else int(all_gather(torch.tensor([number])).min())
 
 
 def all_agree(condition: bool) -> bool:
-    return bool(least(int(condition)))
+    return bool(all_reduce_min(int(condition)))
 
 
 def copy_from_first(tensors: Iterable[Tensor]) -> None:

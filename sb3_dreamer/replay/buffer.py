@@ -12,9 +12,10 @@ import numpy as np
 from sb3_dreamer.replay.store import Column, Store
 from sb3_dreamer.settings import ScheduleSettings
 from sb3_dreamer.settings.validation import checked
-from sb3_dreamer.world.specs import MASKS
 
 Arrays = dict[str, np.ndarray]
+# The name under which files hold the legal actions.
+MASKS_COLUMN = "observation/action_masks()"
 
 
 class Steps(NamedTuple):
@@ -33,12 +34,14 @@ class Steps(NamedTuple):
     """Done, and not by a time limit."""
     envs: np.ndarray | None = None
     """The numbers of the environments that these are from, if not of all."""
+    action_masks: np.ndarray | None = None
+    """The legal actions at `observation`, if the model learns them."""
 
     def of(self, envs: np.ndarray) -> "Steps":
         parts = (
-            {key: x[envs] for key, x in part.items()} if isinstance(part, dict) else part[envs] for part in self[:-1]
+            {key: x[envs] for key, x in part.items()} if isinstance(part, dict) else part[envs] for part in self[:-2]
         )
-        return Steps._make((*parts, envs))
+        return Steps._make((*parts, envs, None if self.action_masks is None else self.action_masks[envs]))
 
 
 class Episode(NamedTuple):
@@ -63,6 +66,8 @@ class Windows(NamedTuple):
     """(B, ...): the state stored with the row before the window."""
     rows: np.ndarray
     """The rows' numbers, for `refresh`."""
+    action_masks: np.ndarray | None = None
+    """The legal actions at each observation, if they are stored. A row that allows none is not known."""
 
 
 class SequenceReplayBuffer:
@@ -122,6 +127,11 @@ class SequenceReplayBuffer:
         self.generator = np.random.default_rng()
         self.reset()
 
+    def store_action_masks(self, choices: int) -> None:
+        """Adds a column for the legal actions. The buffer must still be empty."""
+        self.columns[MASKS_COLUMN] = Column((choices,), np.dtype(bool))
+        self.reset()
+
     def reset(self) -> None:
         """Empties the buffer."""
         self.epoch = object()  # The numbers of rows hold only as long as this stays the same.
@@ -171,8 +181,8 @@ class SequenceReplayBuffer:
             self._write(self._newest[envs[starts]], {"is_last": True})
             first = {key: x[starts] for key, x in steps.observation.items()}
             self._append(envs[starts], first, {"reward": 0, "is_first": True, "is_last": False, "is_terminal": False})
-        masks = {key: x for key, x in steps.observation.items() if key == MASKS}
-        acted = {"action": steps.action, **_prefixed("state", steps.state), **_prefixed("observation", masks)}
+        masks = {} if steps.action_masks is None else {MASKS_COLUMN: steps.action_masks}
+        acted = {"action": steps.action, **_prefixed("state", steps.state), **masks}
         self._write(self._newest[envs], acted)
         arrival = {"reward": steps.reward, "is_last": steps.done, "is_terminal": steps.terminal}
         self._append(envs, steps.next_observation, {**arrival, "is_first": False})
@@ -201,7 +211,7 @@ class SequenceReplayBuffer:
             by_last[row] = by_last.pop(before, [])
             by_last[row].append(row)
         for slots in (np.array(own) % size for own in sorted(by_last.values()) if len(own) > 1):
-            observation = {key: read(f"observation/{key}", slots) for key in self._observation_keys if key != MASKS}
+            observation = {key: read(f"observation/{key}", slots) for key in self._observation_keys}
             terminated = bool(read("is_terminal", slots[-1:])[0])
             yield Episode(observation, read("action", slots[:-1]), read("reward", slots[1:]), terminated)
 
@@ -242,7 +252,8 @@ class SequenceReplayBuffer:
         reward, *flags = (read(name, slots[1:]) for name in ("reward", "is_first", "is_last", "is_terminal"))
         observation = {key: read(f"observation/{key}", slots[1:]) for key in self._observation_keys}
         start = {key: read(f"state/{key}", slots[0]) for key in self._state_keys}
-        return Windows._make((observation, read("action", slots[:-1]), reward, *flags, start, rows[1:]))
+        masks = read(MASKS_COLUMN, slots[1:]) if MASKS_COLUMN in self.columns else None
+        return Windows._make((observation, read("action", slots[:-1]), reward, *flags, start, rows[1:], masks))
 
     def refresh(self, rows: np.ndarray, state: Arrays) -> None:
         """Overwrites the recurrent states of sampled rows with those that the current model gives them."""

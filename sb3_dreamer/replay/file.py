@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sb3_dreamer.replay.buffer import SequenceReplayBuffer
+from sb3_dreamer.replay.buffer import MASKS_COLUMN, SequenceReplayBuffer
 from sb3_dreamer.replay.store import Column
 from sb3_dreamer.saving.files import check_header, header, read_member
-from sb3_dreamer.world.specs import MASKS
 
 _PIECE_BYTES = 2**24
 
@@ -112,7 +111,7 @@ def _check_columns(saved: dict[str, Column], own: dict[str, Column]) -> None:
     def in_words(column: Column | None) -> str:
         return "nothing" if column is None else f"{column.dtype} of shape {column.shape}"
 
-    for name in sorted((saved.keys() | own.keys()) - {f"observation/{MASKS}"}):
+    for name in sorted((saved.keys() | own.keys()) - {MASKS_COLUMN}):
         if not name.startswith("state/") and saved.get(name) != own.get(name):
             raise ValueError(
                 f"The replay was collected with other spaces: for {name!r} it holds {in_words(saved.get(name))}, "

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import zstandard
 
-from sb3_dreamer.hardware import return_freed_memory
+from sb3_dreamer.utils.allocator import return_freed_memory
 
 _SEGMENT_BYTES = 2**28
 # A narrower column is read so often, and a few rows so quickly, that announcing them would cost more than it saves.

@@ -16,7 +16,7 @@ from typing import IO, Any, cast
 
 import psutil
 
-from sb3_dreamer.version import __version__
+from sb3_dreamer.utils.version import __version__
 
 FORMAT_VERSION = 1
 # The most bytes that one byte of an archive can stand for.

@@ -19,7 +19,7 @@ from sb3_dreamer.world.reconstruction import Reconstruction
 from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.rssm import RSSM
 from sb3_dreamer.world.separation import Separation
-from sb3_dreamer.world.specs import MASKS, ActionSpec, Batch, ObservationSpec, Observed, Sizes
+from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed, Sizes
 
 REPRESENTATIONS: dict[str, type[Representation]] = {
     "reconstruction": Reconstruction,
@@ -61,6 +61,10 @@ class WorldModel(nn.Module):
         if noise is None and self.settings.evaluate_mean:
             return torch.cat([state[:, : self.rssm.deter], self.rssm.latent.mean(posterior)], -1)
         return state
+
+    def update_statistics(self, batch: Batch, replayed: bool) -> None:
+        """Takes a batch into the running statistics. Of `replayed` windows, one step each is a fair sample."""
+        self.inputs.adapt({key: x[-1] if replayed else x.flatten(0, 1) for key, x in batch.observation.items()})
 
     def observe(self, batch: Batch, runtime: Runtime, training: bool = True) -> Observed:
         """The posterior states of whole windows."""
@@ -122,8 +126,7 @@ class WorldModel(nn.Module):
         members = self.rssm.draw_members(runtime, *batch.reward.shape)
         rows = observed.feature, read, observed.posterior, members, batch.reward, batch.is_terminal
         losses, metrics = runtime.run(self._latent_losses, *(x if x is None else x.flatten(0, 1) for x in rows))
-        if self.mask_head is not None and MASKS in batch.observation:
-            legal = batch.observation[MASKS]
+        if self.mask_head is not None and (legal := batch.action_masks) is not None:
             errors = F.binary_cross_entropy_with_logits(self.mask_head(read), legal.float(), reduction="none")
             losses["masks"] = (errors.sum(-1) * legal.any(-1)).mean()
         shown = observed._replace(feature=read)

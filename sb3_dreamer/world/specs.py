@@ -9,10 +9,6 @@ from torch import Tensor
 
 from sb3_dreamer.nn.layers import Style
 
-# The key under which a batch's observations hold the legal actions, if the model learns them. No network reads it.
-# A row in which nothing is legal is one whose masks are not known.
-MASKS = "action_masks()"
-
 
 @dataclass(frozen=True)
 class ObservationSpec:
@@ -99,11 +95,14 @@ class Batch(NamedTuple):
     is_terminal: Tensor
     start: Tensor
     """(B, F): the state before row 0."""
+    action_masks: Tensor | None = None
+    """The legal actions at each observation, if the model learns them. A row that allows none is not known."""
 
     def select(self, steps: slice, windows: slice | Tensor = slice(None)) -> "Batch":
         """The first steps of some windows."""
         chosen = {key: x[steps, windows] for key, x in self.observation.items()}
-        return Batch._make((chosen, *(x[steps, windows] for x in self[1:-1]), self.start[windows]))
+        masks = None if self.action_masks is None else self.action_masks[steps, windows]
+        return Batch._make((chosen, *(x[steps, windows] for x in self[1:-2]), self.start[windows], masks))
 
 
 class Observed(NamedTuple):

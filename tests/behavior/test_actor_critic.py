@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sb3_dreamer.agent import Lesson
+from sb3_dreamer.agent import UpdateSpec
 from sb3_dreamer.behavior.actor import action_noise, uniform_action
 from sb3_dreamer.behavior.imagination import imagine
 from sb3_dreamer.world.specs import ActionSpec
@@ -51,7 +51,7 @@ def test_the_dynamics_gradient_is_the_slope_of_the_return():
     batch = random_batch(agent)
 
     def loss():
-        return agent.losses(batch, Lesson(), runtime()).losses["actor"]
+        return agent.losses(batch, UpdateSpec(), runtime()).losses["actor"]
 
     (gradient,) = torch.autograd.grad(loss(), agent.actor.online.continuous.mean.bias)
     with torch.no_grad():

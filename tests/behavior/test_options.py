@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from sb3_dreamer.agent import Lesson
+from sb3_dreamer.agent import UpdateSpec
 from sb3_dreamer.behavior.imagination import imagine
 from sb3_dreamer.behavior.returns import RewardScale
 from sb3_dreamer.behavior.temperature import Temperature
@@ -22,7 +22,7 @@ def built(action=None, **options):
 def actor_gradient(**options):
     agent = built(**options)
     agent.critic.return_scale.percentiles[1] = 500
-    loss = agent.losses(random_batch(agent), Lesson(), runtime()).losses["actor"]
+    loss = agent.losses(random_batch(agent), UpdateSpec(), runtime()).losses["actor"]
     return torch.cat([x.flatten() for x in torch.autograd.grad(loss, [*agent.actor.online.parameters()])])
 
 

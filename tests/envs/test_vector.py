@@ -8,8 +8,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from sb3_dreamer import make_env
+from tests.behavior.test_masks import Rules
 from tests.support import Counter, Samples, tiny
-from tests.test_masks import Rules
 
 MAKERS = [functools.partial(Counter, length, name) for name, length in enumerate([1, 3, 4])]
 

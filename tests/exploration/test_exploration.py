@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 
 from sb3_dreamer import Dreamer, Explorer
-from sb3_dreamer.agent import Lesson
+from sb3_dreamer.agent import UpdateSpec
 from sb3_dreamer.benchmarks.workloads import EXPLORERS
 from sb3_dreamer.exploration.strategies import Standardizer
 from tests.support import Samples, changed, random_batch, runtime, tiny, tiny_agent, training_state
@@ -29,7 +29,7 @@ def test_the_scale_and_offset_of_an_intrinsic_reward_do_not_matter(scale, offset
     other, batch, gradients = copy.deepcopy(agent), random_batch(agent), []
     other.exploration.explorer.scale, other.exploration.explorer.offset = scale, offset
     for each in (agent, other):
-        loss = each.losses(batch, Lesson(explore=True), runtime()).losses["explorer_actor"]
+        loss = each.losses(batch, UpdateSpec(explore=True), runtime()).losses["explorer_actor"]
         gradients.append(torch.autograd.grad(loss, each.exploration.actor.online.continuous.mean.bias)[0])
     assert gradients[0][0] < -0.01
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
@@ -45,7 +45,7 @@ def test_the_weights_mix_the_two_rewards():
         torch.manual_seed(0)
         options = {"shared_behavior": True, **weights}
         agent = tiny_agent(exploration="disag", exploration_kwargs=options, actor_critic_kwargs={"entropy_scale": 0})
-        loss = agent.losses(random_batch(agent), Lesson(explore=True), runtime()).losses["actor"]
+        loss = agent.losses(random_batch(agent), UpdateSpec(explore=True), runtime()).losses["actor"]
         return torch.autograd.grad(loss, agent.actor.online.continuous.mean.weight)[0]
 
     intrinsic, task = gradient(intrinsic_weight=1, task_weight=0), gradient(intrinsic_weight=0, task_weight=1)

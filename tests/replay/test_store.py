@@ -92,7 +92,7 @@ def test_faulty_options_are_named(given, message):
 
 GROWING = """
 import numpy as np, psutil
-from sb3_dreamer.hardware import keep_freed_memory
+from sb3_dreamer.utils.allocator import keep_freed_memory
 from sb3_dreamer.replay.store import Column, Store
 
 keep_freed_memory()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from sb3_dreamer import Dreamer
-from sb3_dreamer.configure import from_plain, resolve, to_plain
+from sb3_dreamer.configure.arguments import from_plain, resolve, to_plain
 from tests.support import tiny
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 
-from sb3_dreamer.agent import Lesson
+from sb3_dreamer.agent import UpdateSpec
 from tests.support import random_batch, runtime, tiny_agent
 
 
@@ -15,7 +15,7 @@ def built(policy=None, **options):
 
 
 def losses(agent, batch):
-    return agent.losses(batch, Lesson(behavior=False), runtime()).losses
+    return agent.losses(batch, UpdateSpec(behavior=False), runtime()).losses
 
 
 @pytest.mark.parametrize("reverse", [False, True])

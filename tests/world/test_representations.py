@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from sb3_dreamer.agent import Agent, Lesson
-from sb3_dreamer.configure import resolve
-from sb3_dreamer.learner import Learner
+from sb3_dreamer.agent import Agent, UpdateSpec
+from sb3_dreamer.configure.arguments import resolve
+from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 from tests.support import CPU, random_batch, runtime, tiny, tiny_agent, tiny_arguments
 
@@ -75,9 +75,9 @@ def test_with_a_shared_decoder_the_distractor_s_layer_must_itself_redraw_the_ima
 def test_each_loss_of_separation_reaches_its_networks_and_no_others():
     agent, batch = separating(3)
     reach = {}
-    for name in agent.losses(batch, Lesson(behavior=False), runtime()).losses:
+    for name in agent.losses(batch, UpdateSpec(behavior=False), runtime()).losses:
         agent.zero_grad()
-        agent.losses(batch, Lesson(behavior=False), runtime()).losses[name].backward()
+        agent.losses(batch, UpdateSpec(behavior=False), runtime()).losses[name].backward()
         moved = [key.split(".") for key, p in agent.world.named_parameters() if p.grad is not None and p.grad.any()]
         reach[name] = {f"own {path[1]}" if path[0] == "representation" else path[0] for path in moved}
     task, distractor = {"encoder", "rssm"}, {"own encoder", "own rssm"}
@@ -95,7 +95,7 @@ def test_the_adversary_takes_its_own_steps_first_and_they_lower_its_error():
         agent, batch = separating(3, learning_rate=0.01, representation_kwargs={"adversary_steps": steps})
         learner = Learner(agent, CPU)
         learner.runtime.generator.manual_seed(0)
-        errors.append(-learner.gradients(batch, Lesson()).metrics["adversary_loss"] / 20_000)
+        errors.append(-learner.gradients(batch, UpdateSpec()).metrics["adversary_loss"] / 20_000)
         assert learner.optimizers["world.representation.adversary"].steps == steps
         assert not any("adversary" in name for name in learner.optimizers["world"].names)
     assert 0 < errors[1] < 0.7 * errors[0]

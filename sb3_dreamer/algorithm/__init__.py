@@ -1,0 +1,1 @@
+"""What `Dreamer` is made of: collecting, the schedule of updates, saving and loading."""

@@ -1,0 +1,73 @@
+"""What a user should know before a run: where it computes, how it reads the spaces, and what memory it will take."""
+
+import warnings
+
+import psutil
+import torch
+
+from sb3_dreamer.learner.compilation import Level
+from sb3_dreamer.learner.learner import Learner
+from sb3_dreamer.policies import DreamerPolicy
+from sb3_dreamer.replay import SequenceReplayBuffer
+
+COMPILATION = {
+    Level.NOTHING: "Running without torch.compile.",
+    Level.LOOPS: "Compiling the loops of the update. The first time, that can take a minute.",
+    Level.EVERYTHING: "Compiling the whole update. The first time, that can take a few minutes.",
+}
+
+
+def _memory(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+def exploration_name(choice: str | type) -> str:
+    return choice if isinstance(choice, str) else choice.__name__
+
+
+def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuffer) -> str:
+    settings, device = policy.settings, learner.device
+    where = f"cpu, {torch.get_num_threads()} threads" if device.type == "cpu" else str(device)
+    precision = "float32" if learner.dtype == torch.float32 else "bfloat16 products, float32 otherwise"
+    updates = settings.train_ratio / (settings.batch_size * settings.batch_length)
+    collector = "the task's actor collects"
+    if policy.agent.exploration.explores:
+        until = "throughout" if settings.explore_until is None else f"for {settings.explore_until:,} steps"
+        collector = (
+            f"{exploration_name(settings.exploration)} collects {until}, and rollout/ shows its return. "
+            "An EvalCallback shows the task policy's"
+        )
+    kept = " and the compressed frames" * buffer.compress + (f" in {buffer.folder}" if buffer.folder else "")
+    rows = [
+        ("device", where),
+        ("precision", precision),
+        ("parameters", f"{learner.parameter_count:,}"),
+        *(("observation", line) for line in policy.observation_codec.describe()),
+        ("actions", policy.action_codec.describe()),
+        (
+            "replay",
+            f"{_memory(buffer.buffer_size * buffer.row_bytes)}{kept} when full, at {buffer.buffer_size:,} steps",
+        ),
+        (
+            "updates",
+            f"{updates:.3g} per step (train_ratio {settings.train_ratio:g}), from step {settings.learning_starts}",
+        ),
+        ("exploration", collector),
+    ]
+    title = f"Dreamer, preset {settings.preset}" + (f", size {settings.size}" if settings.size else "")
+    return "\n".join([title, *(f"  {name:<12} {text}" for name, text in rows)])
+
+
+def check_memory(buffer: SequenceReplayBuffer, steps: int) -> None:
+    """Refuses a run whose replay cannot fit, which the system would kill hours later, and warns if it hardly does."""
+    needed, total = min(buffer.buffer_size, buffer.size() + steps) * buffer.row_bytes, psutil.virtual_memory().total
+    if needed <= 0.8 * total or buffer.folder is not None:
+        return
+    message = (
+        f"The replay will grow to {_memory(needed)} in this run, and the machine has {_memory(total)}. "
+        f"Lower buffer_size: {int(0.5 * total / buffer.row_bytes):,} would take half of the memory. Or keep it on "
+        "disk, with replay_buffer_kwargs={'folder': ...}."
+    )
+    if needed > total:
+        raise ValueError(message)
+    warnings.warn(message, stacklevel=4)

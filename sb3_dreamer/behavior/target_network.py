@@ -1,0 +1,28 @@
+"""A copy of a network that follows it at a distance."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sb3_dreamer.settings import ActorCriticSettings
+
+
+class TargetNetwork(nn.Module):
+    def __init__(self, online: nn.Module, settings: ActorCriticSettings) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(online).requires_grad_(False)
+        self.rate, self.every = settings.slow_rate, settings.slow_every
+
+    def forward(self, feature: Tensor) -> Any:
+        return self.network(feature)
+
+    def follow(self, online: nn.Module, apply: Tensor, steps: Tensor) -> None:
+        """After the online network's step number `steps`, from 1, unless the boolean `apply` is false."""
+        self.move(online, (apply & ((steps - 1) % self.every == 0)) * self.rate)
+
+    @torch.no_grad()
+    def move(self, online: nn.Module, share: Tensor | float) -> None:
+        for own, followed in zip(self.network.parameters(), online.parameters(), strict=True):
+            own.lerp_(followed, share)

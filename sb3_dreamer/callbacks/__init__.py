@@ -1,0 +1,1 @@
+"""The SB3 callbacks. What they draw is in `reports`."""

@@ -1,0 +1,112 @@
+"""Reports during training."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization, unwrap_vec_normalize
+
+from sb3_dreamer.algorithm.collector import legal_actions
+from sb3_dreamer.callbacks.periodic import PeriodicReport
+from sb3_dreamer.data import sequences
+from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.reports.diagnostics import diagnostics
+from sb3_dreamer.reports.dreams import own_pictures, pictures, within_one_episode
+from sb3_dreamer.settings.validation import Count, Several, checked
+from sb3_dreamer.world.specs import Batch, Observed
+
+_WINDOWS, _SHOWN = 32, 4
+
+
+class ReportCallback(PeriodicReport):
+    """Logs diagnostics of the world model, and draws its open-loop predictions beside the truth.
+
+    The pictures go to TensorBoard, if the model logs there, and to `folder`. Reporting leaves training as it is.
+
+    :param every: The timesteps between two reports.
+    :param folder: Where to write the pictures as files.
+    :param eval_env: An environment of its own, in which a held-out episode is played for each report.
+    :param length: The steps of each reported sequence.
+    :param watched: How many of them the model sees, before it predicts from the actions alone.
+    :param functions: Your own reports. Each takes the model and an `Observed`, and returns a dict for SB3's logger.
+    """
+
+    def __init__(
+        self,
+        every: float = 10_000,
+        folder: str | os.PathLike | None = None,
+        eval_env: GymEnv | str | None = None,
+        *,
+        length: int = 32,
+        watched: int = 5,
+        functions: Sequence[Callable[[Dreamer, Observed], Mapping[str, Any]]] = (),
+    ) -> None:
+        super().__init__(every, folder)
+        self.length, self.eval_env = checked(length, Several, "length"), eval_env
+        self.watched, self.functions = checked(watched, Count, "watched"), list(functions)
+        if self.watched >= self.length:
+            raise ValueError(f"watched={watched} leaves nothing of length={length} to predict.")
+        self._env: VecEnv | None = None
+
+    def _init_callback(self) -> None:
+        super()._init_callback()
+        if self.eval_env is not None and self._env is None:
+            self._env = self.model._fitted_env(self.eval_env)
+
+    def report(self) -> None:
+        """Reports now."""
+        model, draws = self.model, self._draws()
+        windows = model.replay_buffer.peek(_WINDOWS, self.length, np.random.default_rng(model.num_timesteps))
+        if windows is not None:
+            self._report("replay", self._batch(windows), draws)
+        if self._env is not None:
+            self._report("held_out", self._episode(self._env), draws)
+        self.logger.record("time/total_timesteps", model.num_timesteps, exclude="tensorboard")
+        self.logger.dump(model.num_timesteps)
+
+    def _episode(self, env: VecEnv) -> Batch:
+        """The first environment's first steps, under the task's actor."""
+        model, policy = self.model, self.model.policy
+        if unwrap_vec_normalize(env) is not None and model.env is not None:
+            sync_envs_normalization(model.env, env)
+        draws = Runtime(torch.device("cpu"))
+        draws.generator.manual_seed(model.num_timesteps)
+        arrays, state = policy.observation_codec.encode(env.reset())[0], policy.initial_state(env.num_envs)
+        seen, rewards, terminated = [arrays], [], []
+        taken: list[np.ndarray] = []
+        while len(seen) < self.length:
+            legal = legal_actions(policy, env)
+            state = policy.step(seen[-1], state, np.full(env.num_envs, not taken), draws, False, legal=legal)
+            observation, reward, done, infos = env.step(policy.action_codec.decode(state[1]))
+            seen.append(
+                policy.observation_codec.encode(infos[0]["terminal_observation"] if done[0] else observation)[0]
+            )
+            taken.append(state[1][:1])
+            rewards.append(reward[:1])
+            terminated.append([done[0] and not infos[0].get("TimeLimit.truncated", False)])
+            if done[0]:
+                break
+        first = {key: torch.from_numpy(np.stack([step[key][:1] for step in seen])).to(model.device) for key in arrays}
+        given = sequences.Sequences(first, torch.from_numpy(np.stack(taken)).to(model.device), batched=True)
+        return sequences.as_batch(policy, given, rewards, terminated)
+
+    @torch.no_grad()
+    def _report(self, source: str, batch: Batch, draws: Runtime) -> None:
+        world = self.model.policy.agent.world
+        observed = world.observe(batch, draws, training=False)
+        figures: dict[str, Any] = diagnostics(world, batch, observed.feature, observed.posterior)
+        for function in self.functions:
+            figures |= function(self.model, observed)
+        for name, value in figures.items():
+            # Only TensorBoard can show SB3's Image, Figure and Video.
+            plain = np.isscalar(value) or (isinstance(value, torch.Tensor) and not value.ndim)
+            value = value.item() if plain and isinstance(value, torch.Tensor) else value
+            self.logger.record(f"{source}/{name}", value, exclude=None if plain else ("stdout", "log", "json", "csv"))
+        shown = within_one_episode(batch, _SHOWN)
+        drawn = pictures(world, shown, self.watched) | own_pictures(world, world.observe(shown, draws, training=False))
+        for name, picture in drawn.items():
+            self._publish(source, name, picture)

@@ -1,0 +1,1 @@
+"""From `Dreamer`'s arguments to settings."""

@@ -1,0 +1,1 @@
+"""Episode files, and the user's own sequences."""

@@ -1,0 +1,1 @@
+"""One update: optimisers, compilation, CUDA graphs, precision and attached modules."""

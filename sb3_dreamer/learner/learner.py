@@ -1,0 +1,231 @@
+"""One update: a batch in, metrics and fresh states out."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sb3_dreamer.agent import Agent, RewardOverride, UpdateSpec, merge_terms
+from sb3_dreamer.behavior.actor import Actor
+from sb3_dreamer.behavior.critic import Critic
+from sb3_dreamer.exploration import Explorer
+from sb3_dreamer.learner.attachment import Attachment
+from sb3_dreamer.learner.compilation import CompilingRuntime, Level
+from sb3_dreamer.learner.cuda_graphs import Graphed, upload
+from sb3_dreamer.learner.precision import choose_precision
+from sb3_dreamer.nn import ranks
+from sb3_dreamer.nn.layers import set_product_dtype
+from sb3_dreamer.nn.optimizer import Optimizer
+from sb3_dreamer.nn.runtime import Result, SelfTrained
+from sb3_dreamer.replay import Windows
+from sb3_dreamer.settings.model import Part
+from sb3_dreamer.settings.schema import Network
+from sb3_dreamer.settings.validation import checked
+from sb3_dreamer.utils.allocator import keep_freed_memory
+from sb3_dreamer.world.model import Named
+from sb3_dreamer.world.specs import Batch
+
+# The work from which each level of compilation repays its time on two CPU cores, in replayed steps times parameters.
+# An update of the `fast` preset is about 8e7.
+_BREAK_EVEN = {Level.LOOPS: 4e11, Level.EVERYTHING: 8e11}
+_KINDS: dict[type, Network] = {Actor: "actor", Critic: "critic", Explorer: "explorer"}
+_WORLD = frozenset({"posterior", "prior", "decoder", "heads"})
+
+
+class Gradients(NamedTuple):
+    """The outcome of a backward pass. The gradients themselves wait in the optimisers."""
+
+    spec: UpdateSpec
+    finite: Tensor
+    metrics: Named
+    states: Named
+    """The batch's posterior states, packed."""
+
+
+def _kind(part: nn.Module) -> Network:
+    return next((kind for base, kind in _KINDS.items() if isinstance(part, base)), "model")
+
+
+class Learner:
+    """Owns the optimisers and the update's random numbers, and decides on precision and compilation."""
+
+    def __init__(self, agent: Agent, device: torch.device) -> None:
+        self.agent, self.device, self.settings = agent, device, agent.settings
+        self.runtime = CompilingRuntime(device)
+        self.dtype, min_product = choose_precision(self.settings.precision, device)
+        set_product_dtype(agent, self.dtype, min_product)
+        if device.type == "cpu":
+            keep_freed_memory()
+        self.attachments: dict[str, Attachment] = {}
+        self.optimizers: dict[str, Optimizer] = {}
+        self._trained: dict[str, nn.Module] = {}
+        self._inner = {name: part for name, part in agent.named_modules() if isinstance(part, SelfTrained)}
+        for name, part in (self._inner | agent.groups(UpdateSpec(explore=True))).items():
+            self._add_optimizer(name, part)
+        for name, inner in self._inner.items():
+            self.runtime.descents[inner] = functools.partial(self.optimizers[name].descend, runtime=self.runtime)
+        self.parameter_count = sum(sum(optimizer.sizes) for optimizer in self.optimizers.values())
+        self._updates_made, self._shared = 0, False
+        # A graph replays kernels alone, so it would drop whatever a user's own code does in Python.
+        built_in = isinstance(self.settings.exploration, str) and isinstance(self.settings.representation, str)
+        self.uses_graphs = (
+            device.type == "cuda" and self.settings.compile is not False and built_in and ranks.count() == 1
+        )
+        self._graphs: dict[str, tuple[Any, Graphed]] = {}
+        self.freeze(self.expanded(self.settings.model_kwargs.frozen))
+        self.set_learning_rate(self.settings.learning_rate)
+
+    def _add_optimizer(self, name: str, part: nn.Module) -> None:
+        taken = {p for optimizer in self.optimizers.values() for p in optimizer.parameters}
+        if parameters := {key: p for key, p in part.named_parameters() if p.requires_grad and p not in taken}:
+            self.optimizers[name] = Optimizer(parameters, self.settings.optimizer(_kind(part)))
+            self._trained[name] = part
+
+    def attach(self, name: str, module: nn.Module, detach: bool) -> None:
+        attachment = Attachment(name, module, detach)
+        if name in self.attachments:
+            raise ValueError(f"A module is attached as {name!r} already. Give this one another name.")
+        if set(module.parameters()) & {
+            p for part in (self.agent, *self.attachments.values()) for p in part.parameters()
+        }:
+            raise ValueError(
+                f"{name!r} shares parameters with the model or another attached module, which a saved file could not "
+                "restore. Attach modules with a common part as one, which returns a dict of losses."
+            )
+        self.attachments[name], self.uses_graphs = attachment.to(self.device), False
+        self._add_optimizer(f"attached_{name}", attachment)
+        self._shared = False
+
+    @staticmethod
+    def expanded(parts: Iterable[str]) -> frozenset[str]:
+        """Checked names, with "world" as the parts that it stands for."""
+        names = frozenset(checked(part, Part, "A part") for part in parts)
+        return names - {"world"} | _WORLD if "world" in names else names
+
+    def freeze(self, parts: frozenset[str]) -> None:
+        """From now on exactly these parts are frozen."""
+        self.frozen, modules = parts, self.agent.parts()
+        fixed = {p for part in parts for module in modules[part] for p in module.parameters()}
+        for optimizer in self.optimizers.values():
+            for parameter in optimizer.parameters:
+                parameter.requires_grad_(parameter not in fixed)
+            optimizer.follow_freezing()
+        self._graphs.clear()
+
+    def update_spec(self, explore: bool, override: RewardOverride | None = None) -> UpdateSpec:
+        if override is not None:
+            return UpdateSpec(world=False, override=override)
+        spec = UpdateSpec(explore, world=not self.frozen >= _WORLD, behavior="behavior" not in self.frozen)
+        if not self._stepping(spec):
+            raise ValueError("Every part of the model is frozen, so there is nothing to train. Call thaw() first.")
+        return spec
+
+    def _stepping(self, spec: UpdateSpec) -> list[str]:
+        """The optimisers that step at the end of an update."""
+        attached = [] if spec.override else [f"attached_{name}" for name in self.attachments]
+        return [name for name in (*self.agent.groups(spec), *attached) if name in self.optimizers]
+
+    def set_learning_rate(self, rate: float) -> None:
+        options = self.settings.actor_critic_kwargs
+        ratios = {
+            "model": 1.0,
+            "actor": options.actor_rate,
+            "critic": options.critic_rate,
+            "explorer": options.explorer_rate,
+        }
+        for name, part in self._trained.items():
+            self.optimizers[name].learning_rate.fill_(rate * ratios[_kind(part)])
+
+    def plan(self, updates: float) -> None:
+        """Turns compilation on if it was asked for, or if the updates so far and this many more repay it.
+
+        The choice never depends on a clock, so that a seed gives the same run every time.
+        """
+        settings = self.settings
+        work = (self._updates_made + updates) * settings.batch_size * settings.batch_length * self.parameter_count
+        if settings.compile is True:
+            self.runtime.raise_level(Level.EVERYTHING, required=True)
+        elif settings.compile == "auto":
+            repaid = (level for level, least in _BREAK_EVEN.items() if work >= least)
+            self.runtime.raise_level(max(repaid, default=Level.NOTHING), required=False)
+
+    def batch(self, windows: Windows) -> Batch:
+        def tensor(array: np.ndarray) -> Tensor:
+            return upload(torch.from_numpy(array), self.device)
+
+        rows = windows.previous_action, windows.reward, windows.is_first, windows.is_last, windows.is_terminal
+        start = self.agent.world.rssm.unpack({key: tensor(x) for key, x in windows.start.items()})
+        start = start if self.settings.schedule_kwargs.stored_states else torch.zeros_like(start)
+        masks = None if windows.action_masks is None else tensor(windows.action_masks)
+        observation = {key: tensor(x) for key, x in windows.observation.items()}
+        return Batch._make((observation, *map(tensor, rows), start, masks))
+
+    def gradients(self, batch: Batch, spec: UpdateSpec) -> Gradients:
+        """The first half of an update. It moves no weight but a `SelfTrained` module's, and so may be abandoned."""
+        if not self._shared:
+            # Not when the model is built: one rank alone may load a model in order to predict with it.
+            ranks.copy_from_first([*self.agent.state_dict().values(), *self.state_dict().values()])
+            self._shared = True
+        compute = functools.partial(self._gradients, spec=spec)
+        return self._graphed("gradients", spec, batch.reward.shape, compute)(batch)
+
+    def apply(self, gradients: Gradients) -> None:
+        """The second half. If a gradient is not finite, no weight moves."""
+        self._updates_made += 1
+        step = functools.partial(self._apply, spec=gradients.spec)
+        self._graphed("apply", gradients.spec, None, step)(gradients.finite)
+
+    def maintain(self, updates: int, spec: UpdateSpec) -> None:
+        """What only some updates are followed by, given how many the model has made in its life."""
+        for name in (*self._stepping(spec), *(self._inner if spec.world else ())):
+            self.optimizers[name].maintain(updates)
+
+    def _graphed(
+        self, name: str, spec: UpdateSpec, shape: Any, function: Callable[..., Result]
+    ) -> Callable[..., Result]:
+        """`function`, or the graph that stands for it as long as spec, shape and compilation stay the same."""
+        if not self.uses_graphs or spec.override is not None:
+            return function
+        case = spec, shape, self.runtime.level
+        if name not in self._graphs or self._graphs[name][0] != case:
+            self._graphs[name] = case, Graphed(function, self.runtime.generator)
+        return self._graphs[name][1]
+
+    def _gradients(self, batch: Batch, spec: UpdateSpec) -> Gradients:
+        optimizers = {name: self.optimizers[name] for name in self._stepping(spec)}
+        for optimizer in optimizers.values():
+            optimizer.zero_grad()
+        if spec.world and "posterior" not in self.frozen:
+            self.agent.world.update_statistics(batch, spec.replayed)
+        with torch.enable_grad():
+            losses, metrics, observed = self.agent.losses(batch, spec, self.runtime)
+            attached = () if spec.override else self.attachments.values()
+            losses, metrics = merge_terms([(losses, metrics), *((attachment(observed), {}) for attachment in attached)])
+            total = torch.stack(list(losses.values())).sum()
+            if total.requires_grad:
+                total.backward()
+        norms = {f"{name}_grad_norm": optimizer.take_gradients() for name, optimizer in optimizers.items()}
+        finite = torch.stack([ranks.mean(total.detach()), *norms.values()]).isfinite().all()
+        metrics |= {f"{name}_loss": loss.detach() for name, loss in losses.items()}
+        metrics |= norms | {"loss": total.detach(), "skipped": 1 - finite.float()}
+        return Gradients(spec, finite, metrics, self.agent.world.rssm.pack(observed.feature.detach()))
+
+    def _apply(self, finite: Tensor, spec: UpdateSpec) -> None:
+        for name in self._stepping(spec):
+            self.optimizers[name].step(finite, self.runtime)
+        self.agent.update_averages(spec, finite, {name: optimizer.steps for name, optimizer in self.optimizers.items()})
+
+    def state_dict(self) -> dict[str, Any]:
+        parts: dict[str, Any] = self.optimizers | {f"attached.{name}": part for name, part in self.attachments.items()}
+        return {f"{name}.{key}": value for name, part in parts.items() for key, value in part.state_dict().items()}
+
+    def load_state_dict(self, state: dict[str, Any], strict: bool = True) -> None:
+        own = self.state_dict()
+        odd = {key for key in own.keys() & state.keys() if own[key].shape != state[key].shape}
+        if odd := odd | (own.keys() ^ state.keys() if strict else set()):
+            raise RuntimeError(f"The optimiser state does not fit this model: {', '.join(sorted(odd)[:5])}.")
+        for key in own.keys() & state.keys():
+            own[key].copy_(state[key])

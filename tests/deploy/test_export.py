@@ -1,0 +1,92 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from sb3_dreamer import make_env
+from tests.behavior.test_masks import Rules
+from tests.support import Samples, tiny
+
+SEEN = spaces.Dict(
+    {
+        "image": spaces.Box(0, 255, (3, 20, 16), np.uint8),
+        "arm": spaces.Dict({"angle": spaces.Box(-50, 50, (2,), np.float64), "gear": spaces.Discrete(3, start=-1)}),
+    }
+)
+ACTED = spaces.Dict(
+    {"move": spaces.Box(2, 6, (2, 2)), "grip": spaces.MultiDiscrete([2, 3, 2]), "level": spaces.Box(0, 99, (), int)}
+)
+# Feeds recorded inputs to each exported policy, with the state that it gave. It cannot import this package.
+PLAYER = """
+import sys
+from pathlib import Path
+sys.modules["sb3_dreamer"] = None
+import numpy as np
+for path in map(Path, sys.argv[1:]):
+    given = dict(np.load(path.with_name("given.npz")))
+    if path.suffix == ".onnx":
+        import onnxruntime
+        session = onnxruntime.InferenceSession(path)
+        run = lambda inputs: session.run(None, inputs)
+    else:
+        import torch
+        module = torch.export.load(path).module()
+        run = lambda inputs: [x.numpy() for x in module(*map(torch.from_numpy, inputs.values()))]
+    state, steps = given["state"][0], []
+    for t in range(len(given["state"])):
+        *actions, state = run({key: state if key == "state" else x[t] for key, x in given.items()})
+        steps.append([*actions, state])
+    np.savez(f"{path}.npz", *map(np.array, zip(*steps)))
+"""
+
+
+def played(model, env, steps=24):
+    """The inputs and the outputs of `predict`, over several episodes."""
+    observation, state, starts, inputs, outputs = env.reset(), None, np.ones(env.num_envs, bool), [], []
+    for _ in range(steps):
+        masks = {"action_masks": np.array(env.env_method("action_masks"))} if env.has_attr("action_masks") else {}
+        action, state = model.predict(observation, state, starts, deterministic=True, **masks)
+        named = {"observation": observation}
+        if isinstance(observation, dict):
+            named = {f"observation/{key}": observation[key] for key in model.sizes.observations}
+        joined = np.concatenate(state, -1)
+        inputs.append(named | {"state": 0 * joined, "episode_start": starts} | masks)
+        parts = [[x[key] for x in action] for key in action[0]] if action.dtype == object else [action]
+        outputs.append([*parts, joined])
+        observation, _, starts, _ = env.step(action)
+    return {key: np.array([step[key] for step in inputs]) for key in inputs[0]}, [*zip(*outputs, strict=True)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("make", "arguments", "n_envs"),
+    [
+        (lambda: Samples(action_space=spaces.Box(-2, 6, (2,)), length=10), {"exploration": "disag"}, 1),
+        (lambda: Samples(SEEN, ACTED, 10), {}, 3),
+        (lambda: Samples(SEEN, length=10), {"preset": "v3", "size": "1M"}, 1),
+        (lambda: Rules(spaces.MultiDiscrete([3, 2, 3])), {}, 3),
+    ],
+)
+def test_the_exported_policy_matches_predict_without_this_package(tmp_path, make, arguments, n_envs):
+    model = tiny(make(), **arguments).learn(20)
+    with torch.no_grad():
+        for parameter in model.policy.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+    given, expected = played(model, make_env(make, n_envs=n_envs, seed=0))
+    np.savez(tmp_path / "given.npz", **given)
+    paths = [tmp_path / "policy.onnx", tmp_path / "policy.pt2"]
+    for path in paths:
+        model.export(path)
+    subprocess.run([sys.executable, "-c", PLAYER, *paths], check=True, cwd=tmp_path)
+    assert any(len(np.unique(part)) > 1 for part in expected[:-1])
+    for path in paths:
+        for found, wanted in zip(np.load(f"{path}.npz").values(), map(np.array, expected), strict=True):
+            np.testing.assert_allclose(found, wanted, atol=1e-4, rtol=0, strict=True)
+
+
+def test_an_unknown_format_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"must end in \.onnx"):
+        tiny().export(tmp_path / "policy.pt")

@@ -1,0 +1,193 @@
+"""Precision, compilation and devices."""
+
+import dataclasses
+import io
+import warnings
+
+import numpy as np
+import pytest
+import torch
+import torch._inductor.config
+from gymnasium import spaces
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from sb3_dreamer import Dreamer
+from sb3_dreamer.agent import UpdateSpec
+from sb3_dreamer.benchmarks.workloads import EXPLORERS
+from sb3_dreamer.learner import compilation
+from sb3_dreamer.learner.compilation import Level
+from sb3_dreamer.learner.learner import Learner
+from sb3_dreamer.learner.precision import choose_precision
+from sb3_dreamer.world.specs import ActionSpec
+from tests.support import CPU, Samples, changed, random_batch, runtime, tiny, tiny_agent, training_state, update
+
+SEEN = spaces.Dict(
+    {
+        "image": spaces.Box(0, 255, (20, 16, 3), np.uint8),
+        "symbol": spaces.Discrete(3),
+        "vector": spaces.Box(-1, 1, (2,)),
+    }
+)
+MIXED = spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(3)])
+
+
+def losses_and_gradients(model, batch):
+    agent = model.policy.agent
+    agent.zero_grad()
+    losses = agent.losses(batch, UpdateSpec(explore=True), model.learner.runtime).losses
+    sum(losses.values()).backward()
+    # The adversary has taken its own steps by now, so its weights stand for its gradients.
+    trained = {name: p for name, p in agent.named_parameters() if p.requires_grad}
+    return losses, {name: p if ".adversary." in name else p.grad for name, p in trained.items()}
+
+
+def assert_same_update(model, tolerance, **changes):
+    """Loads `model` with `changes`, and compares one update of each on the same batch and draws."""
+    model.save(file := io.BytesIO(), include=["replay_buffer"])
+    other = Dreamer.load(file, Samples(model.observation_space, model.action_space), **changes)
+    windows = model.replay_buffer.sample(3)
+    other.learner.plan(1)
+    expected, found = (losses_and_gradients(each, each.learner.batch(windows)) for each in (model, other))
+    for expected_part, found_part in zip(expected, found, strict=True):
+        for name, x in expected_part.items():
+            assert (found_part[name] - x).norm() <= tolerance * x.norm() + 1e-6, name
+    return other
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "arguments"),
+    [
+        pytest.param(
+            Samples(SEEN, MIXED),
+            {
+                "preset": "v3",
+                "policy_kwargs": {"image_depth": 2, "actor_layers": 1},
+                "model_kwargs": {"blocks": 2, "classes": 4},
+            },
+            marks=pytest.mark.long,
+        ),
+        pytest.param(Samples(action_space=spaces.Box(-1, 1, (2,))), {"exploration": "disag"}, marks=pytest.mark.medium),
+    ],
+    ids=["v3", "fast"],
+)
+def test_compiled_equals_eager_with_no_graph_break_or_recompilation(env, arguments):
+    if reason := compilation.missing_compiler(CPU):
+        pytest.skip(reason)
+    model = tiny(env, compile=False, learning_rate=1e-2, train_ratio=12, **arguments).learn(30)
+    # compile=True compiles with fullgraph=True, and raises on any failure.
+    compiled = assert_same_update(model, 1e-3, compile=True).learn(10)
+    assert compiled.learner.runtime.level == Level.EVERYTHING
+    with torch.compiler.set_stance("fail_on_recompile"):
+        compiled.learn(20)
+    assert training_state(compiled).keys() == training_state(model).keys()
+
+    compiled.save(file := io.BytesIO(), include=["replay_buffer"])
+    eager, before = Dreamer.load(file, compile=False), compiled.policy.parameters_to_vector()
+    compiled.train(1)
+    eager.train(1)
+    steps = [each.policy.parameters_to_vector() - before for each in (compiled, eager)]
+    assert np.linalg.norm(steps[0] - steps[1]) < 0.02 * np.linalg.norm(steps[1])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *({"exploration": name} for name in EXPLORERS),
+        {"exploration": "disag_info", "exploration_kwargs": {"target": "embed", "projection": 4}},
+        {"exploration": "empow_vim", "exploration_kwargs": {"reuse_actor": True}},
+        *({"representation": name} for name in ("separation", "inverse", "redundancy")),
+        *({"preset": name, "policy_kwargs": {"image_depth": 2}} for name in ("v1", "v2", "genrl")),
+        {"preset": "v3", "policy_kwargs": {"image_depth": 2}, "model_kwargs": {"blocks": 2, "classes": 4}},
+    ],
+    ids=lambda arguments: str(next(iter(arguments.values()))),
+)
+@pytest.mark.slow
+def test_every_variant_is_traced_whole_and_once(monkeypatch, arguments):
+    """Graph breaks and recompiles show in tracing, so the slow making of kernels is left out."""
+    real = torch.compile
+    monkeypatch.setattr(compilation, "missing_compiler", lambda device: None)
+    monkeypatch.setattr(torch, "compile", lambda function, options, **more: real(function, backend="eager", **more))
+    arguments = arguments | {"schedule_kwargs": {"initial_updates": 0, "burst": 1}}
+    model = tiny(Samples(SEEN, MIXED), compile=False, train_ratio=12, **arguments).learn(12)
+    traced = assert_same_update(model, 1e-4, compile=True).learn(3)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        traced.learn(6)
+
+
+def test_bfloat16_is_close_to_float32():
+    agent = tiny_agent(model_kwargs={"unimix": 1})  # So that rounding cannot change which class is drawn.
+    batch = random_batch(agent)
+    exact = agent.losses(batch, UpdateSpec(), runtime()).losses
+    agent.settings = dataclasses.replace(agent.settings, precision="bfloat16")
+    Learner(agent, CPU)
+    rounded = agent.losses(batch, UpdateSpec(), runtime()).losses
+    assert not torch.equal(rounded["decode_x"], exact["decode_x"])
+    torch.testing.assert_close(rounded, exact, rtol=0.03, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "dtype"),
+    [({"avx2": True}, torch.float32), ({"avx512_f": True}, torch.float32), ({"avx512_bf16": True}, torch.bfloat16)],
+)
+def test_auto_uses_bfloat16_only_where_the_cpu_has_it(monkeypatch, capabilities, dtype):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    assert choose_precision("auto", CPU)[0] == dtype
+
+
+@pytest.mark.parametrize(
+    ("choice", "steps", "level"),
+    [("auto", 5000, Level.NOTHING), ("auto", 30_000, Level.LOOPS), ("auto", 1e6, Level.EVERYTHING), (False, 1e6, 0)],
+)
+def test_auto_compiles_only_what_a_run_repays(monkeypatch, choice, steps, level):
+    monkeypatch.setattr(compilation, "missing_compiler", lambda device: None)
+    monkeypatch.setattr(torch, "compile", lambda function, **options: function)
+    model = Dreamer("MlpPolicy", "Pendulum-v1", compile=choice, device="cpu").learn(steps, lambda *_: False)
+    assert model.learner.runtime.level == level
+
+
+@pytest.mark.parametrize("fault", ["no compiler", "a broken one"])
+def test_without_a_compiler_auto_says_so_once_and_true_raises(monkeypatch, fault):
+    def broken(*args):
+        raise torch._dynamo.exc.TorchDynamoException("Python.h: No such file\nand much more")
+
+    if fault == "no compiler":
+        monkeypatch.setattr(torch._inductor.config.cpp, "cxx", ("no-such-compiler",))
+    else:
+        monkeypatch.setattr(compilation, "missing_compiler", lambda device: None)
+        monkeypatch.setattr(torch, "compile", lambda function, **options: broken)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = tiny().learn(1e9, lambda local, _: local["self"].num_timesteps <= 20)
+    (message,) = [str(w.message) for w in caught if "compile" in str(w.message)]
+    assert "\n" not in message
+    assert not changed(training_state(model), training_state(tiny(compile=False).learn(20)))
+    with pytest.raises(RuntimeError, match="compile=True cannot be followed"):
+        tiny(compile=True).learn(20)
+
+
+@pytest.mark.parametrize("exploration", EXPLORERS)
+@pytest.mark.parametrize("gradient", ["reinforce", "dynamics"])
+def test_an_update_never_reads_a_tensor_on_the_host(gradient, exploration):
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.add(function.__name__.partition(".")[0])
+            return function(*args, **kwargs or {})
+
+    agent = tiny_agent(ActionSpec(1, ((3, 1),)), exploration=exploration, actor_critic_kwargs={"gradient": gradient})
+    learner, batch, seen = Learner(agent, CPU), random_batch(agent), set()
+    with Watch():
+        update(learner, batch, explore=True)
+    assert "mm" in seen
+    assert not seen & {"_local_scalar_dense", "item", "nonzero", "masked_select", "is_nonzero", "equal"}
+
+
+def test_an_update_keeps_every_tensor_on_its_device():
+    # The meta device has no values, and refuses to mix with CPU tensors as a GPU does.
+    model, meta = tiny(Samples(SEEN, MIXED), exploration="disag", train_ratio=0).learn(20), torch.device("meta")
+    learner = Learner(model.policy.agent.to(meta), CPU)
+    learner.device = meta
+    learner.runtime.uniform = learner.runtime.normal = lambda *shape: torch.empty(shape, device=meta)
+    metrics, states = update(learner, learner.batch(model.replay_buffer.sample(3)), explore=True)
+    assert {x.device for x in (metrics | states).values()} == {meta}
