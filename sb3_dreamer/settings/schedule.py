@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sb3_dreamer.settings.validation import Count, Natural
+from sb3_dreamer.settings.validation import Count, Natural, Several
 
 
 @dataclass(frozen=True)
@@ -22,3 +22,7 @@ class ScheduleSettings:
     """A window that holds a terminal step, or any episode's end, moves to end there, which favours ends."""
     stored_states: bool = True
     """Whether a window starts from the state stored with the step before it, or from zero."""
+    long_every: Natural = 0
+    """One update in this many trains on fewer and longer windows, through which memory is learned. 0 means none."""
+    long_length: Several = 64
+    """Steps in such a window."""
