@@ -58,6 +58,9 @@ class CompilingRuntime(Runtime):
         self._compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
         self._required = self._gave_up = False
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_compiled": {}}
+
     def raise_level(self, level: Level, required: bool) -> None:
         """Compiles at least this much from now on. If it cannot, that is an error if `required`, else one warning."""
         self._required = required

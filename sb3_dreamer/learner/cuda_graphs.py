@@ -6,7 +6,7 @@ from typing import Any, Generic
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from sb3_dreamer.nn.runtime import Result
 
@@ -34,7 +34,8 @@ class Graphed(Generic[Result]):
             if self.graph is None:
                 return self._run_aside(args)
             for own, given in zip(tree_leaves(self.inputs), tree_leaves(args), strict=True):
-                own.copy_(given, non_blocking=True)
+                if own is not None:
+                    own.copy_(given, non_blocking=True)
             self.graph.replay()
             return self.outputs
 
@@ -47,7 +48,7 @@ class Graphed(Generic[Result]):
         return result
 
     def _capture(self, args: tuple[Any, ...]) -> None:
-        self.inputs, graph = tree_map(Tensor.clone, args), torch.cuda.CUDAGraph()
+        self.inputs, graph = tree_map_only(Tensor, Tensor.clone, args), torch.cuda.CUDAGraph()
         graph.register_generator_state(self.generator)
         try:
             # Other threads, such as a renderer's, may go on using the GPU.

@@ -19,7 +19,7 @@ from sb3_dreamer.learner.precision import choose_precision
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import set_product_dtype
 from sb3_dreamer.nn.optimizer import Optimizer
-from sb3_dreamer.nn.runtime import Result, SelfTrained
+from sb3_dreamer.nn.runtime import Result, SelfTrained, default_modes
 from sb3_dreamer.replay import Windows
 from sb3_dreamer.settings.model import Part
 from sb3_dreamer.settings.schema import Network
@@ -32,6 +32,8 @@ from sb3_dreamer.world.specs import Batch
 # An update of the `fast` preset is about 8e7.
 _BREAK_EVEN = {Level.LOOPS: 4e11, Level.EVERYTHING: 8e11}
 _KINDS: dict[type, Network] = {Actor: "actor", Critic: "critic", Explorer: "explorer"}
+# Each CUDA graph holds the memory of a whole update.
+_MAX_GRAPHS = 4
 _WORLD = frozenset({"posterior", "prior", "decoder", "heads"})
 
 
@@ -52,6 +54,7 @@ def _kind(part: nn.Module) -> Network:
 class Learner:
     """Owns the optimisers and the update's random numbers, and decides on precision and compilation."""
 
+    @default_modes()
     def __init__(self, agent: Agent, device: torch.device) -> None:
         self.agent, self.device, self.settings = agent, device, agent.settings
         self.runtime = CompilingRuntime(device)
@@ -68,15 +71,18 @@ class Learner:
         for name, inner in self._inner.items():
             self.runtime.descents[inner] = functools.partial(self.optimizers[name].descend, runtime=self.runtime)
         self.parameter_count = sum(sum(optimizer.sizes) for optimizer in self.optimizers.values())
-        self._updates_made, self._shared = 0, False
+        self._shared = False
         # A graph replays kernels alone, so it would drop whatever a user's own code does in Python.
         built_in = isinstance(self.settings.exploration, str) and isinstance(self.settings.representation, str)
         self.uses_graphs = (
             device.type == "cuda" and self.settings.compile is not False and built_in and ranks.count() == 1
         )
-        self._graphs: dict[str, tuple[Any, Graphed]] = {}
+        self._graphs: dict[tuple[Any, ...], Graphed] = {}
         self.freeze(self.expanded(self.settings.model_kwargs.frozen))
         self.set_learning_rate(self.settings.learning_rate)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_graphs": {}}
 
     def _add_optimizer(self, name: str, part: nn.Module) -> None:
         taken = {p for optimizer in self.optimizers.values() for p in optimizer.parameters}
@@ -84,6 +90,7 @@ class Learner:
             self.optimizers[name] = Optimizer(parameters, self.settings.optimizer(_kind(part)))
             self._trained[name] = part
 
+    @default_modes()
     def attach(self, name: str, module: nn.Module, detach: bool) -> None:
         attachment = Attachment(name, module, detach)
         if name in self.attachments:
@@ -105,6 +112,7 @@ class Learner:
         names = frozenset(checked(part, Part, "A part") for part in parts)
         return names - {"world"} | _WORLD if "world" in names else names
 
+    @default_modes()
     def freeze(self, parts: frozenset[str]) -> None:
         """From now on exactly these parts are frozen."""
         self.frozen, modules = parts, self.agent.parts()
@@ -139,30 +147,34 @@ class Learner:
         for name, part in self._trained.items():
             self.optimizers[name].learning_rate.fill_(rate * ratios[_kind(part)])
 
-    def plan(self, updates: float) -> None:
-        """Turns compilation on if it was asked for, or if the updates so far and this many more repay it.
+    def plan(self, total_updates: float) -> None:
+        """Turns compilation on if it was asked for, or if this many updates, past and planned, repay it.
 
         The choice never depends on a clock, so that a seed gives the same run every time.
         """
         settings = self.settings
-        work = (self._updates_made + updates) * settings.batch_size * settings.batch_length * self.parameter_count
+        work = total_updates * settings.batch_size * settings.batch_length * self.parameter_count
         if settings.compile is True:
             self.runtime.raise_level(Level.EVERYTHING, required=True)
         elif settings.compile == "auto":
             repaid = (level for level, least in _BREAK_EVEN.items() if work >= least)
             self.runtime.raise_level(max(repaid, default=Level.NOTHING), required=False)
 
+    @default_modes()
     def batch(self, windows: Windows) -> Batch:
         def tensor(array: np.ndarray) -> Tensor:
             return upload(torch.from_numpy(array), self.device)
 
         rows = windows.previous_action, windows.reward, windows.is_first, windows.is_last, windows.is_terminal
-        start = self.agent.world.rssm.unpack({key: tensor(x) for key, x in windows.start.items()})
-        start = start if self.settings.schedule_kwargs.stored_states else torch.zeros_like(start)
+        if windows.start and self.settings.schedule_kwargs.stored_states:
+            start = self.agent.world.rssm.unpack({key: tensor(x) for key, x in windows.start.items()})
+        else:
+            start = torch.zeros(windows.reward.shape[1], self.agent.sizes.feature, device=self.device)
         masks = None if windows.action_masks is None else tensor(windows.action_masks)
         observation = {key: tensor(x) for key, x in windows.observation.items()}
         return Batch._make((observation, *map(tensor, rows), start, masks))
 
+    @default_modes()
     def gradients(self, batch: Batch, spec: UpdateSpec) -> Gradients:
         """The first half of an update. It moves no weight but a `SelfTrained` module's, and so may be abandoned."""
         if not self._shared:
@@ -172,12 +184,13 @@ class Learner:
         compute = functools.partial(self._gradients, spec=spec)
         return self._graphed("gradients", spec, batch.reward.shape, compute)(batch)
 
+    @default_modes()
     def apply(self, gradients: Gradients) -> None:
         """The second half. If a gradient is not finite, no weight moves."""
-        self._updates_made += 1
         step = functools.partial(self._apply, spec=gradients.spec)
         self._graphed("apply", gradients.spec, None, step)(gradients.finite)
 
+    @default_modes()
     def maintain(self, updates: int, spec: UpdateSpec) -> None:
         """What only some updates are followed by, given how many the model has made in its life."""
         for name in (*self._stepping(spec), *(self._inner if spec.world else ())):
@@ -189,10 +202,11 @@ class Learner:
         """`function`, or the graph that stands for it as long as spec, shape and compilation stay the same."""
         if not self.uses_graphs or spec.override is not None:
             return function
-        case = spec, shape, self.runtime.level
-        if name not in self._graphs or self._graphs[name][0] != case:
-            self._graphs[name] = case, Graphed(function, self.runtime.generator)
-        return self._graphs[name][1]
+        case = name, spec, shape, self.runtime.level
+        self._graphs[case] = self._graphs.pop(case, None) or Graphed(function, self.runtime.generator)
+        if len(self._graphs) > _MAX_GRAPHS:
+            del self._graphs[next(iter(self._graphs))]
+        return self._graphs[case]
 
     def _gradients(self, batch: Batch, spec: UpdateSpec) -> Gradients:
         optimizers = {name: self.optimizers[name] for name in self._stepping(spec)}
@@ -200,13 +214,13 @@ class Learner:
             optimizer.zero_grad()
         if spec.world and "posterior" not in self.frozen:
             self.agent.world.update_statistics(batch, spec.replayed)
-        with torch.enable_grad():
-            losses, metrics, observed = self.agent.losses(batch, spec, self.runtime)
-            attached = () if spec.override else self.attachments.values()
-            losses, metrics = merge_terms([(losses, metrics), *((attachment(observed), {}) for attachment in attached)])
-            total = torch.stack(list(losses.values())).sum()
-            if total.requires_grad:
-                total.backward()
+        terms, metrics, observed = self.agent.losses(batch, spec, self.runtime)
+        attached = () if spec.override else self.attachments.values()
+        terms, metrics = merge_terms([(terms, metrics), *((attachment(observed), {}) for attachment in attached)])
+        losses = {name: term.mean() if term.ndim else term for name, term in terms.items()}
+        total = torch.stack(list(losses.values())).sum()
+        if total.requires_grad:
+            total.backward()
         norms = {f"{name}_grad_norm": optimizer.take_gradients() for name, optimizer in optimizers.items()}
         finite = torch.stack([ranks.mean(total.detach()), *norms.values()]).isfinite().all()
         metrics |= {f"{name}_loss": loss.detach() for name, loss in losses.items()}

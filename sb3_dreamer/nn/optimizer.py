@@ -1,5 +1,7 @@
 """The optimiser of one network."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -20,13 +22,24 @@ class Optimizer:
         first = self.parameters[0]
         self.sizes = [p.numel() for p in self.parameters]
         self.square, self.momentum, self._flat = (first.new_zeros(sum(self.sizes)) for _ in range(3))
-        self._views = self._unflatten(self._flat)
         self.steps = torch.zeros((), dtype=torch.int64, device=first.device)
         self.learning_rate = first.new_zeros(())
-        # A convolution's kernel counts as a matrix with a row for each output.
-        self._matrices = {i: x.flatten(1) for i, x in enumerate(self._views) if x.ndim in (2, 4)}
+        self._make_views()
         self._bases = {i: Eigenbasis(x) for i, x in self._matrices.items() if settings.precondition_every}
         self.follow_freezing()
+
+    def _make_views(self) -> None:
+        self._views = self._unflatten(self._flat)
+        # A convolution's kernel counts as a matrix with a row for each output.
+        self._matrices = {i: x.flatten(1) for i, x in enumerate(self._views) if x.ndim in (2, 4)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickling would give each view a memory of its own."""
+        return {name: x for name, x in vars(self).items() if name not in ("_views", "_matrices")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._make_views()
 
     def _unflatten(self, flat: Tensor) -> list[Tensor]:
         return [part.view_as(p) for part, p in zip(flat.split(self.sizes), self.parameters, strict=True)]

@@ -1,6 +1,7 @@
 """What an update needs from its surroundings: random draws, and a way to run its hot functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -8,6 +9,20 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
 Result = TypeVar("Result")
+
+
+@contextmanager
+def default_modes() -> Iterator[None]:
+    """Torch as it starts, whatever the caller has set: float32, gradients on, and no inference mode or autocast."""
+    with ExitStack() as stack:
+        # This turns gradients on too.
+        stack.enter_context(torch.inference_mode(False))
+        if (dtype := torch.get_default_dtype()) != torch.float32:
+            stack.callback(torch.set_default_dtype, dtype)
+            torch.set_default_dtype(torch.float32)
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        yield
 
 
 class SelfTrained(nn.Module):
@@ -23,10 +38,10 @@ class Runtime:
         self.descents: dict[SelfTrained, Callable[[Tensor], None]] = {}
 
     def uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self.generator, device=self.device)
+        return torch.rand(shape, generator=self.generator, dtype=torch.float32, device=self.device)
 
     def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator, device=self.device)
+        return torch.randn(shape, generator=self.generator, dtype=torch.float32, device=self.device)
 
     def run(self, function: Callable[..., Result], *args: Any) -> Result:
         """Calls a function or method that is pure, has static shapes and never reads a tensor's value in Python."""

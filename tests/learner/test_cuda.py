@@ -93,6 +93,18 @@ def test_another_batch_size_is_captured_anew(recorded):
     assert not changed(training_state(graphed), training_state(plain))
 
 
+def test_batches_of_two_shapes_in_turn_keep_a_graph_each(recorded):
+    graphed, plain = trained(True), trained(False)
+    before = Recording.replays
+    for model in (graphed, plain):
+        for _ in range(5):
+            model.train(1, batch_size=2)
+            model.train(1)
+    # Only the first half of the new shape warms up.
+    assert Recording.replays - before == 2 * 10 - 3
+    assert not changed(training_state(graphed), training_state(plain))
+
+
 def test_a_failed_capture_warns_and_training_goes_on(recorded, monkeypatch):
     monkeypatch.setattr(torch.cuda, "graph", mock.Mock(side_effect=RuntimeError("not permitted\nand more")))
     with pytest.warns(UserWarning, match="without a CUDA graph, which is slower: not permitted$"):
@@ -119,7 +131,7 @@ def test_a_prefetched_batch_is_used_once_and_only_while_it_fits():
 @pytest.mark.filterwarnings("error:Dreamer runs without")
 def test_a_real_graph_trains_as_plain_launches_do(actions, arguments):
     graphed, plain = (trained(graphs, actions, device="cuda", **arguments) for graphs in (True, False))
-    assert all(captured.graph is not None for _, captured in graphed.learner._graphs.values())
+    assert all(captured.graph is not None for captured in graphed.learner._graphs.values())
     start = tiny(Samples(SEEN, actions), **arguments).policy.parameters_to_vector()
     found, expected = (model.policy.parameters_to_vector() - start for model in (graphed, plain))
     assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
