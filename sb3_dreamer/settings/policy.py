@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from sb3_dreamer.settings.optimizer import OptimizerSettings
 from sb3_dreamer.settings.validation import FIXED, Count, FrozenDict, Natural, Positive, Several
@@ -32,6 +32,12 @@ class PolicySettings:
     """Whether vectors, and images without bounds, are read and predicted by their symlog."""
     standardize: Annotated[bool, FIXED] = False
     """Whether vectors and images are then centred and scaled, by running statistics of the replay."""
+    features_extractor_class: Annotated[str | type | None, FIXED] = None
+    """An SB3 `BaseFeaturesExtractor`, or its dotted name, as the encoder. It is fed as SB3 feeds it."""
+    features_extractor_kwargs: Annotated[Mapping[str, Any], FIXED] = field(default_factory=FrozenDict)
+    """Its arguments after the observation space."""
+    normalize_images: Annotated[bool, FIXED] = True
+    """Whether it gets images of bytes divided by 255."""
     encoder_layers: Annotated[Natural, FIXED] = 3
     """Layers of the encoder for vectors, symbols and text, and of the `dense` one for images."""
     embed_size: Annotated[Count | None, FIXED] = None
@@ -66,6 +72,8 @@ class PolicySettings:
     """Whether to obey and learn the environment's `action_masks()`. It is on if the environment has that method."""
     action_distribution: Annotated[Distribution, FIXED] = "bounded_normal"
     """The distribution of continuous actions. Discrete ones are always categorical."""
+    action_limit: Annotated[Positive, FIXED] = 1e30
+    """An action's bound of this size or more stands for "unbounded", as MuJoCo's 1e10 does."""
     min_std: Positive = 0.1
     """Least standard deviation of a continuous action, on a scale of -1 to 1."""
     max_std: Positive = 1.0
@@ -77,6 +85,16 @@ class PolicySettings:
     optimizer_kwargs: OptimizerSettings = OptimizerSettings()
 
     def __post_init__(self) -> None:
+        if self.features_extractor_class is None and self.features_extractor_kwargs:
+            raise ValueError(
+                "policy_kwargs['features_extractor_kwargs'] would be ignored without a 'features_extractor_class'. "
+                "Give one, such as SB3's NatureCNN, or size the built-in encoder with 'image_depth' and 'embed_size'."
+            )
+        if self.features_extractor_class is None and not self.normalize_images:
+            raise ValueError(
+                "policy_kwargs['normalize_images'] would be ignored without a 'features_extractor_class': the built-in "
+                "encoder scales images by the bounds of their space. Leave it out."
+            )
         if self.min_std > self.max_std and self.action_distribution not in ("normal", "tanh_normal"):
             raise ValueError(f"policy_kwargs['min_std']={self.min_std} is above 'max_std'={self.max_std}.")
         for name in ("encoder_kernels", "decoder_kernels"):

@@ -14,9 +14,12 @@ _MAX_BOX_CLASSES = 32
 
 
 class ActionCodec:
-    """The elements of all leaves stand in one row. Each is a continuous number or a categorical variable."""
+    """The elements of all leaves stand in one row. Each is a continuous number or a categorical variable.
 
-    def __init__(self, space: spaces.Space) -> None:
+    A bound of the size `limit` or more means "none", unless the other bound is nearly as far out on the same side.
+    """
+
+    def __init__(self, space: spaces.Space, limit: float = 1e30) -> None:
         self.space, self.leaves = space, leaves(space, "action")
         ranges = [[bound.astype(float).ravel() for bound in value_range(leaf)] for leaf in self.leaves.values()]
         low, high = (np.concatenate(bounds) for bounds in zip(*ranges, strict=True))
@@ -25,11 +28,14 @@ class ActionCodec:
         in_box = np.repeat([isinstance(leaf, spaces.Box) for leaf in self.leaves.values()], self.sizes)
         huge = np.repeat([_huge(leaf) for leaf in self.leaves.values()], self.sizes)
         no_low, no_high = in_box & (low <= -huge), in_box & (high >= huge)
+        # Before `limit` applies, so that the encoded form does not depend on it.
+        counts = np.where(no_low | no_high, 2, high) - np.where(no_low | no_high, 0, low) + 1
+        no_low |= in_box & (low <= -limit) & (high > low / 1000)
+        no_high |= in_box & (high >= limit) & (low < high / 1000)
         self.unbounded = bool((no_low | no_high).any())
         self.low = np.where(no_low, np.where(no_high, -1, high - 2), low)
         self.high = np.where(no_high, self.low + 2, high)
 
-        counts = self.high - self.low + 1
         discrete = self.whole & (~in_box | (counts <= _MAX_BOX_CLASSES))
         self.continuous = np.flatnonzero(~discrete)
         self.groups = {int(k): np.flatnonzero(discrete & (counts == k)) for k in np.unique(counts[discrete])}

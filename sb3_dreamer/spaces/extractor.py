@@ -1,0 +1,105 @@
+"""An SB3 features extractor as the world model's encoder."""
+
+import copy
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import VecTransposeImage
+from torch import Tensor, nn
+
+from sb3_dreamer.nn.distributions import one_hot
+from sb3_dreamer.nn.layers import Linear
+from sb3_dreamer.settings import PolicySettings
+from sb3_dreamer.spaces.observations import ObservationCodec
+from sb3_dreamer.utils.imports import named_class
+
+_NAME = "policy_kwargs['features_extractor_class']"
+
+
+class _Preprocess(nn.Module):
+    """One key, from the form that the replay stores to the one that SB3's policies give their extractor.
+
+    SB3's own `preprocess_obs` reads the space at every call, which can be neither compiled nor exported.
+    """
+
+    low: Tensor | None
+
+    def __init__(self, codec: ObservationCodec, key: str, normalize_images: bool) -> None:
+        super().__init__()
+        leaf = self.space = codec.leaves[key]
+        self.shape, image = tuple(int(n) for n in leaf.shape or ()), is_image_space(leaf)
+        self.scaled, self.transposed = image and normalize_images, False
+        if isinstance(leaf, spaces.Box) and image and not is_image_space_channels_first(leaf):
+            self.space, self.transposed = VecTransposeImage.transpose_space(leaf, key), True
+        self.classes: list[int] = []
+        low = codec.ranges[key][0] if key in codec.ranges else None
+        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            self.classes = [int(leaf.n)] if isinstance(leaf, spaces.Discrete) else leaf.nvec.ravel().tolist()
+            low = -leaf.start if low is None else None
+        self.register_buffer("low", None if low is None else torch.tensor(low, dtype=torch.int64), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x if self.low is None else x.long() + self.low
+        if self.classes:
+            columns = x.reshape(-1, len(self.classes)).long().split(1, 1)
+            return torch.cat([one_hot(column, n)[..., 0] for column, n in zip(columns, self.classes, strict=True)], 1)
+        x = x.permute(0, 3, 1, 2).contiguous().float() if self.transposed else x.float()
+        return x / 255 if self.scaled else x
+
+
+class ExtractorEncoder(nn.Module):
+    """Takes (N, ...) observations by key, as the replay stores them, and gives (N, size) embeddings.
+
+    As in SB3, the extractor is in training mode for updates, and in evaluation mode for acting. One whose parameters
+    are all frozen stays in evaluation mode, so that its batch statistics are frozen too.
+    """
+
+    def __init__(self, codec: ObservationCodec, settings: PolicySettings) -> None:
+        super().__init__()
+        self.keys, self.bare = list(codec.leaves), codec.bare
+        steps = [_Preprocess(codec, key, settings.normalize_images) for key in self.keys]
+        self.preprocess = nn.ModuleList(steps)
+        self.shapes = [step.shape for step in steps]
+        space = (
+            steps[0].space if self.bare else spaces.Dict(dict(zip(self.keys, (x.space for x in steps), strict=True)))
+        )
+        kind = named_class(settings.features_extractor_class, BaseFeaturesExtractor, _NAME)
+        # A copy, so that a network among the arguments is not trained by every model that is built from them.
+        self.extractor = kind(space, **copy.deepcopy(dict(settings.features_extractor_kwargs)))
+        width = int(self.extractor.features_dim)
+        self._check_output(codec, width)
+        self.projection = nn.Identity() if settings.embed_size is None else Linear(width, settings.embed_size)
+        self.size = settings.embed_size or width
+
+    def _check_output(self, codec: ObservationCodec, width: int) -> None:
+        """Also gives lazy layers their parameters, before an optimiser looks for them."""
+        with torch.no_grad():
+            found = self._features({key: torch.zeros(2, *spec.shape) for key, spec in codec.specs.items()})
+        if not isinstance(found, Tensor) or found.shape != (2, width):
+            described = f"shape {tuple(found.shape)}" if isinstance(found, Tensor) else f"a {type(found).__name__}"
+            raise ValueError(
+                f"{_NAME} has features_dim={width}, so it must give a tensor of shape (2, {width}) for 2 observations, "
+                f"but {type(self.extractor).__name__} gives {described}."
+            )
+
+    def _features(self, observation: dict[str, Tensor]) -> Any:
+        trained = [parameter.requires_grad for parameter in self.extractor.parameters()]
+        self.extractor.train(torch.is_grad_enabled() and (any(trained) or not trained))
+        some = next(iter(observation.values()))
+        # The replay does not store a key that is empty.
+        inputs = {
+            key: step(observation[key] if key in observation else some.new_zeros(some.shape[0], *shape))
+            for key, step, shape in zip(self.keys, self.preprocess, self.shapes, strict=True)
+        }
+        return self.extractor(inputs[self.keys[0]] if self.bare else inputs)
+
+    def forward(self, observation: dict[str, Tensor]) -> Tensor:
+        return self.projection(self._features(observation).float())
+
+
+def extractor_encoder(codec: ObservationCodec, settings: PolicySettings) -> ExtractorEncoder | None:
+    """The encoder that the settings ask for in place of the built-in one, if any."""
+    return None if settings.features_extractor_class is None else ExtractorEncoder(codec, settings)
