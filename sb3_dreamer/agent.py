@@ -1,6 +1,6 @@
 """All networks of a Dreamer: one step of acting, and the losses of one batch. Plain PyTorch."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -14,7 +14,8 @@ from sb3_dreamer.exploration import Intrinsic, Strategy, strategy_for
 from sb3_dreamer.nn.layers import frozen, use_glorot
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
-from sb3_dreamer.world.model import Named, WorldModel
+from sb3_dreamer.world.model import Named, WorldModel, merge_terms
+from sb3_dreamer.world.rssm import Carry
 from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed
 
 _GREEDY = Strategy()
@@ -40,15 +41,26 @@ class UpdateSpec(NamedTuple):
 
 class Outcome(NamedTuple):
     losses: Named
+    """Each term has an entry for every replayed or imagined step, or is a scalar if it does not split that way."""
     metrics: Named
     observed: Observed
 
+    @property
+    def mean_losses(self) -> Named:
+        return {name: loss.mean() for name, loss in self.losses.items()}
+
 
 class Agent(nn.Module):
-    def __init__(self, observations: dict[str, ObservationSpec], action: ActionSpec, settings: Settings) -> None:
+    def __init__(
+        self,
+        observations: dict[str, ObservationSpec],
+        action: ActionSpec,
+        settings: Settings,
+        encoder: nn.Module | None = None,
+    ) -> None:
         super().__init__()
         self.settings = settings
-        self.world = WorldModel(observations, action, settings)
+        self.world = WorldModel(observations, action, settings, encoder)
         self.sizes = self.world.sizes
         self.actor = Actor(self.sizes, settings)
         self.critic = Critic(self.sizes, settings)
@@ -65,7 +77,7 @@ class Agent(nn.Module):
 
     def act(
         self,
-        state: Tensor,
+        carry: Carry,
         previous_action: Tensor,
         observation: Named,
         is_first: Tensor,
@@ -74,17 +86,17 @@ class Agent(nn.Module):
         task: Tensor | None = None,
         legal: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The next state and the action to take in it. Without `draws`, both are modes.
+        """The next carry and the action to take in it. Without `draws`, both are modes.
 
         An actor chooses among the `legal` actions, or without them among those that the world model expects to be.
         """
         latent_noise, noise = draws or (None, None)
-        state = self.world.step(state, previous_action, observation, is_first, latent_noise)
-        seen, legal = with_task(state, task, self.actor.task_size), self.world.legal(state) if legal is None else legal
-        return state, self._strategy(explore).act(self.actor, seen, noise, legal)
+        carry = self.world.step(carry, previous_action, observation, is_first, latent_noise)
+        seen, legal = with_task(carry, task, self.actor.task_size), self.world.legal(carry) if legal is None else legal
+        return carry, self._strategy(explore).act(self.actor, seen, noise, legal)
 
     def losses(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Outcome:
-        """Every loss term of one update. Their sum is what is minimised."""
+        """Every loss term of one update. The sum of their means is what is minimised."""
         with torch.set_grad_enabled(spec.world and torch.is_grad_enabled()):
             observed = self.world.observe(batch, runtime)
         parts = [self.world.losses(observed, runtime)] if spec.world else []
@@ -152,14 +164,3 @@ class Agent(nn.Module):
 
     def _strategy(self, explore: bool) -> Strategy:
         return self.exploration if explore else _GREEDY
-
-
-def merge_terms(parts: Iterable[tuple[Named, Named]]) -> tuple[Named, Named]:
-    """One pair of loss terms and metrics from several."""
-    losses: Named = {}
-    metrics: Named = {}
-    for more_losses, more_metrics in parts:
-        if repeated := losses.keys() & more_losses.keys():
-            raise ValueError(f"Two loss terms are called {min(repeated)!r}. Give yours another name.")
-        losses, metrics = losses | more_losses, metrics | more_metrics
-    return losses, metrics

@@ -67,7 +67,7 @@ def test_each_loss_reaches_its_networks_and_no_others(gradient, action):
     batch, reach = random_batch(agent), {}
     for name in agent.losses(batch, UpdateSpec(explore=True), runtime()).losses:
         agent.zero_grad()
-        agent.losses(batch, UpdateSpec(explore=True), runtime()).losses[name].backward()
+        agent.losses(batch, UpdateSpec(explore=True), runtime()).mean_losses[name].backward()
         moved = [key for key, p in agent.named_parameters() if p.grad is not None and p.grad.any()]
         reach[name] = {next(part for prefix, part in PARTS.items() if key.startswith(prefix)) for key in moved}
     assert reach == REACH
@@ -75,7 +75,7 @@ def test_each_loss_reaches_its_networks_and_no_others(gradient, action):
 
 def test_free_nats_stop_the_kl_gradient():
     agent = tiny_agent(model_kwargs={"free_nats": 50})
-    losses = agent.losses(random_batch(agent), UpdateSpec(), runtime()).losses
+    losses = agent.losses(random_batch(agent), UpdateSpec(), runtime()).mean_losses
     (losses["prior"] + losses["posterior"]).backward()
     assert (losses["prior"].item(), losses["posterior"].item()) == pytest.approx((50, 5))
     assert not any(p.grad.any() for p in agent.parameters() if p.grad is not None)

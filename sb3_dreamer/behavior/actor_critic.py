@@ -70,7 +70,7 @@ def actor_critic_losses(
         returns = targets.returns.detach()
         rows = feature[targets.states].detach().flatten(0, 1), returns.flatten()
         errors = runtime.run_rows(critic.errors, *rows, floats_per_row=width)
-        losses[stream.name] = (targets.critic_weight.flatten() * errors).mean()
+        losses[stream.name] = targets.critic_weight * errors.view_as(returns)
         if stream.on_replay and options.replay_scale:
             replayed = observed.batch._replace(reward=world.clipped(observed.batch.reward))
             states = with_task(observed.feature, None, actor.task_size)
@@ -108,4 +108,4 @@ def _replay_loss(
         discount, goes_on = settings.gamma * ~batch.is_terminal[1:], ~batch.is_last
         returns = lambda_returns(batch.reward[1:], discount, bootstrap[1:], options.return_lambda * goes_on[1:])
     errors = runtime.run(critic.errors, feature[:-1].flatten(0, 1), returns.flatten())
-    return options.replay_scale * (goes_on[:-1].flatten() * errors).mean()
+    return options.replay_scale * goes_on[:-1] * errors.view_as(returns)

@@ -11,6 +11,8 @@ from sb3_dreamer.nn.layers import dropped, frozen
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import WorldModel
+from sb3_dreamer.world.rollout import Driver, rollout
+from sb3_dreamer.world.rssm import Carry
 from sb3_dreamer.world.specs import ActionSpec
 
 
@@ -72,23 +74,17 @@ def imagine(
     differentiable = dynamics_share(actor.spec, settings) > 0
     start = observed[:: options.start_stride].flatten(0, 1)
     rows = len(start)
-    noise = [None] * horizon if options.mean_actions else action_noise(actor.spec, runtime, horizon, rows)
-    latent_noise = world.rssm.latent.noise(runtime, horizon, rows)
-    members = world.rssm.draw_members(runtime, horizon, rows)
+    noise = None if options.mean_actions else action_noise(actor.spec, runtime, horizon, rows)
+    prior_noise = world.rssm.prior_noise(runtime, horizon, rows)
     task = None if tasks is None else tasks[(runtime.uniform(rows) * len(tasks)).long().clamp(max=len(tasks) - 1)]
     rate, mask = options.imagination_dropout, None
     if rate:
         mask = dropped(start.new_ones(()), rate, runtime.uniform(horizon + 1, *start.shape))
+    driver = Driver(_choose, (world, actor, task, differentiable, options.closed_loop), (noise, mask))
     # The first step asks for a gradient as the later ones do, so that one compiled graph serves them all.
-    states, choices, modes = [start.detach().requires_grad_(differentiable)], [], (differentiable, options.closed_loop)
-    with frozen(world):
-        for t in range(horizon):
-            draws = (None if x is None else x[t] for x in (noise, latent_noise, members, mask))
-            state, *choice = runtime.run_step(_step, world, actor, states[-1], task, *draws, *modes)
-            states.append(state)
-            choices.append(choice)
-    feature = torch.stack(states) if mask is None else torch.stack(states) * mask
-    action, *distribution = map(torch.stack, zip(*choices, strict=True))
+    start = start.detach().requires_grad_(differentiable)
+    feature, action, distribution = rollout(world, start, driver, horizon, prior_noise, runtime)
+    feature = feature if mask is None else feature * mask
     return score_rollout(world, actor, feature, action, distribution, task, runtime)
 
 
@@ -112,25 +108,24 @@ def score_rollout(
     )
 
 
-def _step(
+def _choose(
+    carry: Carry,
     world: WorldModel,
     actor: Actor,
-    state: Tensor,
     task: Tensor | None,
-    noise: Tensor | None,
-    latent_noise: Tensor,
-    member: Tensor | None,
-    mask: Tensor | None,
     differentiable: bool,
     closed_loop: bool,
+    noise: Tensor | None,
+    mask: Tensor | None,
 ) -> tuple[Tensor, ...]:
-    seen = state if closed_loop else state.detach()
+    """The actor's action, and its distribution."""
+    seen = carry if closed_loop else carry.detach()
     seen = with_task(seen if mask is None else seen * mask, task, actor.task_size)
-    legal = world.legal(state)
+    legal = world.legal(carry)
     distribution = actor(seen, legal)
     with torch.set_grad_enabled(differentiable and torch.is_grad_enabled()):
         action = actor.sample(distribution, noise)
         if actor.slow is not None:
             # The slow actor's choice, with the online actor's gradient.
             action = action + (actor.sample(actor(seen, legal, slow=True), noise) - action).detach()
-        return world.rssm.imagine(state, action, latent_noise, member), action, *distribution
+    return action, *distribution

@@ -20,6 +20,10 @@ def stage_ms(learner: Learner, batch: Batch, seconds: float) -> dict[str, float]
     return {name: 1000 * statistics.median(times[name] for times in rounds[1:]) for name in rounds[0]}
 
 
+def _backward(losses: dict[str, torch.Tensor]) -> None:
+    torch.stack([loss.mean() for loss in losses.values()]).sum().backward()
+
+
 def _one_round(learner: Learner, batch: Batch) -> dict[str, float]:
     agent, runtime, settings = learner.agent, learner.runtime, learner.settings
     times, spec = [now()], learner.update_spec(agent.exploration.explores)
@@ -31,12 +35,12 @@ def _one_round(learner: Learner, batch: Batch) -> dict[str, float]:
     observed = observed.detach()
     for x in (observed.embed, observed.feature, observed.posterior):
         x.requires_grad_()
-    torch.stack([*agent.world.losses(observed, runtime)[0].values()]).sum().backward()
+    _backward(agent.world.losses(observed, runtime)[0])
     times.append(now())
 
     imagine(agent.world, agent.actor, observed.feature, settings, runtime)
     times.append(now())
-    torch.stack([*agent.behavior_losses(observed, spec, runtime)[0].values()]).sum().backward()
+    _backward(agent.behavior_losses(observed, spec, runtime)[0])
     times.append(now())
 
     for optimizer in learner.optimizers.values():
@@ -57,7 +61,7 @@ def update_gflop(learner: Learner, batch: Batch) -> float:
     agent = learner.agent
     with FlopCounterMode(display=False) as counter:
         losses = agent.losses(batch, learner.update_spec(agent.exploration.explores), Runtime(learner.device)).losses
-        torch.stack([*losses.values()]).sum().backward()
+        _backward(losses)
     return counter.get_total_flops() / 1e9
 
 

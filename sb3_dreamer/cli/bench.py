@@ -87,9 +87,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     own, other = (_LEARNING, _SPEED) if arguments.learning else (_SPEED, _LEARNING)
-    for name in (name for name in other if getattr(arguments, name) is not None):
+    if unused := [name for name in other if getattr(arguments, name) is not None]:
         where = "with" if arguments.learning else "without"
-        raise SystemExit(f"--{name.replace('_', '-')} would be ignored {where} --learning.")
+        raise SystemExit(f"--{unused[0].replace('_', '-')} would be ignored {where} --learning.")
     chosen = own | {name: value for name in own if (value := getattr(arguments, name)) is not None}
     compile = ("auto" if arguments.learning else True) if arguments.compile is None else arguments.compile
     options = {"precision": arguments.precision, "compile": compile, "device": arguments.device}

@@ -95,7 +95,7 @@ def refuse_ignored(
 ) -> None:
     ignored, noise = reasons(settings, observations, action), settings.action_noise
     for group in ("policy_kwargs", "model_kwargs", "actor_critic_kwargs"):
-        for key in (key for key in arguments.get(group) or () if key in ignored):
-            raise ValueError(f"{group}[{key!r}] would be ignored, because {ignored[key]}. Leave it out.")
+        if unused := [key for key in arguments.get(group) or () if key in ignored]:
+            raise ValueError(f"{group}[{unused[0]!r}] would be ignored, because {ignored[unused[0]]}. Leave it out.")
     if noise.kind == "normal" and not action.continuous and (noise.amount or noise.floor or noise.evaluation):
         raise ValueError("Normal action_noise would be ignored, because no action is continuous. Use kind='epsilon'.")

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,10 +16,9 @@ from sb3_dreamer.nn.layers import MLP
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings.validation import Count, Positive
 from sb3_dreamer.world.model import WorldModel
+from sb3_dreamer.world.rollout import Driver, Rollout, rollout
+from sb3_dreamer.world.rssm import Carry, PriorNoise
 from sb3_dreamer.world.specs import Observed, Sizes
-
-# The actions of step t, for (N, F) states.
-Driver = Callable[[int, Tensor], Tensor]
 
 
 class Empowerment(Explorer):
@@ -43,23 +43,20 @@ class Empowerment(Explorer):
 
 
 @torch.no_grad()
-def roll_out(
-    world: WorldModel, start: Tensor, drive: Driver, steps: int, runtime: Runtime, repeats: int = 1
-) -> tuple[list[Tensor], list[Tensor]]:
-    """The steps + 1 states and the actions of rollouts. Each `repeats` rows in a row get the same random numbers.
+def legal_rollout(
+    world: WorldModel, start: Tensor, driver: Driver, steps: int, runtime: Runtime, repeats: int = 1
+) -> Rollout:
+    """A rollout in which an illegal choice acts as the first legal one, and nothing happens after an episode's end.
 
-    A state that ends the episode stays as it is, so that no later action has an effect.
+    Its actions are those that the driver chose. Each `repeats` rows in a row get the same random numbers.
     """
-    rssm, rows, states, actions = world.rssm, len(start) // repeats, [start], []
-    noise, members = rssm.latent.noise(runtime, steps, rows), rssm.draw_members(runtime, steps, rows)
-    for t in range(steps):
-        actions.append(drive(t, states[-1]))
-        draws = (None if x is None else x[t].repeat_interleave(repeats, 0) for x in (noise, members))
-        states.append(runtime.run_step(_step, world, states[-1], actions[-1], *draws))
-    return states, actions
+    noise = world.rssm.prior_noise(runtime, steps, len(start) // repeats)
+    noise = PriorNoise(*(None if x is None else x.repeat_interleave(repeats, 1) for x in noise))
+    driver = Driver(_legalized, (world, driver.choose, *driver.constants), driver.sequences)
+    feature, _, (chosen,) = rollout(world, start, driver, steps, noise, runtime, absorbing=True)
+    return Rollout(feature, chosen, [])
 
 
-def _step(world: WorldModel, state: Tensor, action: Tensor, noise: Tensor, member: Tensor | None) -> Tensor:
-    action = legalized(action, world.sizes.action, world.legal(state))
-    ended = world.terminal_chance(state) > 0.5
-    return torch.where(ended[:, None], state, world.rssm.imagine(state, action, noise, member))
+def _legalized(carry: Carry, world: WorldModel, choose: Callable[..., Any], *inputs: Any) -> tuple[Tensor, Tensor]:
+    (chosen,) = choose(carry, *inputs)
+    return legalized(chosen, world.sizes.action, world.legal(carry)), chosen

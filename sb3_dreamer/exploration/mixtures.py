@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from sb3_dreamer.behavior.actor import Actor, action_noise, uniform_action, with_task
-from sb3_dreamer.exploration.empowerment import Driver, Empowerment, roll_out
+from sb3_dreamer.exploration.empowerment import Empowerment, legal_rollout
 from sb3_dreamer.exploration.information import channel_information
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings.validation import Count, Fraction, Several
 from sb3_dreamer.world.model import WorldModel
+from sb3_dreamer.world.rollout import Driver, open_loop
 from sb3_dreamer.world.specs import ActionSpec, Sizes
 
 
@@ -56,8 +57,8 @@ class OneStep(Empowerment):
         All sequences meet the same random numbers. Otherwise the model's own noise would tell them apart.
         """
         shape = len(states), self.samples, self.sequences
-        start, drive = states.repeat_interleave(shape[1] * shape[2], 0), self._driver(actor, len(states), runtime)
-        final = roll_out(world, start, drive, self.steps, runtime, repeats=self.sequences)[0][-1]
+        start, driver = states.repeat_interleave(shape[1] * shape[2], 0), self._driver(actor, len(states), runtime)
+        final = legal_rollout(world, start, driver, self.steps, runtime, repeats=self.sequences).feature[-1]
         return runtime.run(self._information, final.unflatten(0, shape), runtime.normal(*shape, self.outcomes.size))
 
     def _information(self, final: Tensor, noise: Tensor) -> Tensor:
@@ -73,8 +74,7 @@ class OneStep(Empowerment):
             drawn = uniform_action(self.spec, noise).unflatten(0, (self.steps, count, self.sequences))
         else:
             drawn = self.every[:, None].expand(-1, count, -1, -1)
-        actions = self._for_all_samples(drawn)
-        return lambda t, _: actions[t]
+        return open_loop(self._for_all_samples(drawn))
 
 
 class OpenLoop(OneStep):
@@ -102,9 +102,9 @@ class ClosedLoop(OpenLoop):
         shape = self.steps, count, self.sequences
         noise = self._for_all_samples(action_noise(self.spec, runtime, *shape))
         is_uniform = self._for_all_samples(runtime.uniform(*shape, 1) < self.uniform_share)
-        return lambda t, state: runtime.run_step(_mixed_action, actor, state, noise[t], is_uniform[t])
+        return Driver(_mixed_action, (actor,), (noise, is_uniform))
 
 
-def _mixed_action(actor: Actor, state: Tensor, noise: Tensor, is_uniform: Tensor) -> Tensor:
-    own = actor.act(with_task(state, None, actor.task_size), noise)
-    return torch.where(is_uniform, uniform_action(actor.spec, noise), own)
+def _mixed_action(carry: Tensor, actor: Actor, noise: Tensor, is_uniform: Tensor) -> tuple[Tensor]:
+    own = actor.act(with_task(carry, None, actor.task_size), noise)
+    return (torch.where(is_uniform, uniform_action(actor.spec, noise), own),)

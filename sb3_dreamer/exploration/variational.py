@@ -9,12 +9,13 @@ from torch import Tensor
 from sb3_dreamer.behavior.actor import Actor, action_noise, uniform_action, with_task
 from sb3_dreamer.behavior.continuous import BoundedNormal, Discretized, Normal
 from sb3_dreamer.behavior.imagination import Imagined
-from sb3_dreamer.exploration.empowerment import Empowerment, roll_out
+from sb3_dreamer.exploration.empowerment import Empowerment, legal_rollout
 from sb3_dreamer.exploration.plans import Choices, Plans
 from sb3_dreamer.nn.distributions import symlog
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings.validation import Count, Positive, Several
 from sb3_dreamer.world.model import WorldModel
+from sb3_dreamer.world.rollout import Driver, open_loop
 from sb3_dreamer.world.specs import Sizes
 
 
@@ -32,8 +33,10 @@ class Variational(Empowerment):
         start, rollouts = states.repeat(self.sequences, 1), []
         with torch.no_grad():
             for _ in range(self.rounds):
-                visited, taken = self._roll_out(world, actor, start, runtime)
-                rollouts.append((torch.stack(visited), torch.stack(taken)))
+                visited, taken, _ = legal_rollout(
+                    world, start, self._driver(actor, start, runtime), self.steps, runtime
+                )
+                rollouts.append((visited, taken))
                 start = visited[-1]
         path, actions = (torch.cat(parts, 1) for parts in zip(*rollouts, strict=True))
         return runtime.run(self._losses, actor, path, actions, runtime.normal(path.shape[1], self.outcomes.size))
@@ -46,11 +49,9 @@ class Variational(Empowerment):
         target = log_planner.detach() / self.temperature - self._log_source(actor, path, actions, chosen)
         return {"planner": -log_planner.mean(), "empowerment": (target - self.value(start)[:, 0]).square().mean()}
 
-    def _roll_out(
-        self, world: WorldModel, actor: Actor, start: Tensor, runtime: Runtime
-    ) -> tuple[list[Tensor], list[Tensor]]:
+    def _driver(self, actor: Actor, start: Tensor, runtime: Runtime) -> Driver:
         noise = action_noise(self.spec, runtime, self.steps, len(start))
-        return roll_out(world, start, lambda t, _: uniform_action(self.spec, noise[t]), self.steps, runtime)
+        return open_loop(uniform_action(self.spec, noise.flatten(0, 1)).unflatten(0, noise.shape[:2]))
 
     def _log_source(self, actor: Actor, path: Tensor, actions: Tensor, chosen: Tensor) -> Tensor | float:
         return -self.steps * self.choices.log_count
@@ -75,20 +76,12 @@ class LearnedSource(Variational):
     def reward(self, imagined: Imagined, runtime: Runtime) -> Tensor:
         return self.temperature * super().reward(imagined, runtime)
 
-    def _roll_out(
-        self, world: WorldModel, actor: Actor, start: Tensor, runtime: Runtime
-    ) -> tuple[list[Tensor], list[Tensor]]:
+    def _driver(self, actor: Actor, start: Tensor, runtime: Runtime) -> Driver:
         shape = self.steps, len(start)
         if self.source is None:
-            noise = action_noise(self.spec, runtime, *shape)
-
-            def act(t: int, state: Tensor) -> Tensor:
-                return runtime.run_step(actor.act, with_task(state, None, actor.task_size), noise[t])
-
-            return roll_out(world, start, act, self.steps, runtime)
+            return Driver(_actor_action, (actor,), (action_noise(self.spec, runtime, *shape),))
         chosen = runtime.run(self.source.sample, start, runtime.uniform(*shape, self.choices.variables))
-        actions = self.choices.action(chosen, runtime.uniform(*shape, self.spec.continuous))
-        return roll_out(world, start, lambda t, _: actions[t], self.steps, runtime)
+        return open_loop(self.choices.action(chosen, runtime.uniform(*shape, self.spec.continuous)))
 
     def _log_source(self, actor: Actor, path: Tensor, actions: Tensor, chosen: Tensor) -> Tensor:
         if self.source is not None:
@@ -107,6 +100,10 @@ class LearnedSource(Variational):
             beyond = (numbers.abs() - 1) / interval
             log_density = log_density - (beyond > -1) * math.log(2) - beyond.clamp(min=0)
         return log_density.sum(-1)
+
+
+def _actor_action(carry: Tensor, actor: Actor, noise: Tensor) -> tuple[Tensor]:
+    return (actor.act(with_task(carry, None, actor.task_size), noise),)
 
 
 class OneStepVIM(LearnedSource):

@@ -1,4 +1,4 @@
-"""Recurrent cells: a state [h; z] and an action to the next h, for (N, ...) rows."""
+"""Recurrent cells: a carry [h; z] and an action to the next h, for (N, ...) rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class Cell(nn.Module, ABC):
         return action
 
     @abstractmethod
-    def forward(self, state: Tensor, action_input: Tensor) -> Tensor: ...
+    def forward(self, carry: Tensor, action_input: Tensor) -> Tensor: ...
 
 
 class BlockGRU(Cell):
@@ -47,8 +47,8 @@ class BlockGRU(Cell):
     def prepare(self, action: Tensor) -> Tensor:
         return self.from_action(action)
 
-    def forward(self, state: Tensor, action_input: Tensor) -> Tensor:
-        deter, stoch = state.split(self.parts, -1)
+    def forward(self, carry: Tensor, action_input: Tensor) -> Tensor:
+        deter, stoch = carry.split(self.parts, -1)
         shared = torch.cat([self.from_deter(deter), self.from_stoch(stoch), action_input], -1)
         gates = self.gates(self.norm(self.mix(deter, shared)))
         return _gated(deter.unflatten(1, (self.blocks, -1)), gates.unflatten(1, (self.blocks, 3, -1))).flatten(1)
@@ -69,9 +69,9 @@ class LightCell(Cell):
     def prepare(self, action: Tensor) -> Tensor:
         return self.from_action(action)
 
-    def forward(self, state: Tensor, action_input: Tensor) -> Tensor:
-        candidate, update = self.gates(self.norm(self.from_state(state) + action_input)).sigmoid().chunk(2, -1)
-        return torch.lerp(state[:, : self.deter], 4 * candidate - 2, update)
+    def forward(self, carry: Tensor, action_input: Tensor) -> Tensor:
+        candidate, update = self.gates(self.norm(self.from_state(carry) + action_input)).sigmoid().chunk(2, -1)
+        return torch.lerp(carry[:, : self.deter], 4 * candidate - 2, update)
 
 
 class GRU(Cell):
@@ -84,8 +84,8 @@ class GRU(Cell):
         self.from_input = Linear(settings.hidden if settings.cell_layers else stoch + action, 3 * settings.deter)
         self.from_deter = Linear(settings.deter, 3 * settings.deter)
 
-    def forward(self, state: Tensor, action_input: Tensor) -> Tensor:
-        deter, stoch = state.split(self.parts, -1)
+    def forward(self, carry: Tensor, action_input: Tensor) -> Tensor:
+        deter, stoch = carry.split(self.parts, -1)
         parts = [2 * self.parts[0], self.parts[0]]
         new_gates, new = self.from_input(self.input(torch.cat([stoch, action_input], -1))).split(parts, -1)
         old_gates, old = self.from_deter(deter).split(parts, -1)
@@ -103,8 +103,8 @@ class NormedGRU(Cell):
         self.gates = Linear(inputs + settings.deter, 3 * settings.deter)
         self.norm = nn.LayerNorm(3 * settings.deter, eps=1e-3)
 
-    def forward(self, state: Tensor, action_input: Tensor) -> Tensor:
-        deter, stoch = state.split(self.parts, -1)
+    def forward(self, carry: Tensor, action_input: Tensor) -> Tensor:
+        deter, stoch = carry.split(self.parts, -1)
         gates = self.gates(torch.cat([self.input(torch.cat([stoch, action_input], -1)), deter], -1))
         return _gated(deter, self.norm(gates).unflatten(1, (3, -1)))
 

@@ -33,7 +33,9 @@ class Inverse(Representation):
     def losses(self, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
         batch = observed.batch
         pairs = observed.feature[:-1], observed.embed[1:], batch.previous_action[1:], batch.is_first[1:]
-        return {"inverse": self.scale * runtime.run(self._loss, *(x.flatten(0, 1) for x in pairs))}
+        return {
+            "inverse": self.scale * runtime.run(self._loss, *(x.flatten(0, 1) for x in pairs)).view_as(batch.reward[1:])
+        }
 
     def _loss(self, feature: Tensor, embed: Tensor, action: Tensor, crosses_reset: Tensor) -> Tensor:
         guess, *logits = self.network(torch.cat([feature, embed], -1)).split(self.spec.widths, -1)
@@ -41,11 +43,14 @@ class Inverse(Representation):
         error = 0.5 * (guess - numbers).square().sum(-1)
         for group, x, chosen in zip(self.spec.groups, logits, choices, strict=True):
             error = error - (chosen * x.unflatten(1, group).log_softmax(1).flatten(1)).sum(-1)
-        return (error * ~crosses_reset).mean()
+        return error * ~crosses_reset
 
 
 class Redundancy(Representation):
-    """`redundancy` (R2-Dreamer): each entry of a projected state must follow its own of the embedding, and no other."""
+    """`redundancy` (R2-Dreamer): each entry of a projected state must follow its own of the embedding, and no other.
+
+    This is the loss of Barlow Twins.
+    """
 
     def __init__(self, sizes: Sizes, settings: Settings, scale: Weight = 0.05, off_diagonal: Weight = 5e-4) -> None:
         super().__init__(sizes, settings)

@@ -1,5 +1,6 @@
 """The world model and its loss."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from sb3_dreamer.world.encoder import Encoder
 from sb3_dreamer.world.inputs import Inputs, flat_width
 from sb3_dreamer.world.reconstruction import Reconstruction
 from sb3_dreamer.world.representation import Representation
-from sb3_dreamer.world.rssm import RSSM
+from sb3_dreamer.world.rssm import RSSM, Carry
 from sb3_dreamer.world.separation import Separation
 from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed, Sizes
 
@@ -32,14 +33,33 @@ REPRESENTATIONS: dict[str, type[Representation]] = {
 Named = dict[str, Tensor]
 
 
+def merge_terms(parts: Iterable[tuple[Named, Named]]) -> tuple[Named, Named]:
+    """One pair of loss terms and metrics from several."""
+    losses: Named = {}
+    metrics: Named = {}
+    for more_losses, more_metrics in parts:
+        if repeated := losses.keys() & more_losses.keys():
+            raise ValueError(f"Two loss terms are called {min(repeated)!r}. Give yours another name.")
+        losses, metrics = losses | more_losses, metrics | more_metrics
+    return losses, metrics
+
+
 class WorldModel(nn.Module):
-    def __init__(self, observations: dict[str, ObservationSpec], action: ActionSpec, settings: Settings) -> None:
+    def __init__(
+        self,
+        observations: dict[str, ObservationSpec],
+        action: ActionSpec,
+        settings: Settings,
+        encoder: nn.Module | None = None,
+    ) -> None:
+        """`encoder` is the user's, if any. It has a `size`, and takes the observations as they are, by key."""
         super().__init__()
         self.settings, self.gamma = settings.model_kwargs, settings.gamma
         policy, model = settings.policy_kwargs, self.settings
         units, style = policy.units, Style(policy.norm, policy.activation)
         self.inputs = Inputs(observations, policy)
-        self.encoder = Encoder(self.inputs.specs, policy)
+        self.encoder: Any = Encoder(self.inputs.specs, policy) if encoder is None else encoder
+        self.encodes_raw = encoder is not None
         self.rssm = rssm = RSSM(action.size, self.encoder.size, model, style)
         widths = self.encoder.size, rssm.deter, rssm.stoch, units
         self.sizes = sizes = Sizes(self.inputs.specs, action, *widths, style, rssm.latent.classes)
@@ -53,14 +73,14 @@ class WorldModel(nn.Module):
         self.representation: Representation = representation(sizes, settings, **settings.representation_kwargs)
 
     def step(
-        self, state: Tensor, previous_action: Tensor, observation: Named, is_first: Tensor, noise: Tensor | None
-    ) -> Tensor:
-        """The posterior state after one more observation, for (N, ...) rows. Without `noise`, nothing is sampled."""
-        step_inputs = self.rssm.prepare(previous_action, self.encoder(self.inputs(observation)), is_first)
-        state, posterior = self.rssm.observe(state, *step_inputs, noise)
+        self, carry: Carry, previous_action: Tensor, observation: Named, is_first: Tensor, noise: Tensor | None
+    ) -> Carry:
+        """The posterior carry after one more observation, for (N, ...) rows. Without `noise`, nothing is sampled."""
+        embed = self.encoder(observation if self.encodes_raw else self.inputs(observation))
+        carry, posterior = self.rssm.observe(carry, *self.rssm.prepare(previous_action, embed, is_first), noise)
         if noise is None and self.settings.evaluate_mean:
-            return torch.cat([state[:, : self.rssm.deter], self.rssm.latent.mean(posterior)], -1)
-        return state
+            return torch.cat([carry[:, : self.rssm.deter], self.rssm.latent.mean(posterior)], -1)
+        return carry
 
     def update_statistics(self, batch: Batch, replayed: bool) -> None:
         """Takes a batch into the running statistics. Of `replayed` windows, one step each is a fair sample."""
@@ -84,7 +104,7 @@ class WorldModel(nn.Module):
         self, observation: Named, previous_action: Tensor, is_first: Tensor, uniform: Tensor | None = None
     ) -> tuple[Any, ...]:
         inputs = self.inputs(observation)
-        embed = self.encoder(inputs)
+        embed = self.encoder(observation if self.encodes_raw else inputs)
         thinned = embed if uniform is None else dropped(embed, self.settings.embed_dropout, uniform)
         return inputs, embed, *self.rssm.prepare(previous_action, thinned, is_first)
 
@@ -119,19 +139,20 @@ class WorldModel(nn.Module):
         return reward if clip is None else torch.tanh(reward) if clip == "tanh" else torch.sign(reward)
 
     def losses(self, observed: Observed, runtime: Runtime) -> tuple[Named, Named]:
-        """Weighted loss terms, and metrics."""
+        """Weighted (T, B) loss terms, and metrics. A representation's term may be a scalar."""
         s, batch, read = self.settings, observed.batch, observed.feature
         if s.head_dropout:
             read = dropped(read, s.head_dropout, runtime.uniform(*read.shape))
         members = self.rssm.draw_members(runtime, *batch.reward.shape)
         rows = observed.feature, read, observed.posterior, members, batch.reward, batch.is_terminal
         losses, metrics = runtime.run(self._latent_losses, *(x if x is None else x.flatten(0, 1) for x in rows))
+        losses = {name: x.view_as(batch.reward) for name, x in losses.items()}
         if self.mask_head is not None and (legal := batch.action_masks) is not None:
             errors = F.binary_cross_entropy_with_logits(self.mask_head(read), legal.float(), reduction="none")
-            losses["masks"] = (errors.sum(-1) * legal.any(-1)).mean()
+            losses["masks"] = errors.sum(-1) * legal.any(-1)
         shown = observed._replace(feature=read)
         shown = shown if "decoder" in s.gradient_heads else shown.detach()
-        return self.representation.losses(shown, runtime) | losses, metrics
+        return merge_terms([(self.representation.losses(shown, runtime), {}), (losses, metrics)])
 
     def _latent_losses(
         self, feature: Tensor, read: Tensor, posterior: Tensor, members: Tensor | None, reward: Tensor, ends: Tensor
@@ -139,10 +160,11 @@ class WorldModel(nn.Module):
         s = self.settings
         reads = {head: read if head in s.gradient_heads else read.detach() for head in ("reward", "continue")}
         reward_error = self.reward_output.loss(self.reward_head(reads["reward"]), self.clipped(reward)[:, None])
-        losses = {"reward": s.reward_scale * reward_error.mean()}
+        losses = {"reward": s.reward_scale * reward_error[:, 0]}
         if self.continue_head is not None:
             label, weight = (self.gamma if s.learn_discount else 1.0) * ~ends, torch.where(ends, s.terminal_weight, 1.0)
             logit = self.continue_head(reads["continue"])[:, 0]
-            losses["continue"] = s.continue_scale * F.binary_cross_entropy_with_logits(logit, label, weight)
+            error = F.binary_cross_entropy_with_logits(logit, label, weight, reduction="none")
+            losses["continue"] = s.continue_scale * error
         kl_losses, metrics = self.rssm.losses(feature, posterior, members)
         return losses | kl_losses, metrics

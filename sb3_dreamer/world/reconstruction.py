@@ -23,7 +23,7 @@ class Reconstruction(Representation):
         )
         if not self.decode_terminals:
             errors = {key: error * ~observed.batch.is_terminal.flatten() for key, error in errors.items()}
-        return {f"decode_{key}": error.mean() for key, error in errors.items()}
+        return {f"decode_{key}": error.view_as(observed.batch.reward) for key, error in errors.items()}
 
     def decode(self, feature: Tensor) -> dict[str, Tensor]:
         return self.decoder.predict(feature)

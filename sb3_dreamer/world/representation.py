@@ -27,7 +27,7 @@ class Representation(nn.Module, ABC):
 
     @abstractmethod
     def losses(self, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
-        """Named, weighted scalars. They move this module's parameters, the encoder and the recurrent model."""
+        """Named, weighted terms, as scalars or (T, B). They move this module's parameters, the encoder and the RSSM."""
 
     def decode(self, feature: Tensor) -> dict[str, Tensor]:
         """(N, F) to the observations that it can predict, in the form of `Observed.inputs`."""

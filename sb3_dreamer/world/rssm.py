@@ -1,4 +1,10 @@
-"""The recurrent state-space model. A state is one tensor, the feature [h; flat z]."""
+"""The recurrent state-space model (RSSM).
+
+The carry is what the RSSM hands from one step to the next: [h; flat z], as one tensor, so that a cell can take it in
+one product. A feature is what heads, actors and critics read of it: the same numbers, after any dropout.
+"""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +15,19 @@ from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import ModelSettings
 from sb3_dreamer.world.cells import CELLS
 from sb3_dreamer.world.latents import LATENTS
+
+Carry = Tensor
+
+
+class PriorNoise(NamedTuple):
+    """The random numbers of imagined steps, as (steps, N, ...) or for one step. Without any, modes are taken."""
+
+    latent: Tensor | None = None
+    member: Tensor | None = None
+    """Which of several priors predicts."""
+
+    def at(self, step: int) -> "PriorNoise":
+        return PriorNoise(*(None if x is None else x[step] for x in self))
 
 
 def bounded(action: Tensor) -> Tensor:
@@ -43,18 +62,21 @@ class RSSM(nn.Module):
         return keep, self.cell.prepare(bounded(previous_action * keep)), embed_input
 
     def observe(
-        self, state: Tensor, keep: Tensor, action_input: Tensor, embed_input: Tensor, noise: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """The next state, given its observation, and the posterior from which it was drawn."""
-        deter = self.cell(state * keep, action_input)
+        self, carry: Carry, keep: Tensor, action_input: Tensor, embed_input: Tensor, noise: Tensor | None
+    ) -> tuple[Carry, Tensor]:
+        """The next carry, given its observation, and the posterior from which it was drawn."""
+        deter = self.cell(carry * keep, action_input)
         hidden = self.posterior_input.partial(deter, 0, embed_input) if self.posterior_deter else embed_input
         posterior = self.posterior(self.posterior_norm(hidden))
         return torch.cat([deter, self.latent.sample(posterior, noise)], -1), posterior
 
-    def imagine(self, state: Tensor, action: Tensor, noise: Tensor | None, member: Tensor | None = None) -> Tensor:
-        """The next state, without its observation."""
-        deter = self.cell(state, self.cell.prepare(bounded(action)))
+    def imagine(self, carry: Carry, action: Tensor, noise: Tensor | None, member: Tensor | None = None) -> Carry:
+        """The next carry, without its observation."""
+        deter = self.cell(carry, self.cell.prepare(bounded(action)))
         return torch.cat([deter, self.latent.sample(self.prior(deter, member), noise)], -1)
+
+    def prior_noise(self, runtime: Runtime, steps: int, rows: int) -> PriorNoise:
+        return PriorNoise(self.latent.noise(runtime, steps, rows), self.draw_members(runtime, steps, rows))
 
     def prior(self, deter: Tensor, member: Tensor | None = None) -> Tensor:
         """The prior of each row's `member`, (N,), or of the first."""
@@ -68,25 +90,25 @@ class RSSM(nn.Module):
         count = len(self.priors)
         return None if count == 1 else (runtime.uniform(steps, 1) * count).floor().repeat(1, rows)
 
-    def pack(self, state: Tensor) -> dict[str, Tensor]:
-        """States of any leading shape as the replay stores them."""
-        return {"deter": state[..., : self.deter], "stoch": self.latent.pack(state[..., self.deter :])}
+    def pack(self, carry: Carry) -> dict[str, Tensor]:
+        """Carries of any leading shape as the replay stores them."""
+        return {"deter": carry[..., : self.deter], "stoch": self.latent.pack(carry[..., self.deter :])}
 
-    def unpack(self, packed: dict[str, Tensor]) -> Tensor:
+    def unpack(self, packed: dict[str, Tensor]) -> Carry:
         return torch.cat([packed["deter"], self.latent.unpack(packed["stoch"])], -1)
 
     def losses(
-        self, state: Tensor, posterior: Tensor, members: Tensor | None
+        self, feature: Tensor, posterior: Tensor, members: Tensor | None
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """The weighted terms that draw prior and posterior together, and metrics."""
-        s, prior = self.settings, self.prior(state[:, : self.deter], members)
+        """The weighted (N,) terms that draw prior and posterior together, by KL balancing with free bits. And metrics."""
+        s, prior = self.settings, self.prior(feature[:, : self.deter], members)
         pairs = {"prior": (posterior.detach(), prior), "posterior": (posterior, prior.detach())}
         kl = {name: self.latent.kl(*pair[:: -1 if s.reverse_kl else 1]) for name, pair in pairs.items()}
         floored = {
-            name: (x.mean() if s.free_nats_on_mean else x).clamp(min=s.free_nats).mean() for name, x in kl.items()
+            name: (x.mean().expand_as(x) if s.free_nats_on_mean else x).clamp(min=s.free_nats) for name, x in kl.items()
         }
         losses = {"prior": s.prior_scale * floored["prior"], "posterior": s.posterior_scale * floored["posterior"]}
-        entropy = self.latent.entropy(posterior if s.posterior_entropy_scale else posterior.detach()).mean()
+        entropy = self.latent.entropy(posterior if s.posterior_entropy_scale else posterior.detach())
         if s.posterior_entropy_scale:
             losses["posterior_entropy"] = -s.posterior_entropy_scale * entropy
-        return losses, {"kl": kl["prior"].detach().mean(), "posterior_entropy": entropy.detach()}
+        return losses, {"kl": kl["prior"].detach().mean(), "posterior_entropy": entropy.detach().mean()}

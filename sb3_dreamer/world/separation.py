@@ -105,6 +105,7 @@ class Separation(Representation):
         kl, _ = runtime.run(self.rssm.losses, distractor, posterior, None if members is None else members.flatten())
         losses = runtime.run(self._errors, observed.feature.flatten(0, 1), distractor, inputs)
         losses |= {f"distractor_{name}": self.distractor_kl_scale * loss for name, loss in kl.items()}
+        losses = {name: loss.view_as(observed.batch.reward) for name, loss in losses.items()}
         return losses | {"adversary": -self.adversary_scale * error}
 
     def _errors(self, task: Tensor, distractor: Tensor, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -114,7 +115,7 @@ class Separation(Representation):
             errors[f"decode_{key}"] = decoder.distance(key, blend.joint, inputs[key])
         for key, alone in (self._layers(other) if self.lone_decoder is None else self.lone_decoder(distractor)).items():
             errors[f"distractor_decode_{key}"] = self.distractor_scale * decoder.error(key, alone, inputs[key])
-        return {name: error.mean() for name, error in errors.items()}
+        return errors
 
     def _layers(self, raw: dict[str, Tensor]) -> dict[str, Tensor]:
         """Raw outputs without the channels that make the masks."""

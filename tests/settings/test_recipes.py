@@ -48,7 +48,7 @@ def test_losses_and_gradients_equal_the_plain_version(preset, continuous):
     batch = batch._replace(observation=observation, previous_action=taken, start=0 * batch.start)
 
     recorder, draws = recorded()
-    ours = agent.losses(batch, UpdateSpec(), recorder).losses
+    ours = agent.losses(batch, UpdateSpec(), recorder).mean_losses
     plain = Plain(agent, RECIPES[preset, continuous], continuous, iter(draws)).losses(batch)
     torch.testing.assert_close(ours, plain, rtol=2e-4, atol=1e-5)
     assert ours["prior"] > RECIPES[preset, continuous].kl[0] * RECIPES[preset, continuous].free

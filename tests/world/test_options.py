@@ -15,7 +15,7 @@ def built(policy=None, **options):
 
 
 def losses(agent, batch):
-    return agent.losses(batch, UpdateSpec(behavior=False), runtime()).losses
+    return agent.losses(batch, UpdateSpec(behavior=False), runtime()).mean_losses
 
 
 @pytest.mark.parametrize("reverse", [False, True])

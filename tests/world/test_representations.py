@@ -17,7 +17,7 @@ def test_inverse_scores_the_action_taken_in_a_state_from_the_next_embedding():
         raw = agent.world.representation.network(torch.cat([observed.feature[t, b], observed.embed[t + 1, b]]))
         taken = action[t + 1, b]
         total += 0.5 * (raw[0] - taken[0]) ** 2 + torch.nn.functional.cross_entropy(raw[1:], taken[1:])
-    torch.testing.assert_close(agent.world.representation.losses(observed, runtime())["inverse"], total / 15)
+    torch.testing.assert_close(agent.world.representation.losses(observed, runtime())["inverse"].mean(), total / 15)
 
 
 @pytest.mark.parametrize("units", [8, 40])
@@ -58,7 +58,7 @@ def test_the_joint_image_is_a_blend_by_a_mask_and_counts_once(channels):
     mask = torch.sigmoid(separation.masks[0](torch.cat([task[..., channels:], other[..., channels:]], -1)))
     joint = mask * task[..., :channels] + (1 - mask) * other[..., :channels]
     expected = 0.5 * (joint - (batch.observation["image"].flatten(0, 1) - 0.5)).square().sum() / 18
-    torch.testing.assert_close(separation.losses(observed, runtime())["decode_image"], expected)
+    torch.testing.assert_close(separation.losses(observed, runtime())["decode_image"].mean(), expected)
     (shown,) = separation.views(observed)["image"].masks
     assert 0 < shown.min() <= shown.max() < 1
 
@@ -68,7 +68,7 @@ def test_with_a_shared_decoder_the_distractor_s_layer_must_itself_redraw_the_ima
     separation, observed = agent.world.representation, agent.world.observe(batch, runtime())
     layer = separation.distractor_decoder(separation.observe(observed, runtime())[0].flatten(0, 1))["image"][..., :3]
     expected = 1.5 * 0.5 * (layer - (batch.observation["image"].flatten(0, 1) - 0.5)).square().sum() / 18
-    torch.testing.assert_close(separation.losses(observed, runtime())["distractor_decode_image"], expected)
+    torch.testing.assert_close(separation.losses(observed, runtime())["distractor_decode_image"].mean(), expected)
     assert separation.lone_decoder is None
 
 
@@ -77,7 +77,7 @@ def test_each_loss_of_separation_reaches_its_networks_and_no_others():
     reach = {}
     for name in agent.losses(batch, UpdateSpec(behavior=False), runtime()).losses:
         agent.zero_grad()
-        agent.losses(batch, UpdateSpec(behavior=False), runtime()).losses[name].backward()
+        agent.losses(batch, UpdateSpec(behavior=False), runtime()).mean_losses[name].backward()
         moved = [key.split(".") for key, p in agent.world.named_parameters() if p.grad is not None and p.grad.any()]
         reach[name] = {f"own {path[1]}" if path[0] == "representation" else path[0] for path in moved}
     task, distractor = {"encoder", "rssm"}, {"own encoder", "own rssm"}
