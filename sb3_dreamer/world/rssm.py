@@ -100,7 +100,7 @@ class RSSM(nn.Module):
     def losses(
         self, feature: Tensor, posterior: Tensor, members: Tensor | None
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """The weighted (N,) terms that draw prior and posterior together, by KL balancing with free bits. And metrics."""
+        """Weighted (N,) terms that draw prior and posterior together (KL balancing with free bits), and metrics."""
         s, prior = self.settings, self.prior(feature[:, : self.deter], members)
         pairs = {"prior": (posterior.detach(), prior), "posterior": (posterior, prior.detach())}
         kl = {name: self.latent.kl(*pair[:: -1 if s.reverse_kl else 1]) for name, pair in pairs.items()}
