@@ -16,6 +16,7 @@ from sb3_dreamer.exploration.information import channel_information
 from sb3_dreamer.exploration.mixtures import _every_sequence
 from sb3_dreamer.exploration.plans import Choices, Plans
 from sb3_dreamer.nn.layers import Style
+from sb3_dreamer.world.rssm import PriorNoise
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec, Observed, Sizes
 from tests.exploration.test_disagreement import steps as imagined_steps
 from tests.support import runtime
@@ -33,10 +34,13 @@ class Channel:
     def __init__(self, spec, symbols, noise=0.0, ends=False):
         self.spec, self.symbols, self.noise, self.ends = spec, torch.tensor(symbols, dtype=torch.float32), noise, ends
         self.sizes = Sizes({"x": ObservationSpec("vector", (5,))}, spec, 0, 2 + spec.size, 3, 32, Style("none"))
-        self.rssm, self.latent = self, SimpleNamespace(noise=lambda runtime, *shape: runtime.normal(*shape, 3))
+        self.rssm = self
 
-    def draw_members(self, *arguments):
-        return None
+    def parameters(self):
+        return []
+
+    def prior_noise(self, runtime, steps, rows):
+        return PriorNoise(runtime.normal(steps, rows, 3))
 
     def legal(self, state):
         return None
@@ -44,14 +48,14 @@ class Channel:
     def terminal_chance(self, state):
         return torch.full((len(state),), float(self.ends))
 
-    def imagine(self, state, action, noise, member):
+    def imagine(self, state, action, noise, *others):
         return torch.cat([state[:, 1:2], action @ self.symbols[:, None], action, noise], -1)
 
     def observed(self, draws, rows=32):
         states = [torch.zeros(rows, self.sizes.feature)]
         for _ in range(6):
             action = uniform_action(self.spec, action_noise(self.spec, draws, rows))
-            states.append(self.imagine(states[-1], action, draws.normal(rows, 3), None))
+            states.append(self.imagine(states[-1], action, draws.normal(rows, 3)))
         feature = torch.stack(states[3:])
         seen = torch.cat([feature[..., :2] + self.noise * draws.normal(4, rows, 2), feature[..., -3:]], -1)
         return Observed(SimpleNamespace(is_first=torch.zeros(4, rows, dtype=bool)), {"x": seen}, None, feature, None)
