@@ -44,7 +44,7 @@ def _one_round(learner: Learner, batch: Batch) -> dict[str, float]:
     times.append(now())
 
     for optimizer in learner.optimizers.values():
-        optimizer.step(optimizer.take_gradients() < 0, runtime)
+        optimizer.step(optimizer.take_gradients() < 0)
     times.append(now())
     posterior, model, imagination, behavior, step = torch.tensor(times, dtype=torch.float64).diff().tolist()
     return {

@@ -69,7 +69,7 @@ class Learner:
         for name, part in (self._inner | agent.groups(UpdateSpec(explore=True))).items():
             self._add_optimizer(name, part)
         for name, inner in self._inner.items():
-            self.runtime.descents[inner] = functools.partial(self.optimizers[name].descend, runtime=self.runtime)
+            self.runtime.descents[inner] = self.optimizers[name].descend
         self.parameter_count = sum(sum(optimizer.sizes) for optimizer in self.optimizers.values())
         self._shared = False
         # A graph replays kernels alone, so it would drop whatever a user's own code does in Python.
@@ -229,7 +229,7 @@ class Learner:
 
     def _apply(self, finite: Tensor, spec: UpdateSpec) -> None:
         for name in self._stepping(spec):
-            self.optimizers[name].step(finite, self.runtime)
+            self.optimizers[name].step(finite)
         self.agent.update_averages(spec, finite, {name: optimizer.steps for name, optimizer in self.optimizers.items()})
 
     def state_dict(self) -> dict[str, Any]:

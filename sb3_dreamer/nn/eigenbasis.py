@@ -12,44 +12,51 @@ _DECAY = 0.98
 
 
 class Eigenbasis:
-    """For each side of a matrix: the running covariance of its gradients, and an estimate of the eigenvectors."""
+    """For each side of a matrix: the running covariance of its gradients, and an estimate of the eigenvectors.
+
+    It serves a stack of matrices, (N, rows, columns), each with a basis of its own. The methods work in place.
+    """
 
     def __init__(self, like: Tensor) -> None:
-        axes = [axis for axis, side in enumerate(like.shape) if side in _SIDES]
-        self.covariances = {axis: like.new_zeros(like.shape[axis], like.shape[axis]) for axis in axes}
-        self.vectors = {axis: torch.eye(like.shape[axis], device=like.device) for axis in axes}
+        sides = {axis: side for axis, side in enumerate(like.shape[1:]) if side in _SIDES}
+        self.covariances = {axis: like.new_zeros(len(like), side, side) for axis, side in sides.items()}
+        self.vectors = {
+            axis: torch.eye(side, device=like.device).repeat(len(like), 1, 1) for axis, side in sides.items()
+        }
 
     def track(self, gradient: Tensor) -> None:
         for axis, covariance in self.covariances.items():
-            rows = gradient.T if axis else gradient
-            covariance.addmm_(rows, rows.T, beta=_DECAY, alpha=1 - _DECAY)
+            rows = gradient.mT if axis else gradient
+            covariance.baddbmm_(rows, rows.mT, beta=_DECAY, alpha=1 - _DECAY)
 
-    def enter(self, x: Tensor) -> Tensor:
-        return _rotate(x, self.vectors)
+    def enter(self, x: Tensor) -> None:
+        _rotate(x, self.vectors)
 
-    def leave(self, x: Tensor) -> Tensor:
-        return _rotate(x, {axis: vectors.T for axis, vectors in self.vectors.items()})
+    def leave(self, x: Tensor) -> None:
+        _rotate(x, {axis: vectors.mT for axis, vectors in self.vectors.items()})
 
     def refresh(self, momentum: Tensor, square: Tensor) -> None:
-        """Takes one step of orthogonal iteration, and moves the two moments into the new basis, in place."""
+        """Takes one step of orthogonal iteration, and moves the two moments into the new basis."""
         turns = {}
         for axis, old in self.vectors.items():
             covariance = self.covariances[axis]
+            largest = covariance.abs().amax((1, 2), keepdim=True).clamp(min=1e-30)
             # The added identity keeps the old vectors wherever there has been no gradient.
-            product = (covariance / covariance.abs().max().clamp(min=1e-30)) @ old + 1e-9 * old
-            order = (old * product).sum(0).argsort(descending=True, stable=True)
-            new = torch.linalg.qr(product[:, order]).Q
-            turns[axis] = old.T @ new
+            product = (covariance / largest) @ old + 1e-9 * old
+            order = (old * product).sum(1, keepdim=True).argsort(descending=True, stable=True)
+            new = torch.linalg.qr(product.gather(2, order.expand_as(product))).Q
+            turns[axis] = old.mT @ new
             old.copy_(new)
-        momentum.copy_(_rotate(momentum, turns))
-        square.copy_(_rotate(square, {axis: turn.square() for axis, turn in turns.items()}))
+        _rotate(momentum, turns)
+        _rotate(square, {axis: turn.square() for axis, turn in turns.items()})
 
     def state_dict(self) -> dict[str, Tensor]:
         parts = {"covariance": self.covariances, "vectors": self.vectors}
         return {f"{name}{axis}": x for name, by_axis in parts.items() for axis, x in by_axis.items()}
 
 
-def _rotate(x: Tensor, rotations: dict[int, Tensor]) -> Tensor:
-    for axis, rotation in rotations.items():
-        x = x @ rotation if axis else rotation.T @ x
-    return x
+def _rotate(x: Tensor, rotations: dict[int, Tensor]) -> None:
+    if len(rotations) == 2:
+        torch.bmm(rotations[0].mT.bmm(x), rotations[1], out=x)
+    elif rotations:
+        x.copy_(x.bmm(rotations[1]) if 1 in rotations else rotations[0].mT.bmm(x))

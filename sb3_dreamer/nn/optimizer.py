@@ -1,75 +1,104 @@
 """The optimiser of one network."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.eigenbasis import Eigenbasis
-from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import OptimizerSettings
 
 
-class Optimizer:
-    """Clipping, then LaProp or Adam with a linear warm-up, then weight decay.
+class _Stack(NamedTuple):
+    """Weight matrices of one shape, which are preconditioned as one batch. Each tensor is (N, rows, columns)."""
 
-    The moments of all parameters lie in two flat vectors, so that a step is a few large operations.
+    basis: Eigenbasis
+    gradient: Tensor
+    momentum: Tensor
+    square: Tensor
+
+
+class Optimizer:
+    """Adaptive gradient clipping (AGC), then LaProp or Adam with a linear warm-up, then weight decay.
+
+    With `precondition_every`, weight matrices take that step in the eigenbases of their gradients (SOAP).
+
+    The gradients of all parameters that are not frozen lie in one flat vector, and so does each of their two moments.
+    That makes a step a few large operations.
     """
 
     def __init__(self, parameters: dict[str, nn.Parameter], settings: OptimizerSettings) -> None:
         self.names, self.parameters, self.settings = list(parameters), list[Tensor](parameters.values()), settings
-        first = self.parameters[0]
         self.sizes = [p.numel() for p in self.parameters]
-        self.square, self.momentum, self._flat = (first.new_zeros(sum(self.sizes)) for _ in range(3))
-        self.steps = torch.zeros((), dtype=torch.int64, device=first.device)
-        self.learning_rate = first.new_zeros(())
-        self._make_views()
-        self._bases = {i: Eigenbasis(x) for i, x in self._matrices.items() if settings.precondition_every}
-        self.follow_freezing()
-
-    def _make_views(self) -> None:
-        self._views = self._unflatten(self._flat)
-        # A convolution's kernel counts as a matrix with a row for each output.
-        self._matrices = {i: x.flatten(1) for i, x in enumerate(self._views) if x.ndim in (2, 4)}
+        self.steps = torch.zeros((), dtype=torch.int64, device=self.parameters[0].device)
+        self.learning_rate = self.parameters[0].new_zeros(())
+        self._lay_out({})
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickling would give each view a memory of its own."""
-        return {name: x for name, x in vars(self).items() if name not in ("_views", "_matrices")}
+        """Pickling would give each view a memory of its own, so a copy lays its state out anew."""
+        return {name: x for name, x in vars(self).items() if not name.startswith("_")} | {"state": self.state_dict()}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._make_views()
-
-    def _unflatten(self, flat: Tensor) -> list[Tensor]:
-        return [part.view_as(p) for part, p in zip(flat.split(self.sizes), self.parameters, strict=True)]
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        state = attributes.pop("state")
+        vars(self).update(attributes)
+        self._lay_out(state)
 
     def follow_freezing(self) -> None:
         """From now on, leaves alone the parameters that ask for no gradient, and their moments."""
-        moving = [p.requires_grad for p in self.parameters]
-        self._moves = None
-        if not all(moving):
-            self._moves = torch.tensor(moving).repeat_interleave(torch.tensor(self.sizes)).to(self._flat.device)
-        self._rotated = [i for i in self._bases if moving[i]]
+        if [p.requires_grad for p in self.parameters] != self._moves:
+            self._lay_out(self.state_dict())
+
+    def _lay_out(self, state: dict[str, Tensor]) -> None:
+        """Gives each parameter its place in the flat vectors, and fills in `state`."""
+        named = dict(zip(self.names, self.parameters, strict=True))
+        moving = {name: p for name, p in named.items() if p.requires_grad}
+        self._moves, self._moving = [p.requires_grad for p in self.parameters], list(moving.values())
         self._decaying = [
-            p
-            for name, p in zip(self.names, self.parameters, strict=True)
-            if p.requires_grad and (self.settings.decay_biases or name.rpartition(".")[2] == "weight")
+            p for name, p in moving.items() if self.settings.decay_biases or name.rpartition(".")[2] == "weight"
         ]
+        self._state = {"steps": self.steps}
+        self._allocate({name: p for name, p in named.items() if name not in moving})
+        (self._gradient, self._momentum, self._square), gradients, self._stacks = self._allocate(moving)
+        self._gradients = [gradients[name] for name in moving]
+        for key, x in state.items():
+            self._state[key].copy_(x)
+
+    def _allocate(self, parameters: dict[str, Tensor]) -> tuple[list[Tensor], dict[str, Tensor], list[_Stack]]:
+        """Enters new moments into the state. Returns the flat vectors, each parameter's gradient, and the stacks."""
+        groups: dict[str | tuple[int, int], list[str]] = {}
+        for name, p in parameters.items():
+            # A convolution's kernel counts as a matrix with a row for each output.
+            rotates = self.settings.precondition_every and p.ndim in (2, 4)
+            groups.setdefault((len(p), p.shape[1:].numel()) if rotates else name, []).append(name)
+        sizes = [sum(parameters[name].numel() for name in names) for names in groups.values()]
+        flat = [self.learning_rate.new_zeros(sum(sizes)) for _ in range(3)]
+        gradients, stacks = {}, []
+        for (shape, names), *parts in zip(groups.items(), *(x.split(sizes) for x in flat), strict=True):
+            for i, name in enumerate(names):
+                gradients[name], momentum, square = (x.view(len(names), *parameters[name].shape)[i] for x in parts)
+                self._state |= {f"square.{name}": square, f"momentum.{name}": momentum}
+            if isinstance(shape, tuple):
+                matrices = [x.view(len(names), *shape) for x in parts]
+                stacks.append(_Stack(basis := Eigenbasis(matrices[0]), *matrices))
+                for kind, stacked in basis.state_dict().items():
+                    self._state |= {f"{kind}.{name}": stacked[i] for i, name in enumerate(names)}
+        return flat, gradients, stacks
 
     @torch.no_grad()
     def take_gradients(self) -> Tensor:
         """Moves the parameters' gradients into the optimiser, clipped, and returns their norm before clipping."""
-        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
-        torch._foreach_copy_(self._views, gradients)
+        if not self._moving:
+            return torch.zeros_like(self.learning_rate)
+        torch._foreach_copy_(self._gradients, [torch.zeros_like(p) if p.grad is None else p.grad for p in self._moving])
         if ranks.count() > 1:
-            self._flat.copy_(ranks.mean(self._flat))
-        norms = torch.stack(torch._foreach_norm(self._views))
+            self._gradient.copy_(ranks.mean(self._gradient))
+        norms = torch.stack(torch._foreach_norm(self._gradients))
         if self.settings.clip:
-            limits = self.settings.clip * torch.stack(torch._foreach_norm(self.parameters)).clamp(min=1e-3)
-            torch._foreach_div_(self._views, (norms / limits).clamp(min=1).unbind())
+            limits = self.settings.clip * torch.stack(torch._foreach_norm(self._moving)).clamp(min=1e-3)
+            torch._foreach_div_(self._gradients, (norms / limits).clamp(min=1).unbind())
         if self.settings.max_norm:
-            self._flat /= (self._flat.norm() / self.settings.max_norm).clamp(min=1)
+            self._gradient /= (self._gradient.norm() / self.settings.max_norm).clamp(min=1)
         self.zero_grad()
         return norms.norm()
 
@@ -78,51 +107,47 @@ class Optimizer:
             parameter.grad = None
 
     @torch.no_grad()
-    def step(self, apply: Tensor, runtime: Runtime) -> None:
+    def step(self, apply: Tensor) -> None:
         """Applies the gradients last taken. If the boolean `apply` is false, no parameter or moment changes."""
-        self._flat.masked_fill_(~apply, 0)
-        for i in self._rotated:
-            self._bases[i].track(self._matrices[i])
-            self._matrices[i].copy_(self._bases[i].enter(self._matrices[i]))
-        runtime.run(self._advance, apply)
-        for i in self._rotated:
-            self._matrices[i].copy_(self._bases[i].leave(self._matrices[i]))
+        # A CPU takes several times as long over `masked_fill_`.
+        self._gradient.nan_to_num_().mul_(apply.float())
+        for stack in self._stacks:
+            stack.basis.track(stack.gradient)
+            stack.basis.enter(stack.gradient)
+        self._gradient_to_step(apply)
+        for stack in self._stacks:
+            stack.basis.leave(stack.gradient)
         if self.settings.weight_decay and self._decaying:
             torch._foreach_mul_(self._decaying, 1 - self.settings.weight_decay * apply)
-        torch._foreach_sub_(self.parameters, self._views)
+        if self._moving:
+            torch._foreach_sub_(self._moving, self._gradients)
 
-    def descend(self, loss: Tensor, runtime: Runtime) -> None:
+    def descend(self, loss: Tensor) -> None:
         """A whole step on `loss`, whose gradient reaches no other parameters."""
-        if moving := [p for p in self.parameters if p.requires_grad]:
-            loss.backward(inputs=moving)
-            self.step(self.take_gradients().isfinite(), runtime)
+        if self._moving:
+            loss.backward(inputs=self._moving)
+            self.step(self.take_gradients().isfinite())
 
-    def _advance(self, apply: Tensor) -> None:
-        s, n, gradient = self.settings, self.steps + 1.0, self._flat
+    def _gradient_to_step(self, apply: Tensor) -> None:
+        """Moves the moments, and overwrites the gradient with what is to be taken from the parameters."""
+        s, n, gradient = self.settings, self.steps + 1.0, self._gradient
         rate = self.learning_rate * ((n - 1) / s.warmup).clamp(max=1) if s.warmup else self.learning_rate
         self.steps.add_(apply)
-        apply = apply if self._moves is None else apply & self._moves
         # Where nothing is applied, the gradient is 0 and the moments move at a rate of 0.
-        self.square.lerp_(gradient.square(), (1 - s.beta2) * apply)
-        spread = (self.square / (1 - s.beta2**n)).sqrt_().add_(s.eps)
-        self.momentum.lerp_(gradient.div_(spread) if s.method == "laprop" else gradient, (1 - s.beta1) * apply)
-        direction = self.momentum if s.method == "laprop" else self.momentum / spread
-        gradient.copy_(direction * (apply * rate / (1 - s.beta1**n)))
+        self._square.lerp_(squared := gradient.square(), (1 - s.beta2) * apply)
+        spread = torch.div(self._square, 1 - s.beta2**n, out=squared).sqrt_().add_(s.eps)
+        self._momentum.lerp_(gradient.div_(spread) if s.method == "laprop" else gradient, (1 - s.beta1) * apply)
+        direction = self._momentum if s.method == "laprop" else self._momentum / spread
+        torch.mul(direction, apply * rate / (1 - s.beta1**n), out=gradient)
 
     @torch.no_grad()
     def maintain(self, updates: int) -> None:
         """The work between steps, once this many have been made. Early on, the bases are refreshed more often."""
         every = self.settings.precondition_every
         if every and (updates % every == 0 or (updates < every and updates.bit_count() == 1)):
-            momenta, squares = self._unflatten(self.momentum), self._unflatten(self.square)
-            for i in self._rotated:
-                self._bases[i].refresh(momenta[i].flatten(1), squares[i].flatten(1))
+            for stack in self._stacks:
+                stack.basis.refresh(stack.momentum, stack.square)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The state by parameter name. The tensors are live: copying into them loads a state."""
-        state = {"steps": self.steps}
-        for kind, flat in (("square", self.square), ("momentum", self.momentum)):
-            state |= {f"{kind}.{name}": x for name, x in zip(self.names, self._unflatten(flat), strict=True)}
-        for i, basis in self._bases.items():
-            state |= {f"{kind}.{self.names[i]}": x for kind, x in basis.state_dict().items()}
-        return state
+        """The state by parameter name. Until the freezing changes, the tensors are live: copying into them loads."""
+        return dict(self._state)

@@ -5,7 +5,7 @@ import torch
 from sb3_dreamer.nn.eigenbasis import Eigenbasis
 from sb3_dreamer.nn.optimizer import Optimizer
 from sb3_dreamer.settings import OptimizerSettings
-from tests.support import changed, runtime
+from tests.support import changed
 
 
 def make(clip=0.3, warmup=4, **settings):
@@ -19,7 +19,7 @@ def step(parameters, optimizer, gradients, apply=True):
     for name, gradient in gradients.items():
         parameters[name].grad = gradient.clone()
     norm = optimizer.take_gradients()
-    optimizer.step(torch.tensor(apply), runtime())
+    optimizer.step(torch.tensor(apply))
     optimizer.maintain(int(optimizer.steps))
     return norm
 
@@ -74,7 +74,7 @@ def test_preconditioning_solves_a_badly_conditioned_regression_far_sooner():
             optimizer.learning_rate.fill_(0.1 * (1 - n / 300))
             (x[torch.randint(512, (64,))] @ (weight - target)).square().mean().backward()
             optimizer.take_gradients()
-            optimizer.step(torch.tensor(True), runtime())
+            optimizer.step(torch.tensor(True))
             optimizer.maintain(n)
         return (weight - target).norm() / target.norm()
 
@@ -82,17 +82,69 @@ def test_preconditioning_solves_a_badly_conditioned_regression_far_sooner():
 
 
 def test_the_basis_finds_the_eigenvectors_and_keeps_the_moments():
-    basis, momentum, square = Eigenbasis(torch.empty(5, 400)), torch.randn(5, 400), torch.rand(5, 400)
-    gradient = torch.randn(5, 5) @ torch.randn(5, 400)
+    basis, momentum, square = Eigenbasis(torch.empty(1, 5, 400)), torch.randn(1, 5, 400), torch.rand(1, 5, 400)
+    gradient = torch.randn(5, 5) @ torch.randn(1, 5, 400)
     basis.track(gradient)
-    before, total = basis.leave(momentum).clone(), square.sum(0)
+    before, total = momentum.clone(), square.sum(1)
     for _ in range(100):
         basis.refresh(momentum, square)
-    rotated = basis.enter(gradient)
-    expected = torch.linalg.svdvals(gradient).diag() ** 2
-    torch.testing.assert_close(rotated @ rotated.T, expected, atol=1e-4 * expected.max(), rtol=0)
-    torch.testing.assert_close(basis.leave(momentum), before, atol=1e-3, rtol=0)
-    torch.testing.assert_close(square.sum(0), total, atol=1e-3, rtol=0)
+    expected = torch.linalg.svdvals(gradient).diag_embed() ** 2
+    basis.enter(gradient)
+    basis.leave(momentum)
+    torch.testing.assert_close(gradient @ gradient.mT, expected, atol=1e-4 * expected.max(), rtol=0)
+    torch.testing.assert_close(momentum, before, atol=1e-3, rtol=0)
+    torch.testing.assert_close(square.sum(1), total, atol=1e-3, rtol=0)
+
+
+class PlainSoap:
+    """LaProp for one matrix in its eigenbases, in float64, without clipping or warm-up."""
+
+    def __init__(self, weight):
+        self.weight = weight.detach().double().flatten(1)
+        self.momentum = self.square = torch.zeros_like(self.weight)
+        self.covariances = [torch.zeros(side, side).double() for side in self.weight.shape]
+        self.vectors = [torch.eye(side).double() for side in self.weight.shape]
+
+    def step(self, gradient, n):
+        g, (left, right) = gradient.double().flatten(1), self.vectors
+        self.covariances = [0.98 * c + 0.02 * x @ x.T for c, x in zip(self.covariances, (g, g.T), strict=True)]
+        g = left.T @ g @ right
+        self.square = 0.999 * self.square + 0.001 * g**2
+        self.momentum = 0.9 * self.momentum + 0.1 * g / (self.square / (1 - 0.999**n)).sqrt()
+        self.weight = self.weight - 0.01 * left @ self.momentum @ right.T / (1 - 0.9**n)
+
+    def refresh(self):
+        old = list(self.vectors)
+        for axis, covariance in enumerate(self.covariances):
+            if len(covariance) >= 3:
+                order = (old[axis].T @ covariance @ old[axis]).diag().argsort(descending=True)
+                self.vectors[axis] = torch.linalg.qr(covariance @ old[axis][:, order]).Q
+        left, right = (before.T @ after for before, after in zip(old, self.vectors, strict=True))
+        self.momentum, self.square = left.T @ self.momentum @ right, left.T**2 @ self.square @ right**2
+
+
+def test_stacked_matrices_step_as_each_would_alone():
+    shapes = {"a": (3, 4), "tall": (4, 2), "b": (3, 4), "wide": (2, 4), "kernel": (3, 1, 2, 2), "tiny": (2, 2)}
+    parameters = {name: torch.nn.Parameter(torch.randn(shape)) for name, shape in shapes.items()}
+    optimizer = Optimizer(parameters, OptimizerSettings(clip=0, warmup=0, precondition_every=1))
+    optimizer.learning_rate.fill_(0.01)
+    plain = {name: PlainSoap(p) for name, p in parameters.items()}
+    for n in range(1, 17):
+        # One matrix leaves its stack for a while.
+        parameters["a"].requires_grad_(n not in (6, 7, 8))
+        optimizer.follow_freezing()
+        moving = {name: p for name, p in parameters.items() if p.requires_grad}
+        for name, gradient in random_like(moving).items():
+            parameters[name].grad = gradient
+            plain[name].step(gradient, n)
+        optimizer.take_gradients()
+        optimizer.step(torch.tensor(True))
+        if n % 4 == 0:
+            optimizer.maintain(n)
+            for name in moving:
+                plain[name].refresh()
+    for name, p in parameters.items():
+        torch.testing.assert_close(p.detach().flatten(1), plain[name].weight.float(), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("every", [0, 7])
