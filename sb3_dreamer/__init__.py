@@ -9,7 +9,7 @@ from sb3_dreamer.envs import make_env
 from sb3_dreamer.exploration import Explorer
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.policies import CnnPolicy, DreamerPolicy, MlpPolicy, MultiInputPolicy
-from sb3_dreamer.replay import SequenceReplayBuffer
+from sb3_dreamer.replay import Sampler, SequenceReplayBuffer
 from sb3_dreamer.utils.version import __version__
 from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.specs import Observed, Sizes
@@ -28,6 +28,7 @@ __all__ = [
     "Representation",
     "ResumeCallback",
     "Runtime",
+    "Sampler",
     "SequenceReplayBuffer",
     "Sizes",
     "__version__",

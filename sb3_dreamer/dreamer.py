@@ -262,7 +262,8 @@ class Dreamer(WorldModelMethods, DataMethods):
         if not (isinstance(buffer_class, type) and issubclass(buffer_class, SequenceReplayBuffer)):
             raise TypeError(f"replay_buffer_class must be a subclass of SequenceReplayBuffer, but is {buffer_class}.")
         if buffer_class is SequenceReplayBuffer:
-            check_keys(self.replay_buffer_kwargs, ["folder", "compress"], "replay_buffer_kwargs")
+            known = "folder", "compress", "sampler_class", "sampler_kwargs"
+            check_keys(self.replay_buffer_kwargs, known, "replay_buffer_kwargs")
         state = {key: x.numpy() for key, x in agent.world.rssm.pack(torch.zeros(agent.sizes.feature)).items()}
         observation = {key: Column(spec.shape, codec.dtypes[key]) for key, spec in codec.specs.items()}
         buffer = buffer_class(

@@ -12,6 +12,7 @@ EXAMPLES = {
     "demo": ({"rounds": 1, "steps": 270}, "   270 "),
     "explore_pixels": ({"steps": 10, "evaluations": 1}, "Eval num_timesteps=10"),
     "miniworld_room": ({"steps": 10, "episodes": 1}, "Mean return: "),
+    "own_sampler": ({"steps": 200, "half_life": 0.1}, "end in the newest 1."),
     "own_explorer": ({"steps": 270}, "The heat maps are in"),
     "own_environment": ({"steps": 270}, "'speed': array("),
 }

@@ -5,17 +5,22 @@ import os
 from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from sb3_dreamer.replay.samplers import Sampler
 from sb3_dreamer.replay.store import Column, Store
 from sb3_dreamer.settings import ScheduleSettings
-from sb3_dreamer.settings.validation import checked
+from sb3_dreamer.settings.validation import as_mapping, checked
+from sb3_dreamer.utils.imports import named_class
 
 Arrays = dict[str, np.ndarray]
 # The name under which files hold the legal actions.
 MASKS_COLUMN = "observation/action_masks()"
+# A column that no file holds: whether `refresh` has written a row since a checkpoint cleared that.
+REFRESHED_COLUMN = "refreshed"
+_MAX_FRUITLESS_DRAWS = 1000
 
 
 class Steps(NamedTuple):
@@ -80,12 +85,14 @@ class SequenceReplayBuffer:
     :param buffer_size: The most rows to keep.
     :param observation: The shape and type of each observation key.
     :param action_size: The length of an encoded action.
-    :param state: The shape and type of each part of the recurrent state.
+    :param state: The shape and type of each part of the recurrent state. Without `stored_states`, none is kept.
     :param n_envs: The number of environments that add steps.
     :param batch_length: The rows in a window.
     :param schedule: How windows are chosen.
     :param folder: If given, the rows lie in nameless files on that folder's disk, and not in RAM.
     :param compress: Whether frames, which are observations of bytes with at least two axes, are compressed losslessly.
+    :param sampler_class: A subclass of `Sampler`, or its dotted name, to choose windows. None is uniform.
+    :param sampler_kwargs: Its arguments.
     """
 
     def __init__(
@@ -99,6 +106,8 @@ class SequenceReplayBuffer:
         schedule: ScheduleSettings,
         folder: str | os.PathLike | None = None,
         compress: bool = False,
+        sampler_class: type[Sampler] | str | None = None,
+        sampler_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         if buffer_size < n_envs * (batch_length + 1):
             raise ValueError(
@@ -107,6 +116,7 @@ class SequenceReplayBuffer:
                 "Raise buffer_size or lower batch_length."
             )
         self.buffer_size, self.n_envs, self.batch_length, self.schedule = buffer_size, n_envs, batch_length, schedule
+        state = state if schedule.stored_states else {}
         self._observation_keys, self._state_keys = list(observation), list(state)
         self.columns = {
             **{f"observation/{key}": column for key, column in observation.items()},
@@ -124,6 +134,10 @@ class SequenceReplayBuffer:
         self._compressed = [f"observation/{key}" for key in frames if compress]
         if compress and not self._compressed:
             raise ValueError("replay_buffer_kwargs['compress'] would be ignored, because no observation is a frame.")
+        self._sampler_class = named_class(sampler_class or Sampler, Sampler, "replay_buffer_kwargs['sampler_class']")
+        self._sampler_kwargs = as_mapping(sampler_kwargs or {}, "replay_buffer_kwargs['sampler_kwargs']")
+        if self._sampler_kwargs and sampler_class is None:
+            raise ValueError("replay_buffer_kwargs['sampler_kwargs'] would be ignored without a 'sampler_class'.")
         self.generator = np.random.default_rng()
         self.reset()
 
@@ -142,14 +156,12 @@ class SequenceReplayBuffer:
         self._lengths = np.zeros(self.n_envs, np.int64)
         self._open = np.zeros(self.n_envs, bool)
         self._queue: deque[int] = deque(maxlen=self.buffer_size // (self.batch_length + 1))
+        self._sampler = self._sampler_class(**self._sampler_kwargs)
 
     @functools.cached_property
     def _store(self) -> Store:
         # Made on first use, so that a model can predict on a machine that lacks the folder.
-        if self.folder is not None:
-            self.folder.mkdir(parents=True, exist_ok=True)
-        # `refreshed` says whether `refresh` has written a row since a checkpoint cleared that.
-        columns = self.columns | {"refreshed": Column((), np.dtype(bool))}
+        columns = self.columns | {REFRESHED_COLUMN: Column((), np.dtype(bool))}
         return Store(self.buffer_size, columns, self.folder, self._compressed)
 
     def size(self) -> int:
@@ -161,6 +173,11 @@ class SequenceReplayBuffer:
         return self._end - self._oldest == self.buffer_size
 
     @property
+    def rows(self) -> range:
+        """The numbers of the stored rows, oldest first."""
+        return range(self._oldest, self._end)
+
+    @property
     def newest_rows(self) -> list[int]:
         """The number of each environment's latest row."""
         return self._newest[: self.n_envs].tolist()
@@ -169,6 +186,42 @@ class SequenceReplayBuffer:
     def row_bytes(self) -> int:
         """What a row takes, or with compression takes at least."""
         return sum(column.bytes for name, column in self.columns.items() if name not in self._compressed)
+
+    def read(self, column: str, rows: np.ndarray) -> np.ndarray:
+        """The values at these rows of "reward", "action", "is_first", "is_last", "is_terminal" or "observation/<key>".
+
+        The key of an observation that is no Dict is "observation".
+        """
+        return self._store.read(column, rows % self.buffer_size)
+
+    def write(self, column: str, rows: np.ndarray, values: np.ndarray | float) -> None:
+        """Sets a column at these rows, which may lie beyond the stored ones until `load_state_dict` takes them in."""
+        self._store.reserve(rows.max(initial=-1) + 1)
+        self._store.write(column, rows % self.buffer_size, values)
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that there is to the buffer but the contents of its rows, as plain data."""
+        return {
+            "rows": [self._oldest, self._end],
+            "newest": self._newest.tolist(),
+            "lengths": self._lengths.tolist(),
+            "open": self._open.tolist(),
+            "n_envs": self.n_envs,
+            "queue": list(self._queue),
+            "generator": self.generator.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """For an empty buffer, once `write` has filled the rows. The state may be of any number of environments."""
+        self._oldest, self._end = state["rows"]
+        self._steps = int((~self.read("is_first", np.arange(self._oldest, self._end))).sum())
+        # The rows of environments that this buffer does not have stay reachable from their newest.
+        extra = max(0, self.n_envs - len(state["newest"]))
+        self._newest = np.array(state["newest"] + [-1] * extra)
+        self._lengths = np.array(state["lengths"] + [0] * extra)
+        self._open = np.array(state["open"] + [False] * extra) & (state["n_envs"] == self.n_envs)
+        self._queue.extend(state["queue"] if self.schedule.newest_first else ())
+        self.generator.bit_generator.state = state["generator"]
 
     def add(self, steps: Steps) -> None:
         """Stores one step of every environment."""
@@ -182,7 +235,7 @@ class SequenceReplayBuffer:
             first = {key: x[starts] for key, x in steps.observation.items()}
             self._append(envs[starts], first, {"reward": 0, "is_first": True, "is_last": False, "is_terminal": False})
         masks = {} if steps.action_masks is None else {MASKS_COLUMN: steps.action_masks}
-        acted = {"action": steps.action, **_prefixed("state", steps.state), **masks}
+        acted = {"action": steps.action, **self._state_columns(steps.state), **masks}
         self._write(self._newest[envs], acted)
         arrival = {"reward": steps.reward, "is_last": steps.done, "is_terminal": steps.terminal}
         self._append(envs, steps.next_observation, {**arrival, "is_first": False})
@@ -204,16 +257,16 @@ class SequenceReplayBuffer:
 
     def episodes(self) -> Iterator[Episode]:
         """The stored episodes of at least one step, as far as they are stored, in the order in which they began."""
-        rows, size, read = np.arange(self._oldest, self._end), self.buffer_size, self._store.read
-        previous = np.where(read("is_first", rows % size), -1, read("previous", rows % size))
+        rows, read = np.arange(self._oldest, self._end), self.read
+        previous = np.where(read("is_first", rows), -1, read("previous", rows))
         by_last: dict[int, list[int]] = {}
         for row, before in zip(rows.tolist(), previous.tolist(), strict=True):
             by_last[row] = by_last.pop(before, [])
             by_last[row].append(row)
-        for slots in (np.array(own) % size for own in sorted(by_last.values()) if len(own) > 1):
-            observation = {key: read(f"observation/{key}", slots) for key in self._observation_keys}
-            terminated = bool(read("is_terminal", slots[-1:])[0])
-            yield Episode(observation, read("action", slots[:-1]), read("reward", slots[1:]), terminated)
+        for rows in (np.array(own) for own in sorted(by_last.values()) if len(own) > 1):
+            observation = {key: read(f"observation/{key}", rows) for key in self._observation_keys}
+            terminated = bool(read("is_terminal", rows[-1:])[0])
+            yield Episode(observation, read("action", rows[:-1]), read("reward", rows[1:]), terminated)
 
     def can_sample(self) -> bool:
         """Whether one whole window is stored."""
@@ -222,19 +275,35 @@ class SequenceReplayBuffer:
         return plenty or (self._end > 0 and self._trace(self._newest).size > 0)
 
     def sample(self, batch_size: int) -> Windows:
+        """The windows that wait under `newest_first`, and then the sampler's."""
         rows = np.empty((self.batch_length + 1, 0), np.int64)
         if self._queue:
             rows = self._trace(np.array([self._queue.popleft() for _ in range(min(batch_size, len(self._queue)))]))
-        draws = 2 * batch_size
+        draws, fruitless = 2 * batch_size, 0
         while rows.shape[1] < batch_size:
-            found = self._trace(self.generator.integers(self._oldest, self._end, draws)) if self._end else rows
+            found = self._trace(self._drawn_ends(draws)) if self._end else rows
             if not found.size and not self.can_sample():
                 raise RuntimeError(
                     f"The replay holds no window yet: batch_length={self.batch_length} needs that many steps from one "
                     f"environment, and {self._steps} are stored in all. Call learn() or load_replay_buffer() first."
                 )
+            fruitless = 0 if found.size else fruitless + 1
+            if fruitless == _MAX_FRUITLESS_DRAWS:
+                raise RuntimeError(
+                    f"{self._sampler_class.__name__}.draw was called {fruitless} times, and gave no row that has "
+                    f"batch_length={self.batch_length} stored rows before it. Give every row some chance."
+                )
             rows, draws = np.concatenate([rows, self._aligned(found)], 1)[:, :batch_size], min(2 * draws, 4096)
         return self._read(rows)
+
+    def _drawn_ends(self, count: int) -> np.ndarray:
+        ends = np.asarray(self._sampler.draw(self, count))
+        if ends.ndim != 1 or (ends.size and (ends.dtype.kind not in "iu" or ends.max() >= self._end)):
+            raise ValueError(
+                f"{self._sampler_class.__name__}.draw must give a list of whole numbers from buffer.rows, which is "
+                f"{self.rows}, but gave {ends!r:.80}."
+            )
+        return ends
 
     def peek(self, count: int, length: int, generator: np.random.Generator) -> Windows | None:
         """Up to `count` uniform windows of any length, or None if none is found. `sample` is not affected."""
@@ -257,7 +326,11 @@ class SequenceReplayBuffer:
 
     def refresh(self, rows: np.ndarray, state: Arrays) -> None:
         """Overwrites the recurrent states of sampled rows with those that the current model gives them."""
-        self._write(rows, _prefixed("state", state) | {"refreshed": True})
+        if self._state_keys:
+            self._write(rows, {**self._state_columns(state), REFRESHED_COLUMN: True})
+
+    def _state_columns(self, state: Arrays) -> Arrays:
+        return _prefixed("state", state) if self._state_keys else {}
 
     def _trace(self, ends: np.ndarray, length: int | None = None) -> np.ndarray:
         """(T + 1, n): the row before, and the rows of, each window that is whole, among those that end at `ends`."""
@@ -268,7 +341,7 @@ class SequenceReplayBuffer:
         rows = np.empty((length + 1, len(ends)), np.int64)
         rows[-1] = ends
         for t in range(length, 0, -1):
-            rows[t - 1] = self._store.read("previous", np.maximum(rows[t], self._oldest) % self.buffer_size)
+            rows[t - 1] = self.read("previous", np.maximum(rows[t], self._oldest))
         return rows
 
     def _aligned(self, rows: np.ndarray) -> np.ndarray:
@@ -276,7 +349,7 @@ class SequenceReplayBuffer:
         if self.schedule.align_ends is None or not rows.size:
             return rows
         flag = "is_terminal" if self.schedule.align_ends == "terminal" else "is_last"
-        ends = np.where(self._store.read(flag, rows[1:] % self.buffer_size), rows[1:], -1).max(0)
+        ends = np.where(self.read(flag, rows[1:]), rows[1:], -1).max(0)
         moved = self._walk(np.where(ends < 0, rows[-1], ends), self.batch_length)
         return np.where(moved.min(0) >= self._oldest, moved, rows)
 
@@ -294,7 +367,7 @@ class SequenceReplayBuffer:
         self._end += count
         leaving = np.arange(self._oldest, self._end - self.buffer_size)
         if len(leaving):
-            self._steps -= int((~self._store.read("is_first", leaving % self.buffer_size)).sum())
+            self._steps -= int((~self.read("is_first", leaving)).sum())
             self._oldest += len(leaving)
         # The action, its masks and the state are known one step later, and never for an episode's last row.
         self._write(rows, {**dict.fromkeys(self.columns, 0), **_prefixed("observation", observation), **arrival})

@@ -20,13 +20,7 @@ def describe(buffer: SequenceReplayBuffer) -> dict[str, Any]:
     return {
         **header("replay"),
         "columns": [[name, column.shape, _stored(column).str] for name, column in buffer.columns.items()],
-        "rows": [buffer._oldest, buffer._end],
-        "newest": buffer._newest.tolist(),
-        "lengths": buffer._lengths.tolist(),
-        "open": buffer._open.tolist(),
-        "n_envs": buffer.n_envs,
-        "queue": list(buffer._queue),
-        "generator": buffer.generator.bit_generator.state,
+        **buffer.state_dict(),
     }
 
 
@@ -37,12 +31,12 @@ def write_rows(
         if name in names:
             with archive.open(f"{folder}{index}.bin", "w", force_zip64=True) as file:
                 for piece in _pieces(rows, column):
-                    file.write(buffer._store.read(name, piece % buffer.buffer_size).astype(_stored(column)).tobytes())
+                    file.write(buffer.read(name, piece).astype(_stored(column)).tobytes())
 
 
 def write_replay(buffer: SequenceReplayBuffer, archive: zipfile.ZipFile, folder: str = "") -> None:
     archive.writestr(f"{folder}header.json", json.dumps(describe(buffer)))
-    write_rows(buffer, archive, np.arange(buffer._oldest, buffer._end), buffer.columns, folder)
+    write_rows(buffer, archive, np.arange(buffer.rows.start, buffer.rows.stop), buffer.columns, folder)
 
 
 class Restoring:
@@ -82,23 +76,15 @@ class Restoring:
                 for piece in _pieces(rows, column):
                     values = np.frombuffer(file.read(len(piece) * column.bytes), column.dtype)
                     values, kept = values.reshape(-1, *column.shape), piece >= self.first
-                    buffer._store.reserve(piece[-1] + 1 - self.shift)
                     values = values - self.shift if name == "previous" else values
-                    buffer._store.write(name, (piece[kept] - self.shift) % buffer.buffer_size, values[kept])
+                    buffer.write(name, piece[kept] - self.shift, values[kept])
 
     def finish(self, continues: bool) -> None:
         """Unless the saved episodes `continues`, the next step of each environment starts one."""
-        buffer, saved, shift = self.buffer, self.saved, self.shift
-        buffer._oldest, buffer._end = self.first - shift, self.end - shift
-        slots = np.arange(buffer._oldest, buffer._end) % buffer.buffer_size
-        buffer._steps = int((~buffer._store.read("is_first", slots)).sum())
-        # The rows of environments that this buffer does not have stay reachable from their newest.
-        extra = max(0, buffer.n_envs - len(saved["newest"]))
-        buffer._newest = np.array(saved["newest"] + [-1] * extra) - shift
-        buffer._lengths = np.array(saved["lengths"] + [0] * extra)
-        buffer._open = np.array(saved["open"] + [False] * extra) & (continues and saved["n_envs"] == buffer.n_envs)
-        buffer._queue.extend(row - shift for row in saved["queue"] if buffer.schedule.newest_first)
-        buffer.generator.bit_generator.state = saved["generator"]
+        saved, shift = self.saved, self.shift
+        renumbered = {key: [row - shift for row in saved[key]] for key in ("newest", "queue")}
+        kept = {"rows": [self.first - shift, self.end - shift], "open": [continues and x for x in saved["open"]]}
+        self.buffer.load_state_dict(saved | renumbered | kept)
 
 
 def read_replay(buffer: SequenceReplayBuffer, archive: zipfile.ZipFile, continues: bool, folder: str = "") -> None:

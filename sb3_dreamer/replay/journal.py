@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_dreamer.replay.buffer import SequenceReplayBuffer
+from sb3_dreamer.replay.buffer import REFRESHED_COLUMN, SequenceReplayBuffer
 from sb3_dreamer.replay.file import Restoring, describe, write_rows
 from sb3_dreamer.saving.files import reading, writing
 
@@ -36,18 +36,18 @@ class Journal:
 
     def write(self, buffer: SequenceReplayBuffer, number: int) -> dict[str, Any]:
         """Writes the changes, and returns what `read` needs. They count as written only after `commit`."""
-        oldest, end, known = buffer._oldest, buffer._end, buffer.epoch is self._epoch
+        oldest, end, known = buffer.rows.start, buffer.rows.stop, buffer.epoch is self._epoch
         parts = [part for part in self.parts if known and part.last >= oldest]
         stored = np.arange(oldest, end)
         is_new = stored >= (self._settled if known else 0)
         changed = {
             "rows": stored[is_new],
-            "states": stored[is_new | buffer._store.read("refreshed", stored % buffer.buffer_size)],
+            "states": stored[is_new | buffer.read(REFRESHED_COLUMN, stored)],
         }
         if len(changed["states"]) + sum(p.rows for p in parts if p.kind == "states") > _MOST_COPIES * len(stored):
             parts, changed["states"] = [part for part in parts if part.kind == "rows"], stored
         for kind, rows in changed.items():
-            if len(rows):
+            if len(rows) and _names(buffer.columns, kind):
                 parts.append(Part(f"{kind}-{number}.zip", kind, len(rows), int(rows[-1])))
                 with writing(self.folder / parts[-1].name, "", compress=buffer.compress and kind == "rows") as archive:
                     with archive.open("rows.npy", "w", force_zip64=True) as file:
@@ -58,8 +58,8 @@ class Journal:
     def commit(self, buffer: SequenceReplayBuffer, written: dict[str, Any]) -> None:
         self.parts, self._epoch = [Part(*part) for part in written["parts"]], buffer.epoch
         # An environment's newest row still lacks its action.
-        self._settled = min((row for row in buffer.newest_rows if row >= buffer._oldest), default=buffer._end)
-        buffer._store.write("refreshed", np.arange(buffer._oldest, buffer._end) % buffer.buffer_size, False)
+        self._settled = min((row for row in buffer.newest_rows if row in buffer.rows), default=buffer.rows.stop)
+        buffer.write(REFRESHED_COLUMN, np.arange(buffer.rows.start, buffer.rows.stop), False)
 
     def read(self, buffer: SequenceReplayBuffer, written: dict[str, Any]) -> None:
         """Fills an empty buffer. Later files go on from these."""
@@ -73,3 +73,5 @@ class Journal:
                 restoring.read(archive, rows, _names(restoring.columns, part.kind))
         restoring.finish(continues=False)
         self.commit(buffer, written)
+        if list(restoring.columns.items()) != list(buffer.columns.items()):
+            self._epoch = None  # One description must fit all files, so the next ones hold every row anew.

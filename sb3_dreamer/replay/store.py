@@ -1,5 +1,6 @@
 """Where the replay's rows lie: each column in RAM or on disk, plain or compressed."""
 
+import copy
 import math
 import mmap
 import os
@@ -8,7 +9,7 @@ import weakref
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import zstandard
@@ -51,9 +52,20 @@ class _Scratch:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.size = folder, 0
+        folder.mkdir(parents=True, exist_ok=True)
         with self.explained():
             self.file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has a file of its own."""
+        return _Scratch, (self.folder,), self.read(0, self.size)
+
+    def __setstate__(self, data: bytes) -> None:
+        self.append(data)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return copy.copy(self)  # The default would hold all contents in RAM until the whole copy is made.
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -85,6 +97,17 @@ class _Mapped(_InMemory):
     def __init__(self, column: Column, folder: Path) -> None:
         super().__init__(column)
         self.column, self.scratch = column, _Scratch(folder)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Mapped, (self.column, self.scratch.folder), self.array
+
+    def __setstate__(self, array: np.ndarray) -> None:
+        if len(array):
+            self.grow(len(array))
+            self.array[:] = array
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return copy.copy(self)  # As for `_Scratch`.
 
     def grow(self, rows: int) -> None:
         size, number = rows * self.column.bytes, self.scratch.file.fileno()

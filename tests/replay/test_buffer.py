@@ -9,17 +9,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sb3_dreamer.replay import SequenceReplayBuffer, Steps
+from sb3_dreamer.replay import Sampler, SequenceReplayBuffer, Steps
+from sb3_dreamer.replay.buffer import Episode
 from sb3_dreamer.replay.file import read_replay, write_replay
+from sb3_dreamer.replay.journal import Journal
 from sb3_dreamer.replay.store import Column
 from sb3_dreamer.settings import ScheduleSettings
 
 NUMBER = Column((), np.dtype(np.float32))
 
 
-def new_buffer(capacity, n_envs, length, online=False, align_ends=None):
-    schedule = ScheduleSettings(newest_first=online, align_ends=align_ends)
-    buffer = SequenceReplayBuffer(capacity, {"id": NUMBER}, 1, {"h": NUMBER}, n_envs, length, schedule)
+def new_buffer(capacity, n_envs, length, online=False, align_ends=None, states=True, **options):
+    schedule = ScheduleSettings(newest_first=online, align_ends=align_ends, stored_states=states)
+    buffer = SequenceReplayBuffer(capacity, {"id": NUMBER}, 1, {"h": NUMBER}, n_envs, length, schedule, **options)
     buffer.generator = np.random.default_rng(0)
     return buffer
 
@@ -177,3 +179,84 @@ def test_aligned_windows_end_on_the_ends_that_they_would_have_held(align, flag):
     assert 20 < movable.sum() < 180
     assert (after.rows[-1, movable] == last_end[movable]).all()
     assert (after.rows[:, last_end < 0] == before.rows[:, last_end < 0]).all()
+
+
+@given(**SHAPES, recorded=st.lists(st.tuples(st.integers(1, 4), st.booleans()), max_size=3))
+def test_episodes_keep_their_boundaries_among_environments_and_recordings(n_envs, length, spare, seed, recorded):
+    twin = Twin(new_buffer(n_envs * (length + 1) + spare, n_envs, length), seed)
+    for steps, terminated in [*recorded, (0, False)]:
+        for _ in range(4):
+            twin.step()
+        if steps:
+            ids = [twin.append("recorded", is_first=t == 0, action=t + 1, reward=t) for t in range(steps + 1)]
+            twin.rows[-1]["is_terminal"], taken = terminated, np.arange(1, steps + 1)
+            twin.buffer.add_episode(Episode({"id": np.array(ids)}, taken[:, None], taken, terminated))
+    expected, current = [], {}
+    for row in twin.rows[-twin.buffer.buffer_size :]:
+        if row["is_first"] or row["env"] not in current:
+            expected.append([row])
+            current[row["env"]] = expected[-1]
+        else:
+            current[row["env"]].append(row)
+    for episode, rows in zip(twin.buffer.episodes(), (x for x in expected if len(x) > 1), strict=True):
+        assert episode.observation["id"].tolist() == [row["id"] for row in rows]
+        assert episode.action[:, 0].tolist() == [row["action"] for row in rows[:-1]]
+        assert episode.reward.tolist() == [row["reward"] for row in rows[1:]]
+        assert episode.terminated == rows[-1]["is_terminal"]
+
+
+def stepped(buffer, steps=20):
+    twin = Twin(buffer, 0)
+    for _ in range(steps):
+        twin.step()
+    return twin
+
+
+def test_without_stored_states_none_are_kept_and_files_go_both_ways():
+    full, bare = (stepped(new_buffer(99, 2, 3, states=states)).buffer for states in (True, False))
+    assert bare.row_bytes == full.row_bytes - NUMBER.bytes
+    windows = bare.sample(3)
+    bare.refresh(windows.rows, {"h": windows.reward})
+    assert windows.start == {}
+    for source, states in ((full, False), (bare, True)):
+        loaded = copy_through_file(source, new_buffer(99, 2, 3, states=states))
+        np.testing.assert_equal(list(loaded.episodes()), list(full.episodes()))
+
+
+def test_a_journal_goes_on_from_files_that_have_other_columns(tmp_path):
+    twin, journal = stepped(new_buffer(99, 2, 3)), Journal(tmp_path)
+    written, expected = journal.write(twin.buffer, 0), list(twin.buffer.episodes())
+    for number in (1, 2):
+        journal.read(buffer := new_buffer(99, 2, 3, states=False), written)
+        np.testing.assert_equal(list(buffer.episodes()), expected)
+        written = journal.write(buffer, number)
+
+
+class Fixed(Sampler):
+    def __init__(self, ends):
+        self.ends = ends
+
+    def draw(self, buffer, count):
+        return self.ends
+
+
+def test_the_default_sampler_makes_one_uniform_draw_of_twice_the_batch():
+    twin = stepped(new_buffer(999, 1, 2), 200)
+    ends = np.random.default_rng(0).integers(0, len(twin.rows), 16)
+    assert twin.buffer.sample(8).rows[-1].tolist() == ends[ends >= 2][:8].tolist()
+
+
+@pytest.mark.parametrize("kind", [Fixed, f"{__name__}.Fixed"])
+def test_a_sampler_chooses_among_the_whole_windows(kind):
+    twin = stepped(new_buffer(99, 1, 3, sampler_class=kind, sampler_kwargs={"ends": [9, 1, -4, 12]}))
+    assert twin.buffer.sample(5).rows[-1].tolist() == [9, 12, 9, 12, 9]
+    twin.check()
+
+
+@pytest.mark.parametrize(
+    ("ends", "message"),
+    [([500], "from buffer.rows"), ([7.5], "whole numbers"), (None, "but gave"), ([1], "no row"), ([], "no row")],
+)
+def test_a_sampler_that_gives_no_window_is_named(ends, message):
+    with pytest.raises((ValueError, RuntimeError), match=f"Fixed.draw .*{message}"):
+        stepped(new_buffer(99, 1, 3, sampler_class=Fixed, sampler_kwargs={"ends": ends})).buffer.sample(2)

@@ -1,5 +1,7 @@
+import copy
 import errno
 import os
+import pickle
 import platform
 import subprocess
 import sys
@@ -9,9 +11,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from sb3_dreamer import Dreamer
+from sb3_dreamer import Dreamer, SequenceReplayBuffer
 from sb3_dreamer.replay import store
+from sb3_dreamer.replay.buffer import Episode
 from sb3_dreamer.replay.store import Column, Store
+from sb3_dreamer.settings import ScheduleSettings
 from tests.support import Samples, changed, stored, tiny, training_state
 
 SEEN = spaces.Dict({"image": spaces.Box(0, 255, (16, 16, 3), np.uint8), "vector": spaces.Box(-1, 1, (2,))})
@@ -53,6 +57,27 @@ def test_rows_outlast_growing_and_overwriting(tmp_path, monkeypatch, on_disk, co
     if on_disk and compress:
         # A file goes with its last row, so the disk holds about one replay and not four.
         assert sum(file.size for file in {row[0] for row in rows._columns["x"].rows}) < 1.1 * 3000 * 27
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["copy", "pickle"])
+@pytest.mark.parametrize(("on_disk", "compress"), [(False, False), (True, False), (False, True), (True, True)])
+@pytest.mark.parametrize("before", [0, 2])
+def test_a_copy_of_a_replay_goes_on_by_itself(tmp_path, copied, on_disk, compress, before):
+    frames = np.random.default_rng(0).integers(0, 256, (4, 600, 2, 2), np.uint8)
+
+    def filled(buffer, episodes):
+        for frame in frames[episodes]:
+            buffer.add_episode(Episode({"x": frame}, np.zeros((599, 1)), np.zeros(599), False))
+        return buffer
+
+    shapes = {"x": Column((2, 2), frames.dtype)}, 1, {}, 1, 3, ScheduleSettings()
+    original = filled(SequenceReplayBuffer(1800, *shapes, **options(tmp_path, on_disk, compress)), slice(before))
+    list(original.episodes())
+    twin = filled(copied(original), slice(before, 4))
+    filled(original, [0])
+    np.testing.assert_array_equal([x.observation["x"] for x in twin.episodes()], frames[1:])
+    np.testing.assert_array_equal([x.observation["x"] for x in original.episodes()], frames[[*range(before), 0]])
+    np.testing.assert_equal(copied(twin).sample(5), twin.sample(5))
 
 
 def test_compressed_frames_take_only_their_compressed_size():
