@@ -71,12 +71,10 @@ def test_frozen_passes_gradients_through_and_restores_after_an_error():
     assert layer.weight.requires_grad
 
 
-def test_scan_equals_the_plain_loop():
-    cell, start, inputs = (
-        layers.Dense(7, 4, layers.Style()),
-        torch.randn(3, 4),
-        torch.randn(9, 3, 3, requires_grad=True),
-    )
+@pytest.mark.parametrize("width", [3, 32])
+def test_scan_equals_the_plain_loop(width):
+    cell, start = layers.Dense(7, 4, layers.Style()), torch.randn(width, 4)
+    inputs = torch.randn(9, width, 3, requires_grad=True)
 
     def step(state, x):
         state = cell(torch.cat([state, x], -1))
