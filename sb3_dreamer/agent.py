@@ -65,6 +65,8 @@ class Agent(nn.Module):
         self.actor = Actor(self.sizes, settings)
         self.critic = Critic(self.sizes, settings)
         self.exploration = strategy_for(self.sizes, settings)
+        self.update_work = settings.batch_size * settings.batch_length * sum(p.numel() for p in self.parameters())
+        """A measure of an update's cost: replayed steps times parameters."""
         if (initializer := settings.policy_kwargs.initializer) != "normal":
             use_glorot(self, keep_scales=initializer == "glorot_small")
             for module in self.modules():

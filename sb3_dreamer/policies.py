@@ -18,6 +18,7 @@ from sb3_dreamer.behavior.masks import legalized
 from sb3_dreamer.behavior.noise import disturbed
 from sb3_dreamer.configure.arguments import from_plain, to_plain
 from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.nn.threads import threads_for
 from sb3_dreamer.saving.archive import read_contents, write_contents
 from sb3_dreamer.saving.files import File, reading, writing
 from sb3_dreamer.settings import Settings
@@ -127,7 +128,7 @@ class DreamerPolicy(BasePolicy):
         noise = draws and tuple(x.to(device) for x in self.agent.draw(len(starts), draws))
         allowed = None if legal is None else torch.as_tensor(legal, device=device)
         arguments = feature, action, tensors, torch.as_tensor(starts, device=device), noise, explore, task, allowed
-        with torch.inference_mode():
+        with torch.inference_mode(), threads_for(self.agent.update_work):
             return tuple(x.cpu().numpy() for x in (runtime or self.draws).run(self.agent.act, *arguments))
 
     def obeying(self, action: Tensor, legal: np.ndarray | None, draws: Runtime) -> np.ndarray:

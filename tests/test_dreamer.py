@@ -153,7 +153,7 @@ def test_start_up_states_the_device_precision_parameters_and_memory(capsys):
     Dreamer("MlpPolicy", env, preset="v3", size="1M", precision="float32", device="cpu", verbose=1)
     output = capsys.readouterr().out
     # A row has 24 + 6 + 512 + 1 floats, 32 classes, 3 flags and a link: 2,215 bytes.
-    for expected in ("cpu, 1 threads", "float32", "640,867", "a vector of 24", "11.1 GB when full", "0.0312 per step"):
+    for expected in ("cpu, 1 thread", "float32", "640,867", "a vector of 24", "11.1 GB when full", "0.0312 per step"):
         assert expected in output
 
 

@@ -7,6 +7,7 @@ import torch
 
 from sb3_dreamer.learner.compilation import Level
 from sb3_dreamer.learner.learner import Learner
+from sb3_dreamer.nn.threads import thread_count
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay import SequenceReplayBuffer
 
@@ -27,7 +28,8 @@ def exploration_name(choice: str | type) -> str:
 
 def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuffer) -> str:
     settings, device = policy.settings, learner.device
-    where = f"cpu, {torch.get_num_threads()} threads" if device.type == "cpu" else str(device)
+    threads = thread_count(policy.agent.update_work)
+    where = f"cpu, {threads} thread{'s' * (threads > 1)}" if device.type == "cpu" else str(device)
     precision = "float32" if learner.dtype == torch.float32 else "bfloat16 products, float32 otherwise"
     updates = settings.train_ratio / (settings.batch_size * settings.batch_length)
     collector = "the task's actor collects"

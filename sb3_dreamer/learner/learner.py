@@ -20,6 +20,7 @@ from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import set_product_dtype
 from sb3_dreamer.nn.optimizer import Optimizer
 from sb3_dreamer.nn.runtime import Result, SelfTrained, default_modes
+from sb3_dreamer.nn.threads import threads_for
 from sb3_dreamer.replay import Windows
 from sb3_dreamer.settings.model import Part
 from sb3_dreamer.settings.schema import Network
@@ -182,19 +183,22 @@ class Learner:
             ranks.copy_from_first([*self.agent.state_dict().values(), *self.state_dict().values()])
             self._shared = True
         compute = functools.partial(self._gradients, spec=spec)
-        return self._graphed("gradients", spec, batch.reward.shape, compute)(batch)
+        with threads_for(self.agent.update_work):
+            return self._graphed("gradients", spec, batch.reward.shape, compute)(batch)
 
     @default_modes()
     def apply(self, gradients: Gradients) -> None:
         """The second half. If a gradient is not finite, no weight moves."""
         step = functools.partial(self._apply, spec=gradients.spec)
-        self._graphed("apply", gradients.spec, None, step)(gradients.finite)
+        with threads_for(self.agent.update_work):
+            self._graphed("apply", gradients.spec, None, step)(gradients.finite)
 
     @default_modes()
     def maintain(self, updates: int, spec: UpdateSpec) -> None:
         """What only some updates are followed by, given how many the model has made in its life."""
-        for name in (*self._stepping(spec), *(self._inner if spec.world else ())):
-            self.optimizers[name].maintain(updates)
+        with threads_for(self.agent.update_work):
+            for name in (*self._stepping(spec), *(self._inner if spec.world else ())):
+                self.optimizers[name].maintain(updates)
 
     def _graphed(
         self, name: str, spec: UpdateSpec, shape: Any, function: Callable[..., Result]
