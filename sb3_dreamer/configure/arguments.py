@@ -10,7 +10,17 @@ from sb3_dreamer.exploration import EXPLORATIONS, Explorer
 from sb3_dreamer.exploration.disagreement import Disagreement
 from sb3_dreamer.settings import PolicySettings, Settings
 from sb3_dreamer.settings.presets import PRESETS, SIZES
-from sb3_dreamer.settings.validation import FIXED, Weight, as_mapping, build, check_keys, checked, merged, suggestion
+from sb3_dreamer.settings.validation import (
+    FIXED,
+    SettingError,
+    Weight,
+    as_mapping,
+    build,
+    check_keys,
+    checked,
+    merged,
+    suggestion,
+)
 from sb3_dreamer.world.model import REPRESENTATIONS
 from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.specs import ActionSpec
@@ -38,8 +48,6 @@ def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Setti
 
 def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str, Any]:
     given = _given(arguments)
-    if "net_arch" in as_mapping(given.get("policy_kwargs", {}), "policy_kwargs"):
-        raise ValueError("Dreamer has no policy_kwargs['net_arch']. Set size=, or 'units' and 'actor_layers'.")
     values: dict[str, Any] = {"policy_kwargs": {"action_masks": "masked" in traits}}
     explorer = given["exploration"] if isinstance(given.get("exploration"), str) else ""
     traits = [*traits, given.get("representation", ""), explorer, explorer.partition("_")[0]]
@@ -76,9 +84,12 @@ def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
     """Saved settings with some changed. A change that the saved weights would not fit is refused."""
     given = {key: value for key, value in arguments.items() if value is not None or key == "explore_until"}
     values = merged(to_plain(settings), given)
-    for name, old, new in _fixed_changes(settings, build(Settings, values), ""):
+    if change := next(_fixed_changes(settings, build(Settings, values), ""), None):
+        name, old, new = change
         advice = " To stop exploring, pass explore_until=0." if name == "exploration" else ""
-        raise ValueError(f"{name} cannot change when loading: the model was built with {old!r}, not {new!r}.{advice}")
+        raise SettingError(
+            f"{name} cannot change when loading: the model was built with {old!r}, not {new!r}.{advice}", name
+        )
     return from_plain(values)
 
 
@@ -96,7 +107,7 @@ def _choose(known: Mapping[str, Any], choice: Any, name: str, base: type | None 
             return choice
         raise TypeError(f"{name} must be a name or a subclass of {base.__name__}, but is {choice!r}.")
     if not isinstance(choice, str) or choice not in known:
-        raise ValueError(f"Unknown {name} {choice!r}. {suggestion(choice, known)}")
+        raise SettingError(f"Unknown {name} {choice!r}. {suggestion(choice, known)}", name)
     return known[choice]
 
 
@@ -135,9 +146,14 @@ def _exploration_options(kind: type, settings: Settings) -> dict[str, Any]:
     if not issubclass(kind, Explorer):
         where = f"exploration={settings.exploration!r}"
         if given:
-            raise ValueError(f"exploration_kwargs[{next(iter(given))!r}] would be ignored: {where} has no options.")
+            raise SettingError(
+                f"exploration_kwargs[{next(iter(given))!r}] would be ignored: {where} has no options.",
+                "exploration_kwargs",
+            )
         if settings.explore_until is not None and not inspect.getattr_static(kind, "explores"):
-            raise ValueError(f"explore_until would be ignored: with {where} the task's actor always collects.")
+            raise SettingError(
+                f"explore_until would be ignored: with {where} the task's actor always collects.", "explore_until"
+            )
         return {}
     shared = checked(given.get("shared_behavior", False), bool, "exploration_kwargs['shared_behavior']")
     defaults = dict(zip(_WEIGHTS, (0.5, 0.5) if shared else (1, 0), strict=True))

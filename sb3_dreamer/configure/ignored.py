@@ -5,6 +5,7 @@ from typing import Any
 
 from sb3_dreamer.behavior.imagination import dynamics_share
 from sb3_dreamer.settings import Settings
+from sb3_dreamer.settings.validation import Fault, SettingError
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 
 # Whether a reason holds, the reason, and the keys that it leaves without effect.
@@ -94,8 +95,13 @@ def refuse_ignored(
     arguments: Mapping[str, Any], settings: Settings, observations: Mapping[str, ObservationSpec], action: ActionSpec
 ) -> None:
     ignored, noise = reasons(settings, observations, action), settings.action_noise
-    for group in ("policy_kwargs", "model_kwargs", "actor_critic_kwargs"):
-        if unused := [key for key in arguments.get(group) or () if key in ignored]:
-            raise ValueError(f"{group}[{unused[0]!r}] would be ignored, because {ignored[unused[0]]}. Leave it out.")
+    faults = [
+        Fault((group, key), f"{group}[{key!r}] would be ignored, because {ignored[key]}. Leave it out.")
+        for group in ("policy_kwargs", "model_kwargs", "actor_critic_kwargs")
+        for key in arguments.get(group) or ()
+        if key in ignored
+    ]
+    if faults:
+        raise SettingError.of(faults)
     if noise.kind == "normal" and not action.continuous and (noise.amount or noise.floor or noise.evaluation):
         raise ValueError("Normal action_noise would be ignored, because no action is continuous. Use kind='epsilon'.")

@@ -2,23 +2,26 @@
 
 import ast
 import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import yaml
 
+from sb3_dreamer.settings.validation import Keys
+
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2**20, 20, 100_000
-Keys = tuple[str, ...]
-_HARD_SPACE = " There is a no-break space, as web pages have them. Type a plain one."
+_UNDEFINED = "undefined alias"
 
 
 class ConfigError(ValueError):
     """Starts with where the fault is."""
 
 
-class Document(NamedTuple):
-    value: Any
-    places: dict[Keys, str]
-    """Where each key stands, as "file:line"."""
+class _Pair(NamedTuple):
+    key: yaml.Node
+    value: yaml.Node
 
 
 class _Loader(yaml.SafeLoader):
@@ -29,6 +32,21 @@ class _Loader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+        """Leaves a faulty alias to whoever reads its entry. As in the standard, an anchor may be defined anew."""
+        event = self.peek_event()
+        if not isinstance(event, yaml.AliasEvent):
+            self.anchors.pop(event.anchor, None)
+        elif event.anchor in self.anchors:
+            self.aliased.add(self.anchors[event.anchor])
+        else:
+            return yaml.ScalarNode(_UNDEFINED, event.anchor, self.get_event().start_mark)
+        return super().compose_node(parent, index)
+
+    def __init__(self, source: bytes | str) -> None:
+        super().__init__(source)
+        self.aliased: set[yaml.Node] = set()
+
 
 _DIGITS = r"[0-9]+(_[0-9]+)*"
 _NUMBER = rf"[-+]?({_DIGITS}(\.({_DIGITS})?)?|\.{_DIGITS})([eE][-+]?[0-9]+)?"
@@ -38,82 +56,120 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), ["N
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda loader, node: int(node.value))
 
 
-def parse(source: bytes | str, name: str, lines: bool = True) -> Document:
-    """Bytes may be UTF-8 or UTF-16, with a byte-order mark. Without `lines`, every place is `name` alone."""
-    if len(source) > MAX_BYTES:
-        raise ConfigError(f"{name}: A config may have {MAX_BYTES:,} bytes at most.")
-    try:
-        loader = _Loader(source)
-        node, reader = loader.get_single_node(), _Reader(loader, name, lines)
-        return Document(None if node is None else reader.value(node, ()), reader.places)
-    except yaml.MarkedYAMLError as error:
-        where = f"{name}:{error.problem_mark.line + 1}" if lines and error.problem_mark else name
-        advice = " Indent with spaces." if "'\\t'" in str(error.problem) else ""
-        advice += _HARD_SPACE * ("\xa0" in (getattr(error.problem_mark, "buffer", None) or ""))
-        raise ConfigError(f"{where}: This is not valid YAML: {error.problem}.{advice}") from None
-    except yaml.reader.ReaderError as error:
-        raise ConfigError(f"{name}: This is not UTF-8 text, at position {error.position}. Save it as UTF-8.") from None
-    except RecursionError:
-        raise ConfigError(f"{name}: A config may be nested {MAX_DEPTH} deep at most.") from None
+class Document:
+    """A mapping of entries, each of which is read only when it is asked for. So a mistake stays within its entry."""
 
-
-class _Reader:
-    def __init__(self, loader: _Loader, name: str, lines: bool) -> None:
-        self.loader, self.name, self.lines, self.count = loader, name, lines, 0
+    def __init__(self, source: bytes | str, name: str, lines: bool = True) -> None:
+        """Without `lines`, every place is `name` alone."""
+        if len(source) > MAX_BYTES:
+            raise ConfigError(f"{name}: A config may have {MAX_BYTES:,} bytes at most.")
+        self.name, self._lines, self._count = name, lines, 0
+        self._entries: dict[str, list[_Pair]] = {}
         self.places: dict[Keys, str] = {}
+        """Where each key that has been read stands, as "file:line"."""
+        with self._explained():
+            self._loader = _Loader(source)
+            self._root = self._loader.get_single_node()
 
-    def place(self, node: yaml.Node) -> str:
-        return f"{self.name}:{node.start_mark.line + 1}" if self.lines else self.name
+    def read(self) -> Any:
+        """The whole of it."""
+        with self._explained():
+            return None if self._root is None else self._value(self._root, ())
 
-    def check_spaces(self, node: yaml.Node) -> None:
-        """YAML takes a no-break space for a letter, so one outside quotes silently changes the structure."""
-        if getattr(node, "style", None) is None and "\xa0" in node.value:
-            raise ConfigError(f"{self.place(node)}: {node.value!r:.80} cannot be read.{_HARD_SPACE}")
-
-    def value(self, node: yaml.Node, keys: Keys, depth: int = 0) -> Any:
-        self.count += 1
-        if depth > MAX_DEPTH or self.count > MAX_VALUES:
+    def entries(self) -> list[str]:
+        """The keys at the top, in order."""
+        if not isinstance(self._root, yaml.MappingNode):
             raise ConfigError(
-                f"{self.place(node)}: A config may be nested {MAX_DEPTH} deep and hold {MAX_VALUES:,} values at most, "
+                f"{self.name}: A config must map environment ids to their settings, as in `CartPole-v1: {{...}}`."
+            )
+        self._entries = self._pairs(self._root, 0)
+        self.places |= {(name,): self._place(pairs[0].key) for name, pairs in self._entries.items()}
+        return list(self._entries)
+
+    def entry(self, name: str) -> Any:
+        """The value of one of `entries`."""
+        with self._explained():
+            return self._value(self._only(self._entries[name]).value, (name,))
+
+    def is_aliased(self, name: str) -> bool:
+        """Whether one of `entries` serves others through its anchor."""
+        return self._entries[name][0].value in self._loader.aliased
+
+    def holds_keys(self, name: str) -> bool:
+        return isinstance(self._entries[name][0].value, yaml.MappingNode)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except yaml.MarkedYAMLError as error:
+            mark = error.problem_mark
+            where = f"{self.name}:{mark.line + 1}" if self._lines and mark else self.name
+            reason = ", ".join(filter(None, (error.context, error.problem)))
+            raise ConfigError(
+                f"{where}: This is not valid YAML: {reason}. Indent with spaces, and put one after each colon."
+            ) from None
+        except yaml.reader.ReaderError as error:
+            raise ConfigError(
+                f"{self.name}: This is not UTF-8 text, at position {error.position}. Save it as UTF-8."
+            ) from None
+        except RecursionError:
+            raise ConfigError(f"{self.name}: A config may be nested {MAX_DEPTH} deep at most.") from None
+
+    def _place(self, node: yaml.Node) -> str:
+        return f"{self.name}:{node.start_mark.line + 1}" if self._lines else self.name
+
+    def _admit(self, node: yaml.Node, depth: int) -> None:
+        self._count += 1
+        if depth > MAX_DEPTH or self._count > MAX_VALUES:
+            raise ConfigError(
+                f"{self._place(node)}: A config may be nested {MAX_DEPTH} deep and hold {MAX_VALUES:,} values at most, "
                 "with its anchors written out."
             )
+        if node.tag == _UNDEFINED:
+            raise ConfigError(f"{self._place(node)}: *{node.value} is an undefined alias. Put &{node.value} above it.")
         if not node.tag.startswith("tag:yaml.org,2002:") or "python/" in node.tag:
-            raise ConfigError(f"{self.place(node)}: The tag {node.tag!r} is not supported. A config holds data only.")
+            raise ConfigError(f"{self._place(node)}: The tag {node.tag!r} is not supported. A config holds data only.")
+
+    def _value(self, node: yaml.Node, keys: Keys, depth: int = 0) -> Any:
+        self._admit(node, depth)
         if isinstance(node, yaml.MappingNode):
-            return self.mapping(node, keys, depth + 1)
+            pairs = {name: self._only(given) for name, given in self._pairs(node, depth).items()}
+            self.places |= {(*keys, name): self._place(pair.key) for name, pair in pairs.items()}
+            return {name: self._value(pair.value, (*keys, name), depth + 1) for name, pair in pairs.items()}
         if isinstance(node, yaml.SequenceNode):
-            return [self.value(item, keys, depth + 1) for item in node.value]
-        self.check_spaces(node)
+            return [self._value(item, keys, depth + 1) for item in node.value]
         try:
-            value = self.loader.construct_object(node)
+            value = self._loader.construct_object(node)
             return _literal(ast.parse(value.strip(), mode="eval").body) if _is_call(value) else value
         except (ValueError, SyntaxError, KeyError, TypeError, AttributeError, MemoryError) as error:
             reason = error.msg if isinstance(error, SyntaxError) else error
-            raise ConfigError(f"{self.place(node)}: {node.value!r:.80} cannot be read: {reason}.") from None
+            raise ConfigError(f"{self._place(node)}: {node.value!r:.80} cannot be read: {reason}.") from None
 
-    def mapping(self, node: yaml.MappingNode, keys: Keys, depth: int) -> dict[str, Any]:
-        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-        for key, item in node.value:
+    def _pairs(self, node: yaml.MappingNode, depth: int) -> dict[str, list[_Pair]]:
+        """By name, each time that it is given. Those of `<<` count where the mapping has none of its own."""
+        own: dict[str, list[_Pair]] = {}
+        for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                raise ConfigError(f"{self.place(key)}: A key must be a name.")
-            self.check_spaces(key)
-            if key.value in own:
-                first = own[key.value][0].start_mark.line + 1
-                raise ConfigError(
-                    f"{self.place(key)}: {key.value!r} is given twice, first on line {first}. Delete one."
-                )
-            own[key.value] = key, item
-        result: dict[str, Any] = {}
+                raise ConfigError(f"{self._place(key)}: A key must be a name.")
+            own.setdefault(key.value, []).append(_Pair(key, value))
+        inherited: dict[str, list[_Pair]] = {}
         if "<<" in own:
-            bases = own.pop("<<")[1]
+            bases = self._only(own.pop("<<")).value
             for base in reversed(bases.value) if isinstance(bases, yaml.SequenceNode) else [bases]:
+                self._admit(base, depth + 1)
                 if not isinstance(base, yaml.MappingNode):
-                    raise ConfigError(f"{self.place(bases)}: '<<' takes the anchor of a mapping, or a list of those.")
-                result |= self.value(base, keys, depth)
-        for name, (key, item) in own.items():
-            self.places[*keys, name] = self.place(key)
-            result[name] = self.value(item, (*keys, name), depth)
-        return result
+                    raise ConfigError(f"{self._place(bases)}: '<<' takes the anchor of a mapping, or a list of those.")
+                inherited |= self._pairs(base, depth + 1)
+        return inherited | own
+
+    def _only(self, pairs: list[_Pair]) -> _Pair:
+        if len(pairs) > 1:
+            again, first = pairs[1].key, pairs[0].key.start_mark.line + 1
+            raise ConfigError(
+                f"{self._place(again)}: {again.value!r} is given twice, first on line {first}. Delete one."
+            )
+        return pairs[0]
 
 
 def _is_call(value: Any) -> bool:
@@ -135,7 +191,6 @@ def _literal(node: ast.expr) -> Any:
             raise ValueError(
                 f"{ast.unparse(node)} is code, and only numbers, quoted text, lists and dict(...) are read"
             )
-    for i, (name, _) in enumerate(pairs):
-        if name in dict(pairs[:i]):
-            raise ValueError(f"{name!r} is given twice")
+    if repeated := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
+        raise ValueError(f"{repeated[0]!r} is given twice")
     return dict(pairs)

@@ -191,15 +191,16 @@ def train(config: Config, folder: RunFolder, options: Options) -> bool:
     with ExitStack() as stack:
         checkpoints._take_folder()
         stack.callback(checkpoints._release_folder)
-        with config.located():
+        with config.making_env():
             make = functools.partial(filmable, config.env_id, config.env_options())
             subprocess = config["env_kwargs"].get("subprocess", False)
             env = stack.enter_context(closing(make_env(make, n_envs=config["n_envs"], subprocess=subprocess)))
+        with config.located():
             model = _model(config, folder, env, checkpoints, options)
         callbacks: list[BaseCallback] = [checkpoints]
         ranks.all_agree(True)  # No rank reads the record any more.
         if not ranks.rank():
-            with config.located():
+            with config.making_env(evaluation=True):
                 held_out = stack.enter_context(filmable(config.env_id, config.env_options(evaluation=True)))
             folder.write(config.env_id, options.seed, config.values, _resolved(config, model))
             folder.rewind(model.num_timesteps)

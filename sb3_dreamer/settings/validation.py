@@ -4,10 +4,50 @@ import dataclasses
 import difflib
 import math
 import types
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
+
+from sb3_dreamer.settings.foreign import FOREIGN
+
+# The path to a value in nested dicts.
+Keys = tuple[str, ...]
+
+
+def _path(name: str | Keys) -> Keys:
+    return (name,) if isinstance(name, str) else name
+
+
+def label(name: str | Keys) -> str:
+    """A path as Python spells it: policy_kwargs['units']."""
+    return "".join(f"[{key!r}]" if depth else str(key) for depth, key in enumerate(_path(name)))
+
+
+class Fault(NamedTuple):
+    keys: Keys
+    message: str
+    unknown: bool = False
+    """Whether the key itself is at fault, and not its value."""
+
+
+class SettingError(ValueError):
+    """An error that knows the path of each key that it is about, so that a config can give their lines."""
+
+    def __init__(self, message: str, keys: str | Keys = ()) -> None:
+        super().__init__(message)
+        self.faults = [Fault(_path(keys), message)]
+
+    @classmethod
+    def of(cls, faults: Sequence[Fault]) -> "SettingError":
+        """One error for all, with a line for each."""
+        error = cls("\n".join(fault.message for fault in faults))
+        error.faults = list(faults)
+        return error
+
+
+class SettingTypeError(SettingError, TypeError):
+    """A value of the wrong type."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,61 +100,78 @@ def suggestion(given: object, known: Iterable[str]) -> str:
     return f"Did you mean {nearest[0]!r}? {listing}" if nearest else listing
 
 
-def check_keys(given: Iterable[Any], known: Iterable[str], where: str) -> None:
-    known = list(known)
-    for key in given:
-        if key not in known:
-            raise ValueError(f"Unknown key {key!r} in {where}. {suggestion(key, known)}")
+def unknown_keys(given: Iterable[Any], known: Iterable[str], where: str | Keys) -> list[Fault]:
+    """A key of SB3's algorithms gets what to use in its place, and any other the nearest known one."""
+    known, inside = list(known), f" in {label(where)}" if where else ""
+    return [
+        Fault((*_path(where), key), f"Unknown key {key!r}{inside}. {FOREIGN.get(key) or suggestion(key, known)}", True)
+        for key in given
+        if key not in known
+    ]
 
 
-def checked(value: Any, annotation: Any, name: str) -> Any:
+def check_keys(given: Iterable[Any], known: Iterable[str], where: str | Keys) -> None:
+    if faults := unknown_keys(given, known, where):
+        raise SettingError.of(faults)
+
+
+def checked(value: Any, annotation: Any, name: str | Keys) -> Any:
     """`value` as the annotated type, or an error that calls it `name`. Types that are not data pass unchecked."""
-    origin, args = get_origin(annotation), get_args(annotation)
+    origin, args, keys = get_origin(annotation), get_args(annotation), _path(name)
     if isinstance(value, np.generic):
         value = value.item()
     if origin is Annotated:
-        value = checked(value, args[0], name)
-        for limit in args[1:]:
-            if isinstance(limit, Range) and value not in limit:
-                raise ValueError(f"{name} must be {limit}, but is {value!r}.")
+        value = checked(value, args[0], keys)
+        limit = next((limit for limit in args[1:] if isinstance(limit, Range) and value not in limit), None)
+        if limit is not None:
+            raise SettingError(f"{label(keys)} must be {limit}, but is {value!r}.", keys)
     elif origin in (Union, types.UnionType):
         options = [arg for arg in args if arg is not type(None)]
         if value is not None and len(options) == 1:
-            return checked(value, options[0], name)
+            return checked(value, options[0], keys)
     elif origin is Literal:
         if not any(type(value) is type(option) and value == option for option in args):
-            raise ValueError(f"{name} cannot be {value!r}. {suggestion(value, map(str, args))}")
+            raise SettingError(f"{label(keys)} cannot be {value!r}. {suggestion(value, map(str, args))}", keys)
     elif origin is tuple:
         if not isinstance(value, list | tuple):
-            raise TypeError(f"{name} must be a list, but is {value!r}.")
-        return tuple(checked(item, args[0], f"{name}[{i}]") for i, item in enumerate(value))
+            raise SettingTypeError(f"{label(keys)} must be a list, but is {value!r}.", keys)
+        return tuple(checked(item, args[0], (*keys, i)) for i, item in enumerate(value))  # type: ignore[arg-type]
     elif origin is Mapping:
-        return FrozenDict({k: checked(v, args[1], f"{name}[{k!r}]") for k, v in as_mapping(value, name).items()})
+        return FrozenDict({k: checked(v, args[1], (*keys, k)) for k, v in as_mapping(value, keys).items()})
     elif isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
-        return build(annotation, as_mapping(value, name), name)
+        return build(annotation, as_mapping(value, keys), keys)
     elif annotation is bool:
         if not isinstance(value, bool):
-            raise TypeError(f"{name} must be True or False, but is {value!r}.")
+            raise SettingTypeError(f"{label(keys)} must be True or False, but is {value!r}.", keys)
     elif annotation in (int, float):
         if isinstance(value, bool) or not isinstance(value, int | float):
-            raise TypeError(f"{name} must be a number, but is {value!r}.")
+            raise SettingTypeError(f"{label(keys)} must be a number, but is {value!r}.", keys)
         if not math.isfinite(value) or (annotation is int and value != annotation(value)):
-            raise ValueError(f"{name} must be a {'whole' if annotation is int else 'finite'} number, but is {value!r}.")
+            kind = "whole" if annotation is int else "finite"
+            raise SettingError(f"{label(keys)} must be a {kind} number, but is {value!r}.", keys)
         return annotation(value)
     return value
 
 
-def as_mapping(value: Any, name: str) -> Mapping[str, Any]:
+def as_mapping(value: Any, name: str | Keys) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
-        raise TypeError(f"{name} must be a dict, but is {value!r}.")
+        raise SettingTypeError(f"{label(name)} must be a dict, but is {value!r}.", name)
     return value
 
 
-def build(cls: type, values: Mapping[str, Any], name: str = "") -> Any:
-    """An instance of a dataclass from a dict of some of its fields, each checked."""
-    annotations = get_type_hints(cls, include_extras=True)
-    check_keys(values, annotations, name or "the arguments")
-    return cls(**{k: checked(v, annotations[k], f"{name}[{k!r}]" if name else k) for k, v in values.items()})
+def build(cls: type, values: Mapping[str, Any], name: str | Keys = ()) -> Any:
+    """An instance of a dataclass from a dict of some of its fields. One error names all that are wrong."""
+    annotations, keys = get_type_hints(cls, include_extras=True), _path(name or ())
+    fields, faults, kind = {}, unknown_keys(values, annotations, keys), SettingError
+    for key in (key for key in values if key in annotations):
+        try:
+            fields[key] = checked(values[key], annotations[key], (*keys, key))
+        except SettingError as error:
+            faults += error.faults
+            kind = SettingTypeError if isinstance(error, TypeError) else kind
+    if faults:
+        raise kind.of(faults)
+    return cls(**fields)
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from PIL import Image
 from sb3_dreamer import Dreamer, make_env
 from sb3_dreamer.cli import main
 from sb3_dreamer.experiments import config, curves, playing
-from sb3_dreamer.experiments.document import parse
+from sb3_dreamer.experiments.document import Document
 from sb3_dreamer.experiments.folder import read_lines
 from tests.support import TINY, Samples, tiny
 
@@ -193,7 +193,7 @@ EXAMPLES = {
     [
         pytest.param(path.stem, entry, marks=[pytest.mark.render] * ("pixels" in path.stem))
         for path in sorted(config.SHIPPED.glob("*.yml"))
-        for entry in parse(path.read_bytes(), path.name).value
+        for entry in Document(path.read_bytes(), path.name).entries()
     ],
 )
 def test_every_shipped_config_builds_and_steps(name, entry, tmp_path):

@@ -1,11 +1,17 @@
+import inspect
+
 import pytest
+import stable_baselines3 as sb3
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sb3_dreamer import Dreamer
 from sb3_dreamer.cli import main
 from sb3_dreamer.experiments import config
-from sb3_dreamer.experiments.document import ConfigError, parse
+from sb3_dreamer.experiments.document import ConfigError, Document
+from sb3_dreamer.settings.foreign import FOREIGN
+from tests.support import tiny
 
 TYPED = """\
 # Größe
@@ -39,6 +45,10 @@ READ = {
         "optimizer_kwargs": {"eps": 1e-7, "clip": 0.5},
     },
 }
+
+
+def parse(text, name):
+    return Document(text, name).read()
 
 
 @pytest.fixture
@@ -95,7 +105,20 @@ def test_the_most_specific_entry_is_taken(file, env_id, gamma):
         ("policy_kwargs: dict(units=open('made', 'w'))", "my.yml:3: .* is code"),
         ("gamma: !!python/object/apply:os.mkdir [made]", "my.yml:3: The tag .* is not supported"),
         ("model_kwargs:\n    deter: 8\n    blocks: 2", r"my.yml:5: model_kwargs\['blocks'\] would be ignored"),
-        ("env_kwargs:\n    gravity: 3", "my.yml:4: .*'gravity'"),
+        ("env_kwargs:\n    gravity: 3", "my.yml:3: .*'gravity'"),
+        ("env_kwargs:\n    time_limit: 0", "my.yml:4: time_limit must be at least 1"),
+        ("env_kwargs:\n    gamma: 0.9", "my.yml:4: .*'gamma' belongs directly under the environment's id"),
+        ("eval_env_kwargs:\n    time_limit: 0", "my.yml:4: time_limit must be at least 1"),
+        ("units: 8", "my.yml:3: Misplaced key 'units'. It belongs in policy_kwargs"),
+        ("time_limit: 8", "my.yml:3: Misplaced key 'time_limit'. It belongs in env_kwargs"),
+        (
+            "policy_kwargs:\n    deter: 8",
+            "my.yml:4: Misplaced key 'deter' in policy_kwargs. It belongs in model_kwargs",
+        ),
+        ("model_kwargs:\n    n_envs: 8", "my.yml:4: .* It belongs directly under the environment's id"),
+        ("policy_kwargs: dict(eps=1)", r"my.yml:3: .* It belongs in policy_kwargs\['optimizer_kwargs'\]"),
+        ("exploration: disag\n  exploration_kwargs:\n    task_weight: -1", "my.yml:5: .* must be at least 0"),
+        ("gradient_steps: 8", "my.yml:3: Unknown key 'gradient_steps'. Set train_ratio"),
         ("normalize: true", "my.yml:3: normalize is read by `sb3-dreamer zoo` only"),
         ("seed: 3", "my.yml:3: .* Pass --seed"),
         ("\tgamma: 0.9", "my.yml:3: .* Indent with spaces"),
@@ -154,8 +177,8 @@ DATA = st.recursive(
 
 @given(DATA)
 def test_plain_data_comes_back_from_yaml_and_from_a_dict_string(data):
-    assert parse(yaml.safe_dump(data), "f").value == data
-    assert parse(yaml.safe_dump(f"dict(x={data!r})"), "f").value == {"x": data}
+    assert parse(yaml.safe_dump(data), "f") == data
+    assert parse(yaml.safe_dump(f"dict(x={data!r})"), "f") == {"x": data}
 
 
 @given(st.lists(st.sampled_from([*"a1:-,[]{}&*!?'\"\n <.e", "dict(", ")", "!!int ", "!!bool ", "<<: "])).map("".join))
@@ -166,8 +189,77 @@ def test_any_text_is_read_or_refused_by_name(text):
         assert str(error).startswith("f:")  # noqa: PT017
 
 
-@pytest.mark.parametrize("text", ["a:\xa01\nb: 2", "a:\n  b:\xa01", "a:\n\xa0\xa0b: 1", "a: 1\xa0"])
-def test_a_no_break_space_is_named_unless_it_is_quoted_or_in_a_comment(text):
-    with pytest.raises(ValueError, match=r"f:\d: .*no-break space"):
-        parse(text.encode(), "f")
-    assert parse("a: 'b\xa0c'  # d\xa0e", "f").value == {"a": "b\xa0c"}
+def faults(file, text, env_id="Pendulum-v1"):
+    file.write_text(text, "utf-8")
+    with pytest.raises(ConfigError) as caught:
+        config.load(env_id, "my.yml")
+    return str(caught.value).splitlines()
+
+
+def test_all_faults_of_an_entry_are_named_at_once(file):
+    lines = ["tau: 0.02", "normalize: true", "use_sde: true", "gamma: 2", "n_envs: 0", "units: 8", "seed: 1"]
+    lines += ["policy_kwargs: dict(log_std_init=-3)", "model_kwargs: {detr: 8}"]
+    found = sorted(
+        faults(file, "Pendulum-v1:" + "".join(f"\n  {line}" for line in lines)), key=lambda x: (x[8] != ":", x)
+    )
+    named = ["slow_rate", "zoo", "gSDE", "at most 1", "at least 1", "policy_kwargs", "--seed", "min_std", "'deter'"]
+    for number, (fault, word) in enumerate(zip(found, named, strict=True), 2):
+        assert fault.startswith(f"my.yml:{number}: ")
+        assert word in fault
+
+
+@pytest.mark.parametrize("algorithm", [sb3.SAC, sb3.PPO, sb3.TD3, sb3.DQN, sb3.A2C])
+def test_every_argument_of_sb3s_algorithms_is_taken_or_gets_its_advice(algorithm):
+    lacking = inspect.signature(algorithm).parameters.keys() - {"train_freq", *inspect.signature(Dreamer).parameters}
+    with pytest.raises(ValueError, match="Unknown key") as caught:
+        tiny(**dict.fromkeys(lacking, 1))
+    assert {line.split("'")[1]: line.split(". ", 1)[1] for line in str(caught.value).splitlines()} == {
+        key: FOREIGN.get(key) for key in lacking
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Pendulum-v1:\ngamma: 0.5", "my.yml:2: 'gamma' is outside of any entry. Indent"),
+        ("Pendulum-v1:\ngmaa: 0.5", "my.yml:2: 'gmaa' is outside"),
+        ("Pendulum-v1:\n  horizon: 5\npolicy_kwargs:\n  units: 8", "my.yml:3: 'policy_kwargs' is outside"),
+        ("Pendulum-v1:\n  horizon: 5\n\xa0\xa0gamma: 0.5", "my.yml:3: '\\xa0\\xa0gamma' is outside"),
+        ("gamma: 0.5", "my.yml:1: 'gamma' is outside of any entry. Indent it with spaces under `Pendulum-v1:`"),
+        ("a: &a\n  horizon: 5\ngamma: 0.5\nPendulum-v1: *a", "my.yml:3: 'gamma' is outside"),
+        *(
+            (f"default: {{}}\n{name}:\n  gamma: 0.5", f"my.yml:2: The entry '{name}' does not fit Pendulum-v1")
+            for name in ("pendulum-v1", "Pendulum", "Pendulum_v1", "pendulum*")
+        ),
+        ("Pendulum-v1: {}\nPendulum-v1: {}", "my.yml:2: 'Pendulum-v1' is given twice"),
+    ],
+)
+def test_what_was_meant_for_the_environment_is_not_ignored(file, text, message):
+    assert faults(file, text)[0].startswith(message)
+
+
+@pytest.mark.parametrize("text", ["Pendulun-v1:\n  horizon: 5", "Acrobot-v1:\nhorizon: 5"])
+def test_what_may_have_been_meant_for_it_is_warned_of(file, text):
+    file.write_text(f"default:\n  gamma: 0.5\n{text}")
+    with pytest.warns(UserWarning, match="my.yml:[34]: "):
+        assert config.load("Pendulum-v1", "my.yml").values == {"gamma": 0.5}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "other",
+    [
+        "A-v0:\n  policy_kwargs: dict(activation_fn=nn.Tanh)",
+        "A-v0:\n  a: !!python/name:torch.nn.Tanh",
+        "A-v0:\n  gamma: 1\n  gamma: 2",
+        "A-v0:\n  <<: *missing",
+        "A-v0: &a {}\nA-v0: &a {}",
+        "pendulum: &base {horizon: 5}\nA-v0: *base",
+        "horizon: &h 5\nA-v0: {horizon: *h}",
+        "Pendulum-v0: {horizon: 5}\nversion: 2",
+        "Pend-*: {horizon: 5}",
+    ],
+)
+def test_other_entries_do_not_block_the_run(file, other):
+    file.write_text(f"{other}\ndefault:\n  gamma: 0.5")
+    assert config.load("Pendulum-v1", "my.yml").values == {"gamma": 0.5}

@@ -1,0 +1,68 @@
+"""Which entry of a config is an environment's, and what was meant for it but would not reach it."""
+
+import difflib
+import fnmatch
+import re
+import warnings
+
+import gymnasium as gym
+
+from sb3_dreamer.envs.suites import suite_of
+from sb3_dreamer.experiments.document import ConfigError, Document
+from sb3_dreamer.experiments.keys import ARGUMENTS, OF_THE_COMMAND, OF_THE_RUN, OF_THE_ZOO, home_of
+from sb3_dreamer.settings.foreign import FOREIGN
+
+
+def entry_for(env_id: str, names: list[str]) -> str | None:
+    """The id itself, else the longest pattern that fits it, else "atari" for an Atari game, else "default"."""
+    patterns = sorted((name for name in names if fnmatch.fnmatchcase(env_id, name)), key=len, reverse=True)
+    candidates = [env_id, *patterns, *["atari"] * (suite_of(env_id) == "atari"), "default"]
+    return next((name for name in candidates if name in names), None)
+
+
+def check_slips(env_id: str, document: Document, entry: str | None) -> None:
+    """Refuses what is plainly meant for this environment and would be ignored. Warns where it only may be."""
+    slips, above = [], None
+    for name in document.entries():
+        place, used = document.places[name,], name == entry or document.is_aliased(name)
+        beside_empty = entry is not None and above == entry and document.entry(entry) is None
+        if not used and (_is_setting(name) or (beside_empty and not document.holds_keys(name))):
+            message = f"{place}: {name!r} is outside of any entry. Indent it with spaces under `{above or env_id}:`."
+            if above in (None, entry) or document.is_aliased(above or name):
+                slips.append(message)
+            else:
+                warnings.warn(message, stacklevel=2)
+            continue
+        above = name
+        if used or entry == env_id:
+            continue
+        message = f"{place}: The entry {name!r} does not fit {env_id}. Write the id exactly as in --env."
+        if _spells(name, env_id):
+            slips.append(message)
+        elif _resembles(name, env_id):
+            warnings.warn(message, stacklevel=2)
+    if slips:
+        raise ConfigError("\n".join(slips))
+
+
+def _is_setting(name: str) -> bool:
+    name = name.strip()
+    misspelt = name.islower() and difflib.get_close_matches(name, [*ARGUMENTS, *OF_THE_RUN], cutoff=0.85)
+    return bool(home_of(name) or name in OF_THE_ZOO | OF_THE_COMMAND | FOREIGN or misspelt)
+
+
+def _spells(name: str, env_id: str) -> bool:
+    """Whether a name that does not fit would, but for its case, its punctuation, or the id's version or prefix."""
+    if fnmatch.fnmatchcase(env_id, name) or name in gym.registry:
+        return False
+    forms = [env_id, env_id.rpartition(":")[2], env_id.rpartition("/")[2]]
+    forms += [re.sub(r"-v\d+$", "", form) for form in forms]
+    separator = "-" if "*" in name else ""  # "Hopper-*" is not meant for HopperBulletEnv-v0.
+    pattern, *loose = (re.sub(r"[^a-z0-9*]", separator, text.lower()) for text in (name, *forms))
+    return bool(pattern) and any(fnmatch.fnmatchcase(form, pattern) for form in loose)
+
+
+def _resembles(name: str, env_id: str) -> bool:
+    """Whether it is a letter or two away. Ids that differ in a number are usually those of other environments."""
+    other = name in gym.registry or re.findall(r"\d+", name) != re.findall(r"\d+", env_id) or "*" in name
+    return not other and difflib.SequenceMatcher(None, name, env_id).ratio() > max(0.85, 1 - 1.6 / len(env_id))

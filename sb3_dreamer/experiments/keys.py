@@ -1,0 +1,62 @@
+"""The keys of a config's entry, and where each belongs."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, get_type_hints
+
+from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.envs import make_env
+from sb3_dreamer.settings import Settings
+from sb3_dreamer.settings.validation import Keys, label
+
+
+def _parameters(function: Callable[..., Any], *without: str) -> list[str]:
+    found = inspect.signature(function).parameters.values()
+    return [p.name for p in found if p.kind is not p.VAR_KEYWORD and p.name not in without and p.name[0] != "_"]
+
+
+# The arguments of Dreamer that the command sets itself, and what to do instead.
+OF_THE_COMMAND = {
+    "env": "Pass --env.",
+    "seed": "Pass --seed.",
+    "device": "Pass --device.",
+    "verbose": "Pass --quiet, or leave it out.",
+    "tensorboard_log": "The run's folder has TensorBoard's logs.",
+}
+OF_THE_RUN = {"n_timesteps": 100_000, "policy": "MlpPolicy", "n_envs": 1, "env_kwargs": {}, "eval_env_kwargs": {}}
+ARGUMENTS = _parameters(Dreamer, "policy", *OF_THE_COMMAND)
+# The keys that rl_zoo3 reads itself, and what `train` has in their place.
+OF_THE_ZOO = {
+    "normalize": "Leave it out: observations and returns are scaled already.",
+    "frame_stack": "Leave it out: the model is recurrent.",
+    **dict.fromkeys(("env_wrapper", "vec_env_wrapper"), "For preprocessing, see make_env and env_kwargs."),
+    **dict.fromkeys(("callback", "monitor_kwargs"), "Leave it out, or call learn from a script."),
+    **dict.fromkeys(("noise_type", "noise_std"), "Set action_noise, with its kind and amount."),
+}
+
+
+def _fields(cls: type, keys: Keys) -> Iterator[Keys]:
+    for key, annotation in get_type_hints(cls).items():
+        yield (*keys, key)
+        if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+            yield from _fields(annotation, (*keys, key))
+
+
+@functools.cache
+def _paths() -> list[Keys]:
+    nested = {
+        "env_kwargs": _parameters(make_env, "env", "n_envs", "seed"),
+        "replay_buffer_kwargs": ["folder", "compress"],
+        "exploration_kwargs": ["intrinsic_weight", "task_weight", "shared_behavior"],
+    }
+    paths: list[Keys] = [(key,) for key in (*OF_THE_RUN, *ARGUMENTS)]
+    paths += [(group, key) for group, keys in nested.items() for key in keys]
+    return list(dict.fromkeys([*paths, *_fields(Settings, ())]))
+
+
+def home_of(key: str) -> str:
+    """Where a key of this name belongs, such as "in policy_kwargs". Empty if nowhere."""
+    groups = [path[:-1] for path in _paths() if path[-1] == key]
+    return " or ".join(f"in {label(group)}" if group else "directly under the environment's id" for group in groups)
