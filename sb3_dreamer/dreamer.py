@@ -1,62 +1,86 @@
-"""The Stable-Baselines3 algorithm: it collects, logs and saves. Updates and their mathematics are elsewhere."""
+"""The Stable-Baselines3 algorithm. Each method checks its arguments and hands the work on."""
 
+import dataclasses
 import math
+import os
 import sys
-import time
 import warnings
+import zipfile
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
-from stable_baselines3.common.utils import safe_mean
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.utils import configure_logger
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize, unwrap_vec_normalize
+from torch import Tensor, nn
 
-from sb3_dreamer.algorithm import persistence, summary, torchrun
-from sb3_dreamer.algorithm.action_noise import NoiseProcess
-from sb3_dreamer.algorithm.batches import Feeder
-from sb3_dreamer.algorithm.collector import Acting, Collector
-from sb3_dreamer.algorithm.env_setup import as_vec_env, fitted, is_spaces_only, offers_masks
-from sb3_dreamer.algorithm.exchange import DataMethods
-from sb3_dreamer.algorithm.reuse import WorldModelMethods
-from sb3_dreamer.algorithm.vec_normalize import find_normalizer, normalized_keys
-from sb3_dreamer.configure.arguments import NO_NOISE, readings, resolve, traits_of
+from sb3_dreamer.agent import RewardOverride
+from sb3_dreamer.algorithm import logs, persistence, queries, replay_setup, summary, torchrun
+from sb3_dreamer.algorithm.collector import Acting, Collected, Collector
+from sb3_dreamer.algorithm.env_setup import as_vec_env, check_rollouts, fitted, is_spaces_only, offers_masks, read_specs
+from sb3_dreamer.algorithm.queries import Prediction
+from sb3_dreamer.algorithm.trainer import Trainer
+from sb3_dreamer.algorithm.vec_normalize import find_normalizer, normalized_keys, warn_of_other_keys
+from sb3_dreamer.behavior.imagination import Imagined
+from sb3_dreamer.configure.arguments import NO_NOISE, readings, resolve, revise, traits_of
 from sb3_dreamer.configure.ignored import refuse_ignored
-from sb3_dreamer.envs.minigrid import holds_minigrid
+from sb3_dreamer.data.sequences import training_batch
+from sb3_dreamer.deploy.dream_env import DreamEnv
+from sb3_dreamer.deploy.export import export
 from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.nn import ranks
+from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.replay.file import read_replay, write_replay
-from sb3_dreamer.replay.store import Column
 from sb3_dreamer.saving.files import File, reading, writing
-from sb3_dreamer.settings import PolicySettings
+from sb3_dreamer.settings import Settings
+from sb3_dreamer.settings.model import Part
 from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, checked, suggestion
 from sb3_dreamer.spaces.actions import ActionCodec
-from sb3_dreamer.spaces.observations import observation_specs
 from sb3_dreamer.spaces.structure import adapted_space
 from sb3_dreamer.utils.interrupts import uninterrupted
-from sb3_dreamer.world.specs import ObservationSpec
-
-_UNSEEN_ENDS = (
-    "An episode has terminated, but these settings do not predict termination, so the agent will neither seek nor "
-    "avoid it. Pass model_kwargs={'continue_head': True}."
-)
+from sb3_dreamer.world.specs import ObservationSpec, Sizes
 
 
-def _setting(name: str) -> property:
-    return property(lambda self: getattr(self.settings, name), doc=f"`settings.{name}`, which is read-only.")
+class _Setting:
+    """A field of `settings` as an attribute. Setting it, from a callback too, takes effect at the next step."""
+
+    def __init__(self, fixed: bool = False, shown: Callable[[Any], Any] | None = None) -> None:
+        self.fixed, self.shown = fixed, shown
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: "Dreamer | None", owner: type | None = None) -> Any:
+        if model is None:
+            return self
+        value = getattr(model.settings, self.name)
+        return value if self.shown is None else self.shown(value)
+
+    def __set__(self, model: "Dreamer", value: Any) -> None:
+        if self.fixed:
+            raise AttributeError(
+                f"The replay is built for its {self.name}. To change it, save the model with "
+                f"include=['replay_buffer'], and call Dreamer.load(path, env, {self.name}={value!r})."
+            )
+        if value is None and self.name != "explore_until":
+            raise TypeError(f"{self.name} cannot be set to None.")
+        model._reconfigure(revise(model.settings, {self.name: value}))
 
 
-class Dreamer(WorldModelMethods, DataMethods):
+class Dreamer(BaseAlgorithm):
     """Learns a model of the environment, and learns to act inside that model.
 
     An argument that is None takes the preset's value. The outcome is `model.settings`.
@@ -85,6 +109,8 @@ class Dreamer(WorldModelMethods, DataMethods):
     :param batch_length: The steps in a window.
     :param train_ratio: Replayed steps per collected step. Each step brings
         `train_ratio / (batch_size * batch_length)` updates.
+    :param train_freq: The length of a rollout, as in SB3: a number of steps, `(n, "step")` or `(n, "episode")`. The
+        updates that it earns are made after it, and `learn` ends only with a whole one. The default is one step.
     :param horizon: The steps of an imagined rollout.
     :param gamma: The discount.
     :param action_noise: A dict of `kind`, `amount`, `half_life`, `floor` and `evaluation`, or an SB3 `ActionNoise`.
@@ -107,14 +133,18 @@ class Dreamer(WorldModelMethods, DataMethods):
         ("MlpPolicy", "CnnPolicy", "MultiInputPolicy"), DreamerPolicy
     )
     policy_class: type[DreamerPolicy]
-    gamma = _setting("gamma")
-    batch_size = _setting("batch_size")
-    batch_length = _setting("batch_length")
-    buffer_size = _setting("buffer_size")
-    learning_starts = _setting("learning_starts")
-    train_ratio = _setting("train_ratio")
-    horizon = _setting("horizon")
-    explore_until = _setting("explore_until")
+    policy: DreamerPolicy
+    gamma = _Setting()
+    batch_size = _Setting()
+    learning_starts = _Setting()
+    train_ratio = _Setting()
+    train_freq = _Setting(shown=lambda pair: TrainFreq(pair[0], TrainFrequencyUnit(pair[1])))
+    horizon = _Setting()
+    explore_until = _Setting()
+    batch_length = _Setting(fixed=True)
+    buffer_size = _Setting(fixed=True)
+
+    # Building
 
     def __init__(
         self,
@@ -134,6 +164,7 @@ class Dreamer(WorldModelMethods, DataMethods):
         batch_size: int | None = None,
         batch_length: int | None = None,
         train_ratio: float | None = None,
+        train_freq: int | tuple[int, str] | TrainFreq | None = None,
         horizon: int | None = None,
         gamma: float | None = None,
         action_noise: ActionNoise | dict[str, Any] | None = None,
@@ -177,17 +208,18 @@ class Dreamer(WorldModelMethods, DataMethods):
         self.action_noise = action_noise if isinstance(action_noise, ActionNoise) else None
         self.replay_buffer_class = replay_buffer_class
         self.replay_buffer_kwargs = dict(replay_buffer_kwargs or {})
-        self._noise: NoiseProcess | None = None
+        self.replay_normalizer: VecNormalize | None = None
+        """The `VecNormalize` that is undone before a step is stored, and applied afresh to samples."""
+        self.after_learning = ExitStack()
+        """What a callback holds until `learn` ends, in whatever way."""
         self._specs: dict[str, ObservationSpec] = {}
-        self._normalizer: VecNormalize | None = None
         self._normalized_keys: list[str] = []
-        self._lifetime_steps, self._skipped_in_a_row = 0, 0
-        self._update_credit, self._updates_due, self._started = 0.0, 0, False
-        self._cleanups = ExitStack()  # What a callback holds until `learn` ends, in whatever way.
         traits: set[str] = set()
         if env is not None:
             self._use_env(vec_env := as_vec_env(env, pixels=policy == "CnnPolicy"))
-            self._read_spaces(readings(arguments), needs_image=policy == "CnnPolicy")
+            self.observation_space, self.action_space = adapted_space(vec_env.observation_space), vec_env.action_space
+            self._normalized_keys = normalized_keys(self._vec_normalize_env)
+            self._specs = read_specs(vec_env, readings(arguments), self.replay_normalizer, policy == "CnnPolicy")
             traits = traits_of(ActionCodec(self.action_space).spec, offers_masks(vec_env))
             self.env = None if is_spaces_only(env) else vec_env
         self.settings = resolve(arguments, traits)
@@ -208,23 +240,17 @@ class Dreamer(WorldModelMethods, DataMethods):
         self._learning_rate = rate if callable(rate) else checked(rate, Weight, "learning_rate")
         self._setup_lr_schedule()
 
-    def _use_env(self, env: VecEnv) -> None:
-        self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
-        self._normalizer = find_normalizer(env)
+    @property
+    def _n_updates(self) -> int:
+        """SB3's name for the trainer's counter."""
+        return self.trainer.n_updates
 
-    def _read_spaces(self, asked: PolicySettings, needs_image: bool) -> None:
-        assert self.env is not None
-        self.observation_space, self.action_space = adapted_space(self.env.observation_space), self.env.action_space
-        self._normalized_keys = normalized_keys(self._vec_normalize_env)
-        normalized = normalized_keys(self._normalizer)
-        space, minigrid = self.observation_space, holds_minigrid(self.env)
-        self._specs = observation_specs(space, asked.observations, normalized, minigrid, asked.bernoulli)
-        if needs_image and not any(len(spec.shape) >= 2 for spec in self._specs.values()):
-            raise ValueError(
-                f"'CnnPolicy' needs an image or a grid, but the observation space is {self.observation_space}. Use "
-                "'MlpPolicy', or learn from rendered frames with Dreamer('CnnPolicy', make_env(env_id, pixels=True))."
-            )
+    @_n_updates.setter
+    def _n_updates(self, count: int) -> None:
+        if hasattr(self, "trainer"):
+            self.trainer.n_updates = count
 
+    @default_modes()
     def _setup_model(self) -> None:
         self.seed = checked(self.seed, Natural | None, "seed")
         self.verbose = checked(int(self.verbose) if isinstance(self.verbose, bool) else self.verbose, int, "verbose")
@@ -234,81 +260,65 @@ class Dreamer(WorldModelMethods, DataMethods):
             self.ep_success_buffer = deque(self.ep_success_buffer or (), self._stats_window_size)
         if ranks.rank():
             self.verbose, self.tensorboard_log = 0, None
-        if not self._lifetime_steps:
-            super().set_random_seed(self.seed)
-        if self.seed is not None:
-            self._seed_env(self.seed + self._lifetime_steps)  # A resumed run must not meet its first episodes again.
+        check_rollouts(self.settings, self.n_envs)
+        super().set_random_seed(self.seed)
         self.policy = self.policy_class(self.observation_space, self.action_space, self.settings, self._specs)
         self.policy.to(self.device)
         self.learner = Learner(self.policy.agent, self.device)
-        self._collector = Collector(self.policy)
-        self._feeder = Feeder(self.learner, ahead=self.device.type == "cuda")
+        self.trainer = Trainer(self.learner)
+        self._collector = Collector(self.policy, self.learner.runtime)
+        self._collector.noise_process(self.action_noise)  # Refuses an `ActionNoise` that does not fit.
         self.replay_buffer = self._new_buffer()
-        self._seed_generators(int(torch.randint(2**62, ())) if self.seed is None else self.seed)
+        if self.seed is None:
+            self._parts.seed(int(torch.randint(2**62, ())))
+        else:
+            self._seed(self.seed)
         self._logger = Logger(None, [])  # So that `train` works before `learn` has set one up.
-        if self.policy.action_codec.unbounded:
-            warnings.warn(
-                f"The action space {self.action_space} lacks bounds. Dreamer keeps such actions between -1 and 1, or "
-                "within 2 of their one bound. Give the space finite bounds to choose the range.",
-                stacklevel=3,
-            )
-        self._acting()  # Refuses an `ActionNoise` that does not fit.
+        summary.warn_of_unbounded_actions(self.policy)
         if self.verbose >= 1:
             print(summary.describe(self.policy, self.learner, self.replay_buffer))
 
     def _new_buffer(self) -> SequenceReplayBuffer:
-        agent, codec = self.policy.agent, self.policy.observation_codec
-        buffer_class = self.replay_buffer_class or SequenceReplayBuffer
-        if not (isinstance(buffer_class, type) and issubclass(buffer_class, SequenceReplayBuffer)):
-            raise TypeError(f"replay_buffer_class must be a subclass of SequenceReplayBuffer, but is {buffer_class}.")
-        if buffer_class is SequenceReplayBuffer:
-            known = "folder", "compress", "sampler_class", "sampler_kwargs"
-            check_keys(self.replay_buffer_kwargs, known, "replay_buffer_kwargs")
-        state = {key: x.numpy() for key, x in agent.world.rssm.pack(torch.zeros(agent.sizes.feature)).items()}
-        observation = {key: Column(spec.shape, codec.dtypes[key]) for key, spec in codec.specs.items()}
-        buffer = buffer_class(
-            self.settings.buffer_size,
-            observation,
-            agent.sizes.action.size,
-            {key: Column(x.shape, x.dtype) for key, x in state.items()},
-            self.n_envs,
-            self.settings.batch_length,
-            self.settings.schedule_kwargs,
-            **self.replay_buffer_kwargs,
-        )
-        if self.settings.policy_kwargs.action_masks:
-            buffer.store_action_masks(len(self.policy.action_codec.mask_order))
-        return buffer
+        options = dict(self.replay_buffer_kwargs or {})
+        return replay_setup.new_buffer(self.policy, self.n_envs, self.replay_buffer_class, options)
+
+    @property
+    def _parts(self) -> persistence.Parts:
+        return persistence.Parts(self.policy, self.trainer, self._collector, self.replay_buffer)
+
+    def _reconfigure(self, settings: Settings) -> None:
+        check_rollouts(settings, self.n_envs)
+        self.settings = settings
+        if hasattr(self, "trainer"):
+            self.policy.reconfigure(settings)
+            self.trainer.reconfigure(settings)
 
     def set_random_seed(self, seed: int | None = None) -> None:
+        """Seeds the model's own generators, the environment and, as in SB3, those of Python, NumPy and PyTorch."""
         super().set_random_seed(seed)
         if seed is not None:
-            self._seed_env(seed)
-            self._seed_generators(seed)
+            self._seed(seed)
 
-    def _seed_env(self, seed: int) -> None:
+    def _seed(self, seed: int, env_offset: int = 0) -> None:
+        self._parts.seed(seed)
         if self.env is not None:
-            self.env.seed(seed + ranks.rank() * self.env.num_envs)
+            self.env.seed(seed + env_offset + ranks.rank() * self.env.num_envs)
 
-    def _seed_generators(self, seed: int) -> None:
-        *seeds, replay_seed = np.random.SeedSequence([seed, ranks.rank()]).generate_state(4).tolist()
-        for runtime, own_seed in zip(persistence.runtimes(self).values(), seeds, strict=True):
-            runtime.generator.manual_seed(own_seed)
-        self.replay_buffer.generator = np.random.default_rng(replay_seed)
+    # The environment
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
         return as_vec_env(env, monitor=monitor_wrapper)
 
-    def _fitted_env(self, env: GymEnv | str) -> VecEnv:
+    def _use_env(self, env: VecEnv) -> None:
+        self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
+        self.replay_normalizer = find_normalizer(env)
+
+    def fitted_env(self, env: GymEnv | str) -> VecEnv:
+        """`env` as a `VecEnv` with the model's spaces, or an error that says how they differ."""
         pixels = any(spec.kind == "image" for spec in self._specs.values())
         vec_env = fitted(as_vec_env(env, pixels), self.observation_space, self.action_space)
-        if (keys := normalized_keys(unwrap_vec_normalize(vec_env))) != self._normalized_keys:
-            warnings.warn(
-                f"The model was trained with VecNormalize on {self._normalized_keys or 'no key'}, and this "
-                f"environment has it on {keys or 'no key'}.",
-                stacklevel=3,
-            )
+        warn_of_other_keys(vec_env, self._normalized_keys)
         return vec_env
 
     def set_env(self, env: GymEnv | str, force_reset: bool = True) -> None:
@@ -317,7 +327,7 @@ class Dreamer(WorldModelMethods, DataMethods):
         :param env: The new environment.
         :param force_reset: Whether the next `learn` resets it, even with `reset_num_timesteps=False`.
         """
-        vec_env = self._fitted_env(env)
+        vec_env = self.fitted_env(env)
         if vec_env.num_envs != self.n_envs:
             raise ValueError(
                 f"The model has {self.n_envs} environments, and set_env was given {vec_env.num_envs}. "
@@ -326,6 +336,8 @@ class Dreamer(WorldModelMethods, DataMethods):
         self._use_env(vec_env)
         if force_reset:
             self._last_obs = None
+
+    # Learning
 
     def learn(
         self,
@@ -353,14 +365,12 @@ class Dreamer(WorldModelMethods, DataMethods):
         if reset_num_timesteps or self._last_obs is None:
             self._collector.forget()
         total_timesteps, callback = self._setup_learn(steps, callback, reset_num_timesteps, tb_log_name, progress_bar)
-        with self._cleanups:
+        with self.after_learning:
             callback.on_training_start(locals(), globals())
             try:
-                self._catch_up()
-                while self.num_timesteps < total_timesteps and self._collect_step(
-                    callback, total_timesteps, log_interval
-                ):
-                    self._catch_up()
+                self.trainer.catch_up(self.replay_buffer, self.train)
+                while self.num_timesteps < total_timesteps and self._collect_rollout(callback, log_interval):
+                    self.trainer.catch_up(self.replay_buffer, self.train)
             except KeyboardInterrupt:
                 # Callbacks close what they opened here: without it, a progress bar would block the next one.
                 callback.on_training_end()
@@ -378,77 +388,118 @@ class Dreamer(WorldModelMethods, DataMethods):
                 stacklevel=3,
             )
         summary.check_memory(self.replay_buffer, steps)
-        initial = 0 if self._started else self.settings.schedule_kwargs.initial_updates
-        self.learner.plan(steps * self._updates_per_step + initial)
+        self.trainer.plan_run(steps)
         if self.verbose >= 1:
             print(summary.COMPILATION[self.learner.runtime.level])
 
-    def _collect_step(self, callback: BaseCallback, total_timesteps: int, log_interval: int | None) -> bool:
-        """Stores one step of every environment. Returns whether the callback wants training to go on."""
-        env, buffer = self.env, self.replay_buffer
-        assert env is not None
+    def _collect_rollout(self, callback: BaseCallback, log_interval: int | None) -> bool:
+        """Returns whether the callback wants training to go on. It reads the local variables, under SB3's names."""
         callback.on_rollout_start()
-        starts, episodes = self._last_episode_starts, self._episode_num
-        if starts is None or self._collector.lost_track(env, self._normalizer):
-            self._last_obs, starts = env.reset(), np.ones(env.num_envs, bool)  # type: ignore[assignment]
+        num_collected_steps = num_collected_episodes = 0
+        while not num_collected_steps or self.trainer.in_rollout:
+            env, replay_buffer, action_noise = self.env, self.replay_buffer, self.action_noise
+            train_freq, learning_starts, total_timesteps = self.train_freq, self.learning_starts, self._total_timesteps
+            actions, new_obs, rewards, dones, infos, steps, _ = self._collect_step()
+            buffer_actions, ended = steps.action, int(steps.done.sum())
+            num_collected_steps += 1
+            self._update_info_buffer(logs.with_readable_episodes(infos), dones)
+            self._update_current_progress_remaining(min(self.num_timesteps, total_timesteps), total_timesteps)
+            callback.update_locals(locals())
+            goes_on = callback.on_step()
+            if self.replay_normalizer is None and self.replay_buffer is replay_buffer:
+                replay_setup.follow_edited_rewards(replay_buffer, steps, rewards)
+            if not ranks.all_agree(goes_on):
+                return False
+            self._on_step()
+            num_collected_episodes += ended
+            for number in range(self._episode_num - ended + 1, self._episode_num + 1):
+                self._episode_num = number
+                if log_interval and number % log_interval == 0:
+                    self.dump_logs()
+        callback.on_rollout_end()
+        return True
+
+    def _collect_step(self) -> Collected:
+        """Stores one step of every environment."""
+        env, normalizer, trainer, starts = self.env, self.replay_normalizer, self.trainer, self._last_episode_starts
+        assert env is not None
+        uniform = trainer.acts_uniformly(self.replay_buffer)
+        acting = Acting(trainer.exploring, uniform, trainer.lifetime_steps, self.action_noise)
         try:
-            actions, new_obs, rewards, dones, infos, steps, starts = self._collector.step(
-                env, self._normalizer, self._last_obs, starts, self._acting(), self.learner.runtime, self.num_timesteps
-            )
+            if self._last_obs is None or starts is None or self._collector.lost_track(env, normalizer):
+                self._last_obs, starts = env.reset(), np.ones(env.num_envs, bool)  # type: ignore[assignment]
+            collected = self._collector.step(env, normalizer, self._last_obs, starts, acting, self.num_timesteps)
             with uninterrupted():
-                buffer.add(steps)
-                self._last_obs, self._last_episode_starts = new_obs, starts
+                self.replay_buffer.add(collected.steps)
+                self._last_obs, self._last_episode_starts = collected.new_obs, collected.starts
                 self.num_timesteps += env.num_envs
-                self._lifetime_steps += env.num_envs
-                self._episode_num += int(steps.done.sum())
-                if self._ready:
-                    self._update_credit += env.num_envs * self._updates_per_step
+                self._episode_num += (ended := int(collected.steps.done.sum()))
+                trainer.count_step(self.replay_buffer, env.num_envs, ended)
         except BaseException:
             # The environments may be a step ahead of the replay, so the next `learn` must reset them.
             self._last_obs = None
             raise
-        if steps.terminal.any() and not self.settings.model_kwargs.continue_head:
-            warnings.warn(_UNSEEN_ENDS, stacklevel=3)
-        self._update_info_buffer(infos, dones)
-        self._update_current_progress_remaining(min(self.num_timesteps, total_timesteps), total_timesteps)
-        callback.update_locals(locals())
-        if not ranks.all_agree(callback.on_step()):
-            return False
-        if log_interval and self._episode_num // log_interval > episodes // log_interval:
-            self.dump_logs()
-        callback.on_rollout_end()
-        return True
+        return collected
 
-    def _passed(self, every: int) -> bool:
-        """Whether the last step has taken `num_timesteps` to a multiple of `every`, or past one."""
-        return self.num_timesteps // every > (self.num_timesteps - self.n_envs) // every
-
-    def _acting(self) -> Acting:
-        if self.action_noise is None:
-            self._noise = None
-        elif self._noise is None or self._noise.noise is not self.action_noise:
-            self._noise = NoiseProcess(self.action_noise, self.policy.action_codec.spec.continuous)
-        uniform = self.settings.schedule_kwargs.random_start and not (self._n_updates or self._ready)
-        return Acting(self._exploring, uniform, self._lifetime_steps, self._noise)
+    def _on_step(self) -> None:
+        """As in SB3's off-policy algorithms, a subclass's place for what is to follow each step."""
 
     def dump_logs(self) -> None:
         """Writes out the `rollout/`, `time/` and `train/` figures."""
-        elapsed = max((time.time_ns() - self.start_time) / 1e9, sys.float_info.epsilon)
-        record = self.logger.record
-        if self.ep_info_buffer:
-            record("rollout/ep_rew_mean", safe_mean([info["r"] for info in self.ep_info_buffer]))
-            record("rollout/ep_len_mean", safe_mean([info["l"] for info in self.ep_info_buffer]))
-        if self.ep_success_buffer:
-            record("rollout/success_rate", safe_mean(self.ep_success_buffer))
-        if self.policy.agent.exploration.explores:
-            collector = summary.exploration_name(self.settings.exploration) if self._exploring else "task"
-            record("rollout/collector", collector, exclude="tensorboard")
-            record("rollout/exploring", int(self._exploring))
-        record("time/episodes", self._episode_num, exclude="tensorboard")
-        record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / elapsed))
-        record("time/time_elapsed", int(elapsed), exclude="tensorboard")
-        record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
+        logs.record_rollouts(self, self.trainer)
+        logs.record_time(self, self._episode_num, self.num_timesteps - self._num_timesteps_at_start)
         self.logger.dump(step=self.num_timesteps)
+
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
+        """Makes that many updates from the replay, whatever `learning_starts` is.
+
+        :param gradient_steps: The number of updates.
+        :param batch_size: The windows in each, if not the model's `batch_size`.
+        """
+        updates = checked(gradient_steps, Natural, "gradient_steps")
+        size = checked(batch_size, Count | None, "batch_size") or self.batch_size
+        rate = self.lr_schedule(self._current_progress_remaining)
+        self.trainer.train(updates, self.replay_buffer, size, self.replay_normalizer, rate, self.logger)
+
+    def learn_offline(
+        self, n_updates: float, data: Any = None, log_interval: int | None = 500, tb_log_name: str = "Dreamer"
+    ) -> Self:
+        """Trains from the replay, with no environment. A schedule of the learning rate runs its course over the call.
+
+        :param n_updates: The number of updates.
+        :param data: Episodes to add to the replay first, as in `load_episodes`.
+        :param log_interval: The updates between two logs, or None for no logs.
+        :param tb_log_name: The run's name in TensorBoard.
+        :return: The model.
+        """
+        count, every = checked(n_updates, Natural, "n_updates"), checked(log_interval, Count | None, "log_interval")
+        if data is not None:
+            self.load_episodes(data)
+        if not self._custom_logger:
+            self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, not self._n_updates)
+        self.trainer.plan(count)
+        for done in range(count):
+            self._current_progress_remaining = 1 - done / count
+            self.train(1)
+            if every and (done + 1) % every == 0:
+                self._logger.dump(self._n_updates)
+        return self
+
+    def train_on(
+        self, observations: Any, actions: Any, rewards: ArrayLike, terminated: ArrayLike | None = None
+    ) -> None:
+        """Makes one update from your own sequences, which are not stored. Each is read as an episode's beginning.
+
+        :param observations: T + 1 observations or batches of them, as in `imagine`.
+        :param actions: The T actions between them.
+        :param rewards: The reward of each action: (T,), or (T, batch).
+        :param terminated: In the same shape. Only the last step may be true.
+        """
+        batch = training_batch(self.policy, observations, actions, rewards, terminated)
+        # The first rate: a schedule belongs to `learn`, which may have left it at 0.
+        self.trainer.train_on(batch, self.lr_schedule(1.0), self.logger)
+
+    # Using the model
 
     def predict(
         self,
@@ -476,6 +527,126 @@ class Dreamer(WorldModelMethods, DataMethods):
             observation, state, episode_start, deterministic, action_masks=action_masks, explore=explore, task=task
         )
 
+    def value(self, state: State, task: ArrayLike | None = None) -> np.ndarray:
+        """The discounted return that the critic expects of the task's actor.
+
+        :param state: A state that `predict` returned.
+        :param task: As in `predict`.
+        :return: One value for each environment.
+        """
+        return self.policy.value(state, task)
+
+    def imagine(
+        self, observations: Any, actions: Any, deterministic: bool = True, *, samples: int | None = None
+    ) -> Prediction:
+        """Watches the observations, and then predicts the outcome of each further action without seeing it.
+
+        :param observations: P observations from an episode's start, each as `predict` takes it, in a list. An array
+            with time first, or a dict of them, will do too.
+        :param actions: More than P - 1 actions, where action t follows observation t.
+        :param deterministic: Whether to take the modes of the latent states.
+        :param samples: The number of futures to draw, whatever `deterministic` is. They make a new first axis.
+        :return: One prediction for each action from number P - 1 on.
+        """
+        samples = checked(samples, Count | None, "samples")
+        return queries.imagine(self.policy, observations, actions, deterministic, samples)
+
+    def intrinsic_reward(self, observations: Any, actions: Any) -> np.ndarray:
+        """What the explorer makes of each step, before it is standardised. Empowerment is in nats.
+
+        :param observations: P observations from an episode's start, as in `imagine`.
+        :param actions: At least P - 1 actions. The outcomes of further ones are imagined.
+        :return: The reward of each action: (steps,), or (steps, batch). An empowerment is that of the state reached.
+        """
+        return queries.intrinsic_reward(self.policy, observations, actions)
+
+    def dream_env(self, n_envs: int = 1, length: int = 50) -> VecEnv:
+        """The world model as a `VecEnv` with the environment's spaces. Its episodes start from replayed states.
+
+        :param n_envs: The number of copies.
+        :param length: The steps after which an episode is truncated. The model's errors add up along them.
+        :return: The environment.
+        """
+        if self.replay_normalizer is not None or self._normalized_keys:
+            raise ValueError("dream_env cannot undo VecNormalize. Train without it: Dreamer does not need it.")
+        n_envs, length = checked(n_envs, Count, "n_envs"), checked(length, Count, "length")
+        return VecMonitor(DreamEnv(self.policy, lambda: self.replay_buffer, self.learner.batch, n_envs, length))
+
+    def export(self, path: str | os.PathLike) -> None:
+        """Writes `predict(deterministic=True)`, with its conversions, as one file that runs without this package.
+
+        :param path: A name that ends in ".onnx", or in ".pt2" for `torch.export`.
+        """
+        if self._normalized_keys:
+            warnings.warn("As `predict` does, the exported policy takes observations after VecNormalize.", stacklevel=2)
+        with default_modes():
+            export(self.policy, Path(path))
+
+    # Putting the world model to new uses
+
+    def adapt(self, reward_fn: Callable[[Imagined], Tensor], n_updates: int, tasks: ArrayLike | None = None) -> None:
+        """Retrains the task's actor and critic for a new reward, inside the world model, which does not change.
+
+        The scale of the returns and the entropy weight start afresh, unless the last update had the same `reward_fn`.
+
+        :param reward_fn: Takes an `Imagined` of N rollouts of H steps, and returns the (H, N) rewards of the steps.
+        :param n_updates: The number of updates. Their rollouts start from replayed states.
+        :param tasks: Task vectors as rows, of which each rollout draws one. It needs `policy_kwargs["task_size"]`.
+        """
+        if not callable(reward_fn):
+            raise TypeError(f"reward_fn must be a function of an Imagined, but is {reward_fn!r}.")
+        if "behavior" in self.settings.model_kwargs.frozen:
+            raise ValueError("adapt trains the actor, which is frozen. Call thaw('behavior') first.")
+        updates, rate = checked(n_updates, Natural, "n_updates"), self.lr_schedule(1.0)
+        source = self.replay_buffer, self.batch_size, self.replay_normalizer
+        override = RewardOverride(reward_fn, self.policy.task_tensor(tasks))
+        self.trainer.train(updates, *source, rate, self.logger, override)
+
+    def freeze(self, *parts: Part) -> None:
+        """Stops parts from training. Their weights stay bit-identical, and gradients still pass through them.
+
+        :param parts: "posterior" (all that gives an observed state: encoder, recurrent cell and posterior), "prior",
+            "decoder" (the representation), "heads" (reward and continue), "world" (those four), or "behavior" (all
+            actors, critics and explorers, which leaves the world model to train alone).
+        """
+        if not parts:
+            raise ValueError("freeze needs the parts to freeze, such as freeze('world').")
+        self._set_frozen(self.learner.frozen | self.learner.expanded(parts))
+
+    def thaw(self, *parts: Part) -> None:
+        """Undoes `freeze`, for these parts or, with none given, for all."""
+        self._set_frozen(self.learner.frozen - self.learner.expanded(parts) if parts else frozenset())
+
+    def _set_frozen(self, parts: frozenset[str]) -> None:
+        frozen = checked(sorted(parts), tuple[Part, ...], "parts")
+        model_kwargs = dataclasses.replace(self.settings.model_kwargs, frozen=frozen)
+        self._reconfigure(dataclasses.replace(self.settings, model_kwargs=model_kwargs))
+
+    def attach(self, name: str, module: nn.Module, detach: bool = False) -> None:
+        """Trains your own module in every update, at the world model's rate. It is saved with the model.
+
+        :param name: The name of its loss in the logs, and its key in `attached`.
+        :param module: Its `forward` takes an `Observed` and returns a scalar loss, or a dict of them.
+        :param detach: Whether it reads detached states. Otherwise its loss shapes the world model too.
+        """
+        self.learner.attach(name, module, checked(detach, bool, "detach"))
+
+    @property
+    def attached(self) -> dict[str, nn.Module]:
+        """The modules given to `attach`, by name."""
+        return {name: attachment.module for name, attachment in self.learner.attachments.items()}
+
+    @property
+    def sizes(self) -> Sizes:
+        """The widths that a module for `attach` needs: `feature`, `deter`, `stoch`, `embed` and `action.size`."""
+        return self.policy.agent.sizes
+
+    # Saving and loading
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A logger has open files, and what callbacks hold belongs to the `learn` that is running.
+        return vars(self) | {"_logger": Logger(None, []), "_custom_logger": False, "after_learning": ExitStack()}
+
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "learner"], []
 
@@ -486,7 +657,13 @@ class Dreamer(WorldModelMethods, DataMethods):
         :param exclude: Attributes to leave out.
         :param include: Attributes to add. "replay_buffer" puts the replay into the same file.
         """
-        persistence.save(self, path, exclude or (), include or ())
+        names = persistence.name_sets(exclude, include)
+        with writing(path, ".zip") as archive:
+            self.write_archive(archive, *names)
+
+    def write_archive(self, archive: zipfile.ZipFile, exclude: Iterable[str] = (), include: Iterable[str] = ()) -> None:
+        """As `save`, into an open archive, to which a checkpoint adds files of its own."""
+        persistence.write(archive, self, self._parts, {*exclude, *self._excluded_save_params()}, set(include))
 
     @classmethod
     def load(
@@ -513,8 +690,26 @@ class Dreamer(WorldModelMethods, DataMethods):
         :param kwargs: Arguments of `Dreamer` to change. One that the weights would not fit is refused by name.
         :return: The model.
         """
+        saved = persistence.SavedModel(path, custom_objects or {}, kwargs, allow_pickle)
+        if print_system_info:
+            saved.print_system_info()
         model = cls("MlpPolicy", None, device=device, _init_setup_model=False)
-        persistence.load(model, path, env, custom_objects or {}, print_system_info, force_reset, allow_pickle, kwargs)
+        saved.describe(model)
+        if (env := model.env if env is None else env) is not None:
+            model._use_env(model.fitted_env(env))
+        continues = not (env is not None and force_reset) and model.n_envs == saved.n_envs
+        if not continues:
+            model._last_obs = None
+        # The first weights are about to be replaced, so the process's generators need be neither seeded nor moved.
+        seed, model.seed = model.seed, None
+        with torch.random.fork_rng(devices=[]):
+            model._setup_model()
+        saved.restore_counters(model.trainer)
+        model.seed = seed
+        if seed is not None:
+            model._seed(seed, model.trainer.lifetime_steps)  # A resumed run must not meet its first episodes again.
+        saved.restore(model, model._parts, continues)
+        model.set_random_seed(saved.new_seed)
         return model
 
     def save_replay_buffer(self, path: File) -> None:
@@ -536,3 +731,17 @@ class Dreamer(WorldModelMethods, DataMethods):
         with reading(path, ".pkl", "replay") as archive:
             read_replay(buffer, archive, continues=not truncate_last_traj)
         self.replay_buffer = buffer
+
+    def load_episodes(self, data: Any) -> None:
+        """Adds recorded episodes to the replay, such as demonstrations. If one is faulty, none is added.
+
+        :param data: An `.npz` file, a folder of them, a Minari data set, "minari:<its id>", or a list of those.
+        """
+        replay_setup.load_episodes(self.replay_buffer, self.policy, data)
+
+    def save_episodes(self, folder: str | os.PathLike) -> None:
+        """Writes each episode of the replay as an `.npz` file.
+
+        :param folder: A folder that holds no `.npz` file yet.
+        """
+        replay_setup.save_episodes(self.replay_buffer, self.policy, folder)

@@ -17,7 +17,7 @@ from sb3_dreamer.behavior.actor import with_task
 from sb3_dreamer.behavior.masks import legalized
 from sb3_dreamer.behavior.noise import disturbed
 from sb3_dreamer.configure.arguments import from_plain, to_plain
-from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.nn.threads import threads_for
 from sb3_dreamer.saving.archive import read_contents, write_contents
 from sb3_dreamer.saving.files import File, reading, writing
@@ -38,6 +38,10 @@ _FORGETS = """Dreamer is recurrent, and predict() without `state` forgets the ep
         if start:
             obs, info = env.reset()
 """
+_PAIRED = (
+    "You have passed a tuple to the predict() function instead of a Numpy array or a Dict. Gymnasium's reset() returns "
+    "two things, `obs, info = env.reset()`, and a VecEnv's only `obs`."
+)
 
 
 class DreamerPolicy(BasePolicy):
@@ -51,6 +55,7 @@ class DreamerPolicy(BasePolicy):
     :param specs: How each observation key is read.
     """
 
+    @default_modes()
     def __init__(
         self,
         observation_space: spaces.Space,
@@ -68,6 +73,12 @@ class DreamerPolicy(BasePolicy):
         self.draws.generator.manual_seed(int(torch.randint(2**62, ())))
         self._stateless_calls, self._warned = 0, False
 
+    def reconfigure(self, settings: Settings) -> None:
+        """Takes on settings that differ only in what no network is built from."""
+        self.settings = self.agent.settings = settings
+        self.agent.world.gamma = settings.gamma
+
+    @default_modes()
     def predict(
         self,
         observation: Any,
@@ -82,7 +93,7 @@ class DreamerPolicy(BasePolicy):
         """See `Dreamer.predict`."""
         if explore and not self.agent.exploration.explores:
             raise ValueError("predict(explore=True) needs an explorer, but the model has exploration='greedy'.")
-        arrays, batched = self._encode(observation)
+        arrays, batched = self.encode(observation)
         count = len(next(iter(arrays.values())))
         starts = np.zeros(count, bool) if episode_start is None else np.array(episode_start, bool).reshape(-1)
         if len(starts) not in (1, count):
@@ -138,6 +149,7 @@ class DreamerPolicy(BasePolicy):
             action = legalized(action, spec, torch.from_numpy(legal), draws.uniform(len(action), spec.variables))
         return action.numpy()
 
+    @default_modes()
     def task_tensor(self, task: ArrayLike | None, count: int | None = None) -> Tensor | None:
         """One task vector, or `count` of them, as checked rows."""
         if task is None:
@@ -151,6 +163,7 @@ class DreamerPolicy(BasePolicy):
             raise ValueError(f"A task vector must be finite, but is {task!r:.80}.")
         return torch.from_numpy(rows).to(self.device)
 
+    @default_modes()
     def value(self, state: State, task: ArrayLike | None = None) -> np.ndarray:
         """See `Dreamer.value`."""
         count = len(state[0]) if isinstance(state, tuple | list) and state and np.ndim(state[0]) else 1
@@ -171,23 +184,21 @@ class DreamerPolicy(BasePolicy):
     def _state_shapes(self, count: int) -> list[tuple[int, int]]:
         return [(count, self.agent.sizes.feature), (count, self.agent.sizes.action.size)]
 
-    def _encode(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
+    def encode(self, observation: Any, if_paired: str = _PAIRED) -> tuple[dict[str, np.ndarray], bool]:
+        """As the codec's `encode`. `if_paired` is the error for an observation that still has its info beside it."""
         try:
             return self.observation_codec.encode(observation)
         except ValueError as error:
             # A Tuple space may have this form too, so it counts as the mistake only if it does not fit.
-            if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
-                raise ValueError(
-                    "You have passed a tuple to the predict() function instead of a Numpy array or a Dict. Gymnasium's "
-                    "reset() returns two things, `obs, info = env.reset()`, and a VecEnv's only `obs`."
-                ) from error
+            if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict | list):
+                raise ValueError(if_paired) from error
             raise
 
     def _warn_if_forgetful(self, stateless: bool) -> None:
         self._stateless_calls = self._stateless_calls + 1 if stateless else 0
         if self._stateless_calls > 1 and not self._warned:
             self._warned = True
-            warnings.warn(_FORGETS, stacklevel=4)
+            warnings.warn(_FORGETS, stacklevel=5)
 
     def _predict(self, observation: Any, deterministic: bool = False) -> Tensor:
         raise NotImplementedError("DreamerPolicy is recurrent: call predict(observation, state, episode_start).")
@@ -207,6 +218,7 @@ class DreamerPolicy(BasePolicy):
             write_contents(archive, "policy", self.description(), {"policy": self.state_dict()})
 
     @classmethod
+    @default_modes()
     def load(
         cls,
         path: File,
@@ -218,7 +230,11 @@ class DreamerPolicy(BasePolicy):
         """Loads what `save` wrote. The arguments are as in `Dreamer.load`."""
         with reading(path, "", "policy") as archive:
             data, params = read_contents(archive, "policy", custom_objects or {}, allow_pickle)
-        policy = cls(data["observation_space"], data["action_space"], from_plain(data["settings"]), saved_specs(data))
+        settings = from_plain(data["settings"])
+        with torch.random.fork_rng(
+            devices=[]
+        ):  # The first weights are replaced: leave the user's generator.
+            policy = cls(data["observation_space"], data["action_space"], settings, saved_specs(data))
         policy.load_state_dict(params["policy"])
         return policy.to(get_device(device))
 

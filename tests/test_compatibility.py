@@ -4,10 +4,13 @@ Files under tests/data/format_N are never rewritten. For a new version, `python 
 folder. It also rewrites the list of signatures, whose diff must then show additions only.
 """
 
+import base64
 import inspect
 import json
 import re
 import shutil
+import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +25,7 @@ from sb3_dreamer.exploration import EXPLORATIONS
 from sb3_dreamer.saving.files import FORMAT_VERSION
 from sb3_dreamer.settings.presets import PRESETS, SIZES
 from sb3_dreamer.world.model import REPRESENTATIONS
+from tests import extensions
 from tests.support import Samples, stored, tiny, tiny_arguments
 
 DATA = Path(__file__).parent / "data"
@@ -30,7 +34,7 @@ SMALL = {"policy_kwargs": {"optimizer_kwargs": {"precondition_every": 4}}, "mode
 
 
 def signature(thing):
-    if not callable(thing):
+    if not callable(thing) or thing.__module__.startswith("sb3_dreamer.settings"):  # Settings have lines of their own.
         return ""
     bare = [p.replace(annotation=p.empty) for p in inspect.signature(thing).parameters.values()]
     return str(inspect.Signature([p for p in bare if not p.name.startswith("_")]))
@@ -102,6 +106,7 @@ def write_fixtures(folder):
     model.save(folder / "model.zip")
     model.save_replay_buffer(folder / "replay.pkl")
     np.save(folder / "behaviour.npy", behaviour(model))
+    extensions.write_fixtures(folder)
     train(folder / "run", 40)
     shutil.rmtree(folder / "run" / "tensorboard")
 
@@ -117,6 +122,45 @@ def test_a_saved_model_and_replay_act_as_they_did_and_resume(folder):
     assert (model.num_timesteps, model._n_updates, model.replay_buffer.size()) == (40, 8, 40)
     model.learn(20, reset_num_timesteps=False)
     assert {int(optimizer.steps) for optimizer in model.learner.optimizers.values()} == {13}
+
+
+def resumed(folder, name, **options):
+    model = Dreamer.load(folder / f"{name}.zip", extensions.Ring(), device="cpu", **options)
+    np.testing.assert_allclose(extensions.responses(model), np.load(folder / f"{name}.npy"), atol=1e-4)
+    model.load_replay_buffer(folder / f"{name}_replay.pkl")
+    assert model.learn(20, log_interval=None, reset_num_timesteps=False)._n_updates == 13
+    return model
+
+
+@pytest.mark.parametrize("pickled", [False, True], ids=["custom_objects", "allow_pickle"])
+def test_a_saved_model_with_a_users_classes_acts_as_it_did_and_resumes(folder, pickled):
+    python = zipfile.ZipFile(folder / "own.zip").read("system_info.txt").decode().partition("Python: ")[2]
+    if pickled and not python.startswith("{}.{}.".format(*sys.version_info)):
+        pytest.skip("A pickled class holds bytecode, which only its own version of Python runs.")
+    model = resumed(folder, "own", **{"allow_pickle": True} if pickled else {"custom_objects": extensions.CLASSES})
+    assert (model.policy.calls, model.replay_buffer.added, model.replay_buffer.sampled) == (4, 20, 5)
+    assert {"train/guess_loss", "train/embedding_loss"} <= model.logger.name_to_value.keys()
+
+
+def test_the_modules_that_old_pickles_name_are_still_there(folder):
+    data = zipfile.ZipFile(folder / "own.zip").read("data").decode()
+    pickles = b"".join(map(base64.b64decode, re.findall(r'"bytes": "(.*?)"', data)))
+    modules = {name.decode() for name in re.findall(rb"sb3_dreamer[a-z_.]*", pickles)}
+    assert len(modules) == 8
+    assert modules <= sys.modules.keys()
+
+
+def test_a_saved_model_with_action_masks_acts_as_it_did_and_resumes(folder):
+    episodes = list(resumed(folder, "masked").replay_buffer.episodes())
+    assert sum(len(episode.reward) for episode in episodes) == 60
+    assert all(np.diff(episode.observation["observation"][:, 0]).all() for episode in episodes)
+
+
+def test_the_counters_of_a_saved_model_reach_its_trainer(folder):
+    model = Dreamer.load(folder / "model.zip", device="cpu")
+    counters = {"lifetime_steps": 40, "n_updates": 8, "update_credit": 0.25, "updates_due": 0, "started": True}
+    assert counters.items() <= model.trainer.state_dict().items()
+    assert not {f"_{name}" for name in counters} & vars(model).keys()
 
 
 def test_a_saved_run_plays_as_it_did_and_resumes(folder, capsys):

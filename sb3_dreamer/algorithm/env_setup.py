@@ -7,12 +7,18 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecTransposeImage
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
 
+from sb3_dreamer.algorithm.vec_normalize import normalized_keys
 from sb3_dreamer.envs import make_env
+from sb3_dreamer.envs.minigrid import holds_minigrid
 from sb3_dreamer.envs.vector import FromVectorEnv
 from sb3_dreamer.envs.wrappers import Unshared
+from sb3_dreamer.nn import ranks
+from sb3_dreamer.settings import PolicySettings, Settings
+from sb3_dreamer.spaces.observations import observation_specs
 from sb3_dreamer.spaces.structure import adapted_space, leaves
+from sb3_dreamer.world.specs import ObservationSpec
 
 
 class _SpacesOnly(gym.Env):
@@ -25,10 +31,21 @@ def is_spaces_only(env: Any) -> bool:
     return hasattr(env, "observation_space") and hasattr(env, "action_space") and not hasattr(env, "step")
 
 
+def innermost(env: VecEnv) -> VecEnv:
+    """Unlike `unwrapped`, it stops at an adapter whose `venv` is a simulator that knows nothing of SB3."""
+    while isinstance(env, VecEnvWrapper) and isinstance(env.venv, VecEnv):
+        env = env.venv
+    return env
+
+
 def offers_masks(env: VecEnv) -> bool:
+    inner = innermost(env)
     try:
+        if type(inner).has_attr in (VecEnv.has_attr, VecEnvWrapper.has_attr):
+            # The inherited `has_attr` says yes to everything if `get_attr` is a stub that returns None.
+            return all(map(callable, env.get_attr("action_masks")))
         return env.has_attr("action_masks")
-    except NotImplementedError:  # A VecEnv that was written by hand.
+    except Exception:  # A VecEnv that was written by hand may refuse in any way, since SB3 never asks it this.
         return False
 
 
@@ -44,6 +61,28 @@ def as_vec_env(env: Any, pixels: bool = False, monitor: bool = True) -> VecEnv:
     leaves(single.action_space, "action")
     monitored: gym.Env = Monitor(single) if monitor and not is_wrapped(single, Monitor) else single
     return DummyVecEnv([lambda: monitored])
+
+
+def read_specs(
+    env: VecEnv, asked: PolicySettings, normalizer: VecNormalize | None, needs_image: bool
+) -> dict[str, ObservationSpec]:
+    """How each observation key is to be read."""
+    space, normalized = adapted_space(env.observation_space), normalized_keys(normalizer)
+    specs = observation_specs(space, asked.observations, normalized, holds_minigrid(env), asked.bernoulli)
+    if needs_image and not any(len(spec.shape) >= 2 for spec in specs.values()):
+        raise ValueError(
+            f"'CnnPolicy' needs an image or a grid, but the observation space is {space}. Use 'MlpPolicy', or learn "
+            "from rendered frames with Dreamer('CnnPolicy', make_env(env_id, pixels=True))."
+        )
+    return specs
+
+
+def check_rollouts(settings: Settings, n_envs: int) -> None:
+    if settings.train_freq[1] == "episode" and (total := n_envs * ranks.count()) > 1:
+        raise ValueError(
+            f"train_freq={settings.train_freq} needs a single environment, but there are {total}, whose episodes do "
+            "not end together. Use one, or give train_freq in steps."
+        )
 
 
 def fitted(env: VecEnv, observation_space: spaces.Space, action_space: spaces.Space) -> VecEnv:

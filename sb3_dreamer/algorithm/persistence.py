@@ -2,29 +2,31 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+import zipfile
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.utils import get_system_info
 
 from sb3_dreamer.algorithm.action_noise import NoiseProcess
+from sb3_dreamer.algorithm.collector import Collector
+from sb3_dreamer.algorithm.trainer import COUNTERS, Trainer
 from sb3_dreamer.configure.arguments import NO_NOISE, from_plain, revise
 from sb3_dreamer.configure.ignored import refuse_ignored
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.policies import DreamerPolicy, saved_specs
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.replay.file import read_replay, write_replay
 from sb3_dreamer.saving.archive import read_contents, write_contents
-from sb3_dreamer.saving.data import to_data
-from sb3_dreamer.saving.files import File, read_member, reading, writing
+from sb3_dreamer.saving.data import is_data
+from sb3_dreamer.saving.files import File, read_member, reading
 from sb3_dreamer.saving.schedules import schedule_from_data, schedule_to_data
 from sb3_dreamer.settings import Settings
-from sb3_dreamer.settings.validation import check_keys, suggestion
-
-if TYPE_CHECKING:
-    from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.settings.validation import Natural, check_keys, checked, suggestion
 
 SETTINGS = [field.name for field in dataclasses.fields(Settings)]
 # The other arguments of Dreamer that loading may change, and the attribute that holds each.
@@ -38,123 +40,154 @@ OPTIONS = {
 }
 # Attributes that have a form of their own in the file, or that are built from those that do.
 _REBUILT = {
-    *("policy", "policy_class", "learner", "_collector", "replay_buffer", "settings", "_specs"),
-    *("observation_space", "action_space", "_learning_rate", "lr_schedule", "ep_info_buffer", "n_envs"),
-    *("_normalizer", "_feeder", "_noise", "action_noise"),
+    *("policy", "policy_class", "learner", "trainer", "_collector", "replay_buffer", "settings", "_specs"),
+    *("observation_space", "action_space", "_learning_rate", "lr_schedule", "n_envs"),
+    *("replay_normalizer", "action_noise", "after_learning"),
 }
+# Attributes that may hold anything, and that a loaded model can do without.
+_DISPENSABLE = {"policy_kwargs", "ep_info_buffer", "ep_success_buffer", "_last_obs", "_last_original_obs"}
+# A file holds the trainer's counters among the model's attributes, under these names.
+_COUNTERS = {f"_{name}": name for name in COUNTERS}
 
 
-def runtimes(model: "Dreamer") -> dict[str, Runtime]:
-    return {"update": model.learner.runtime, "collect": model._collector.draws, "predict": model.policy.draws}
+class Parts(NamedTuple):
+    """The objects that hold a model's state."""
+
+    policy: DreamerPolicy
+    trainer: Trainer
+    collector: Collector
+    buffer: SequenceReplayBuffer
+
+    def runtimes(self) -> dict[str, Runtime]:
+        return {"update": self.trainer.learner.runtime, "collect": self.collector.draws, "predict": self.policy.draws}
+
+    def seed(self, seed: int) -> None:
+        """Gives each generator of each rank a stream of its own."""
+        *seeds, replay_seed = np.random.SeedSequence([seed, ranks.rank()]).generate_state(4).tolist()
+        for runtime, own_seed in zip(self.runtimes().values(), seeds, strict=True):
+            runtime.generator.manual_seed(own_seed)
+        self.buffer.generator = np.random.default_rng(replay_seed)
 
 
-def save(
-    model: "Dreamer", path: File, exclude: Iterable[str] = (), include: Iterable[str] = (), **members: str
-) -> None:
-    """`members` are further files for the archive."""
+def name_sets(exclude: Iterable[str] | None, include: Iterable[str] | None) -> tuple[set[str], set[str]]:
     if isinstance(exclude, str) or isinstance(include, str):
         raise TypeError("exclude and include must be lists of names, such as include=['replay_buffer'].")
-    exclude, include = set(exclude), set(include)
-    for name in include - set(dir(model)):
-        raise ValueError(f"The model has no {name!r} to include. {suggestion(name, vars(model))}")
-    left_out = ((exclude | set(model._excluded_save_params())) - include) | _REBUILT
-    always = include | set(OPTIONS.values())
-    attributes = {k: v for k, v in vars(model).items() if k not in left_out and (k in always or _is_data(v))}
-    if attributes.get("replay_buffer_class") is SequenceReplayBuffer:
-        attributes["replay_buffer_class"] = None
-    if (episodes := model.ep_info_buffer) is not None:
-        # A Monitor may have been told to copy anything into these.
-        kept = ({key: value for key, value in info.items() if _is_data(value)} for info in episodes)
-        attributes["ep_info_buffer"] = type(episodes)(kept, episodes.maxlen)
-    noise = model._acting().noise
-    data = model.policy.description() | {
+    return set(exclude or ()), set(include or ())
+
+
+def write(archive: zipfile.ZipFile, model: BaseAlgorithm, parts: Parts, exclude: set[str], include: set[str]) -> None:
+    """Involves no other rank."""
+    attachments, noise = parts.trainer.learner.attachments, parts.collector.noise_process(model.action_noise)
+    data = parts.policy.description() | {
         "policy_class": None if model.policy_class is DreamerPolicy else model.policy_class,
         "learning_rate": schedule_to_data(model.lr_schedule),
         "n_envs": model.n_envs,
-        "attached": {name: attachment.snapshot() for name, attachment in model.learner.attachments.items()},
-        "detached": [name for name, attachment in model.learner.attachments.items() if attachment.detach],
+        "attached": {name: attachment.snapshot() for name, attachment in attachments.items()},
+        "detached": [name for name, attachment in attachments.items() if attachment.detach],
         "action_noise": noise and noise.to_data(),
-        "attributes": attributes,
-        "collector_state": model._collector.state,
-        "generators": {name: runtime.state_dict() for name, runtime in runtimes(model).items()},
+        "attributes": _attributes(model, parts.trainer, exclude, include),
+        "collector_state": parts.collector.state,
+        "generators": {name: runtime.state_dict() for name, runtime in parts.runtimes().items()},
         "rank": ranks.rank(),
-        "replay_generator": model.replay_buffer.generator.bit_generator.state,
+        "replay_generator": parts.buffer.generator.bit_generator.state,
+        "has_replay": "replay_buffer" in include,
     }
-    with writing(path, ".zip") as archive:
-        write_contents(archive, "model", data, model.get_parameters())
-        for name, text in members.items():
-            archive.writestr(name, text)
-        if "replay_buffer" in include:
-            write_replay(model.replay_buffer, archive, "replay/")
+    write_contents(archive, "model", data, model.get_parameters())
+    if "replay_buffer" in include:
+        write_replay(parts.buffer, archive, "replay/")
 
 
-def load(
-    model: "Dreamer",
-    path: File,
-    env: Any,
-    custom_objects: dict[str, Any],
-    print_system_info: bool,
-    force_reset: bool,
-    allow_pickle: bool,
-    arguments: dict[str, Any],
-) -> None:
-    """Fills a model that has not been set up."""
-    check_keys(arguments, [*SETTINGS, *OPTIONS], "the arguments of Dreamer.load")
-    changes = {key: value for key, value in (custom_objects | arguments).items() if key in SETTINGS}
-    options = {OPTIONS[key]: value for key, value in (custom_objects | arguments).items() if key in OPTIONS}
-    rate, noise = changes.pop("learning_rate", None), changes.get("action_noise")
-    if isinstance(noise, ActionNoise):
-        changes["action_noise"] = NO_NOISE
-    replaced = {"action_noise": None} if "action_noise" in changes else {}
-    with reading(path, ".zip", "model") as archive:
-        data, params = read_contents(archive, "model", custom_objects | options | replaced, allow_pickle)
-        has_replay = "replay/header.json" in archive.namelist()
-        if print_system_info:
-            print("== CURRENT SYSTEM INFO ==")
-            get_system_info()
-            print("== SAVED MODEL SYSTEM INFO ==", read_member(archive, "system_info.txt").decode(), sep="\n")
-    # The zoo replaces the last two in the files of every algorithm.
-    for key in custom_objects.keys() - {*data, *data["attributes"], *SETTINGS, *OPTIONS, "lr_schedule", "clip_range"}:
-        warnings.warn(f"custom_objects[{key!r}] replaces nothing in the file.", stacklevel=3)
-
-    vars(model).update(data["attributes"] | options)
-    model.replay_buffer_kwargs = dict(model.replay_buffer_kwargs or {})
-    model.learning_rate = schedule_from_data(data["learning_rate"] if rate is None else rate)
-    model.settings = revise(from_plain(data["settings"]), changes | {"learning_rate": model.lr_schedule(1.0)})
-    model.policy_class = data["policy_class"] or DreamerPolicy
-    model.observation_space, model.action_space = data["observation_space"], data["action_space"]
-    model._specs, model.n_envs = saved_specs(data), data["n_envs"]
-    env = model.env if env is None else env
-    if env is not None:
-        model._use_env(model._fitted_env(env))
-    continues = not (env is not None and force_reset) and model.n_envs == data["n_envs"]
-    if not continues:
-        model._last_obs = None
-
-    model.action_noise = noise if isinstance(noise, ActionNoise) else None
-    model._setup_model()
-    if data["action_noise"] is not None:
-        model._noise = NoiseProcess.from_data(data["action_noise"], model.policy.action_codec.spec.continuous)
-        model.action_noise = model._noise.noise
-    refuse_ignored(changes, model.settings, model._specs, model.policy.action_codec.spec)
-    for name, module in data["attached"].items():
-        model.attach(name, module, name in data["detached"])
-    model.set_parameters(params)
-    model._collector.state = data["collector_state"]
-    # Ranks that load one file must not draw the same numbers.
-    if ranks.count() == 1 or data["rank"] == ranks.rank():
-        model.replay_buffer.generator.bit_generator.state = data["replay_generator"]
-        for name, runtime in runtimes(model).items():
-            runtime.load_state_dict(data["generators"][name])
-    if has_replay:
-        with reading(path, ".zip", "model") as archive:
-            read_replay(model.replay_buffer, archive, continues, "replay/")
-    model.set_random_seed(options.get("seed"))
+def _attributes(model: BaseAlgorithm, trainer: Trainer, exclude: set[str], include: set[str]) -> dict[str, Any]:
+    counters = trainer.state_dict()
+    attributes = vars(model) | {key: counters[name] for key, name in _COUNTERS.items()}
+    if unknown := include - {*dir(model), *attributes}:
+        raise ValueError(f"The model has no {min(unknown)!r} to include. {suggestion(min(unknown), attributes)}")
+    left_out, always = (exclude - include) | _REBUILT, include | set(OPTIONS.values())
+    kept = {k: v for k, v in attributes.items() if k not in left_out and (k in always or is_data(v))}
+    if dropped := sorted(attributes.keys() - kept.keys() - left_out - _DISPENSABLE):
+        warnings.warn(
+            f"The attributes {dropped} are not plain data, and are not saved. Name them in save(include=...) to "
+            "pickle them, or in save(exclude=...) to leave them out.",
+            stacklevel=5,
+        )
+    if kept.get("replay_buffer_class") is SequenceReplayBuffer:
+        kept["replay_buffer_class"] = None
+    if (episodes := model.ep_info_buffer) is not None:
+        # A Monitor may have been told to copy anything into these.
+        plain = ({key: value for key, value in info.items() if is_data(value)} for info in episodes)
+        kept["ep_info_buffer"] = type(episodes)(plain, episodes.maxlen)
+    return kept
 
 
-def _is_data(value: Any) -> bool:
-    try:
-        to_data(value, may_pickle=False)
-    except TypeError:
-        return False
-    return True
+class SavedModel:
+    """A model's file, with the changes that `Dreamer.load` was given."""
+
+    def __init__(
+        self, path: File, custom_objects: Mapping[str, Any], arguments: Mapping[str, Any], allow_pickle: bool
+    ) -> None:
+        check_keys(arguments, [*SETTINGS, *OPTIONS], "the arguments of Dreamer.load")
+        self.path, given = path, {**custom_objects, **arguments}
+        self._changes = {key: value for key, value in given.items() if key in SETTINGS}
+        self._options = {OPTIONS[key]: value for key, value in given.items() if key in OPTIONS}
+        self.new_seed: int | None = checked(given.get("seed"), Natural | None, "seed")
+        self._rate, noise = self._changes.pop("learning_rate", None), self._changes.get("action_noise")
+        self._noise = noise if isinstance(noise, ActionNoise) else None
+        if self._noise is not None:
+            self._changes["action_noise"] = NO_NOISE
+        replaced = {**custom_objects, **self._options} | ({"action_noise": None} if "action_noise" in given else {})
+        with default_modes(), reading(path, ".zip", "model") as archive:
+            self._data, self._params = read_contents(archive, "model", replaced, allow_pickle)
+            self._has_replay = self._data.get("has_replay", "replay/header.json" in archive.namelist())
+            self._system_info = read_member(archive, "system_info.txt").decode()
+        self.n_envs: int = self._data["n_envs"]
+        # The zoo replaces the last two in the files of every algorithm.
+        known = {*self._data, *self._data["attributes"], *SETTINGS, *OPTIONS, "lr_schedule", "clip_range"}
+        for key in custom_objects.keys() - known:
+            warnings.warn(f"custom_objects[{key!r}] replaces nothing in the file.", stacklevel=3)
+
+    def print_system_info(self) -> None:
+        print("== CURRENT SYSTEM INFO ==")
+        get_system_info()
+        print("== SAVED MODEL SYSTEM INFO ==", self._system_info, sep="\n")
+
+    def describe(self, model: BaseAlgorithm) -> None:
+        """Gives a model that is not set up yet the attributes from which it builds its parts."""
+        data = self._data
+        attributes = {key: value for key, value in data["attributes"].items() if key not in _COUNTERS} | self._options
+        if taken := sorted(attributes.keys() & _REBUILT):
+            warnings.warn(f"The file's attributes {taken} are not loaded: Dreamer has those names.", stacklevel=3)
+        vars(model).update({key: value for key, value in attributes.items() if key not in _REBUILT})
+        model.learning_rate = schedule_from_data(data["learning_rate"] if self._rate is None else self._rate)
+        vars(model).update(
+            settings=revise(from_plain(data["settings"]), self._changes | {"learning_rate": model.lr_schedule(1.0)}),
+            policy_class=data["policy_class"] or DreamerPolicy,
+            observation_space=data["observation_space"],
+            action_space=data["action_space"],
+            _specs=saved_specs(data),
+            n_envs=self.n_envs,
+            action_noise=self._noise,
+        )
+
+    def restore_counters(self, trainer: Trainer) -> None:
+        trainer.load_state_dict({_COUNTERS[k]: v for k, v in self._data["attributes"].items() if k in _COUNTERS})
+
+    @default_modes()
+    def restore(self, model: BaseAlgorithm, parts: Parts, continues: bool) -> None:
+        """Fills the parts. `continues` says whether the environments go on with the episodes that were under way."""
+        data, action = self._data, parts.policy.action_codec.spec
+        refuse_ignored(self._changes, parts.policy.settings, parts.policy.observation_codec.specs, action)
+        for name, module in data["attached"].items():
+            parts.trainer.learner.attach(name, module, name in data["detached"])
+        model.set_parameters(self._params)
+        parts.collector.state = data["collector_state"]
+        if data["action_noise"] is not None:
+            parts.collector.noise = NoiseProcess.from_data(data["action_noise"], action.continuous)
+            model.action_noise = parts.collector.noise.noise
+        # Ranks that load one file must not draw the same numbers.
+        if ranks.count() == 1 or data["rank"] == ranks.rank():
+            parts.buffer.generator.bit_generator.state = data["replay_generator"]
+            for name, runtime in parts.runtimes().items():
+                runtime.load_state_dict(data["generators"][name])
+        if self._has_replay:
+            with reading(self.path, ".zip", "model") as archive:
+                read_replay(parts.buffer, archive, continues, "replay/")

@@ -60,6 +60,15 @@ def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuff
     return "\n".join([title, *(f"  {name:<12} {text}" for name, text in rows)])
 
 
+def warn_of_unbounded_actions(policy: DreamerPolicy) -> None:
+    if policy.action_codec.unbounded:
+        warnings.warn(
+            f"The action space {policy.action_space} lacks bounds. Dreamer keeps such actions between -1 and 1, or "
+            "within 2 of their one bound. Give the space finite bounds to choose the range.",
+            stacklevel=5,
+        )
+
+
 def check_memory(buffer: SequenceReplayBuffer, steps: int) -> None:
     """Refuses a run whose replay cannot fit, which the system would kill hours later, and warns if it hardly does."""
     needed, total = min(buffer.buffer_size, buffer.size() + steps) * buffer.row_bytes, psutil.virtual_memory().total

@@ -1,111 +1,186 @@
-"""The part of `Dreamer` that decides when an update is due, and makes it."""
+"""When updates are due, and making them."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_dreamer.agent import RewardOverride
+from sb3_dreamer.agent import RewardOverride, UpdateSpec
 from sb3_dreamer.algorithm.batches import Feeder
 from sb3_dreamer.learner.learner import Gradients, Learner
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.policies import DreamerPolicy
+from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.settings import Settings
-from sb3_dreamer.settings.validation import Count, Natural, Weight, checked
+from sb3_dreamer.settings.validation import Weight, checked
 from sb3_dreamer.utils.interrupts import uninterrupted
 from sb3_dreamer.world.specs import Batch
 
 _MAX_SKIPPED_UPDATES = 10
+COUNTERS = (
+    *("lifetime_steps", "n_updates", "update_credit", "updates_due", "started", "skipped_in_a_row"),
+    *("rollout_steps", "rollout_episodes"),
+)
 
 
-class UpdateMethods(BaseAlgorithm):
-    settings: Settings
-    policy: DreamerPolicy
-    learner: Learner
-    replay_buffer: SequenceReplayBuffer
-    _feeder: Feeder
-    _normalizer: VecNormalize | None
-    _lifetime_steps: int
-    _skipped_in_a_row: int
-    _update_credit: float
-    _updates_due: int
-    _started: bool
+class Trainer:
+    """Owns the update schedule and its counters.
+
+    Each step earns a fraction of an update, by the replay ratio. Earned updates are made between two rollouts, whose
+    length is `train_freq`. The replay and the logger are arguments, because a user may replace either at any time.
+    """
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner, self.feeder = learner, Feeder(learner, ahead=learner.device.type == "cuda")
+        self.lifetime_steps = 0
+        """The steps of all calls of `learn`, which `reset_num_timesteps` does not touch."""
+        self.n_updates = self.skipped_in_a_row = 0
+        self.update_credit = 0.0
+        """Updates that are earned, but do not fill a burst yet."""
+        self.updates_due = 0
+        """What is left of the burst that is under way."""
+        self.started = False
+        """Whether `initial_updates` have fallen due."""
+        self.rollout_steps = self.rollout_episodes = 0
+        self._adapted_to: Callable[..., Any] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_adapted_to": None}  # A lambda cannot be pickled.
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in COUNTERS}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """A counter that `state` lacks stays as it is."""
+        vars(self).update({name: state[name] for name in COUNTERS if name in state})
 
     @property
-    def _exploring(self) -> bool:
+    def settings(self) -> Settings:
+        return self.learner.settings
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.learner.settings = settings
+        # This also drops the CUDA graphs, in which the old values are recorded.
+        self.learner.freeze(self.learner.expanded(settings.model_kwargs.frozen))
+
+    @property
+    def exploring(self) -> bool:
         until = self.settings.explore_until
-        return self.policy.agent.exploration.explores and (until is None or self._lifetime_steps < until)
+        return self.learner.agent.exploration.explores and (until is None or self.lifetime_steps < until)
 
     @property
-    def _updates_per_step(self) -> float:
+    def updates_per_step(self) -> float:
         return self.settings.train_ratio / (self.settings.batch_size * self.settings.batch_length)
 
     @property
-    def _ready(self) -> bool:
-        buffer = self.replay_buffer
+    def in_rollout(self) -> bool:
+        return self.rollout_steps > 0
+
+    def is_ready(self, buffer: SequenceReplayBuffer) -> bool:
+        """Whether every rank's replay has reached `learning_starts`. All ranks must ask together."""
         return ranks.all_agree((buffer.full or buffer.size() >= self.settings.learning_starts) and buffer.can_sample())
 
-    def _catch_up(self) -> None:
-        """Makes the updates that the steps so far have earned, and carries the fraction over."""
-        if not self._ready:
+    def acts_uniformly(self, buffer: SequenceReplayBuffer) -> bool:
+        return self.settings.schedule_kwargs.random_start and not (self.n_updates or self.is_ready(buffer))
+
+    def plan_run(self, steps: int) -> None:
+        initial = 0 if self.started else self.settings.schedule_kwargs.initial_updates
+        self.plan(steps * self.updates_per_step + initial)
+
+    def plan(self, updates: float) -> None:
+        """Announces updates to come. Those of the model's past count too, so a resumed run compiles as it did."""
+        self.learner.plan(self.n_updates + updates)
+
+    def count_step(self, buffer: SequenceReplayBuffer, n_envs: int, episodes: int) -> None:
+        """Takes note of one stored step of every environment, in which that many episodes ended."""
+        self.lifetime_steps += n_envs
+        if self.is_ready(buffer):
+            self.update_credit += n_envs * self.updates_per_step
+        self.rollout_steps += 1
+        self.rollout_episodes += episodes
+        frequency, unit = self.settings.train_freq
+        if (self.rollout_steps if unit == "step" else self.rollout_episodes) >= frequency:
+            self.rollout_steps = self.rollout_episodes = 0
+
+    def catch_up(self, buffer: SequenceReplayBuffer, train: Callable[[int], None]) -> None:
+        """Has `train` make the updates that the steps so far have earned, and carries the fraction over."""
+        if self.in_rollout or not self.is_ready(buffer):
             return
         schedule = self.settings.schedule_kwargs
-        due = int(self._update_credit / schedule.burst + 1e-9) * schedule.burst
-        initial = 0 if self._started else schedule.initial_updates
-        credit, due = self._update_credit - due, self._updates_due + due + initial
-        self._update_credit, self._updates_due, self._started = credit, due, True
-        while self._updates_due:
-            self.train(1)
-            self._updates_due -= 1
+        earned = int(self.update_credit / schedule.burst + 1e-9) * schedule.burst
+        due = self.updates_due + earned + (0 if self.started else schedule.initial_updates)
+        self.update_credit, self.updates_due, self.started = self.update_credit - earned, due, True
+        while self.updates_due:
+            train(1)
+            self.updates_due -= 1
 
-    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
-        """Makes that many updates from the replay, whatever `learning_starts` is.
-
-        :param gradient_steps: The number of updates.
-        :param batch_size: The windows in each, if not the model's `batch_size`.
-        """
-        self._train(checked(gradient_steps, Natural, "gradient_steps"), checked(batch_size, Count | None, "batch_size"))
-
-    def _train(
-        self, updates: int, size: int | None = None, batch: Batch | None = None, override: RewardOverride | None = None
+    def train(
+        self,
+        updates: int,
+        buffer: SequenceReplayBuffer,
+        batch_size: int,
+        normalizer: VecNormalize | None,
+        rate: float,
+        logger: Logger,
+        override: RewardOverride | None = None,
     ) -> None:
-        # A schedule belongs to `learn`, which may have left it at 0.
-        progress = self._current_progress_remaining if batch is None and override is None else 1.0
-        rate = checked(self.lr_schedule(progress), Weight, "learning_rate")
-        spec = self.learner.update_spec(self._exploring, override)._replace(replayed=batch is None)
-        source = self.replay_buffer, size or self.settings.batch_size, self._normalizer
-        self.learner.set_learning_rate(rate)
-        self.learner.plan(updates)
+        """Makes updates from the replay. With `override` they train the task's actor and critic for that reward."""
+        spec = self._prepare(updates, rate, override)
         for _ in range(updates):
-            rows, drawn = self._feeder.take(*source, self._n_updates) if batch is None else (None, batch)
-            gradients = self.learner.gradients(drawn, spec)
-            if rows is not None:
-                self._feeder.prefetch(*source, self._n_updates + 1)
-            self._finish_update(gradients, rows)
-        self.logger.record("train/learning_rate", rate)
-        self.logger.record("train/n_updates", self._n_updates)
+            rows, batch = self.feeder.take(buffer, batch_size, normalizer, self.n_updates)
+            gradients = self.learner.gradients(batch, spec)
+            self.feeder.prefetch(buffer, batch_size, normalizer, self.n_updates + 1)
+            self._finish(gradients, logger, (buffer, rows))
+        self._record(rate, logger)
 
-    def _finish_update(self, gradients: Gradients, rows: np.ndarray | None) -> None:
+    def train_on(self, batch: Batch, rate: float, logger: Logger) -> None:
+        """Makes one update from a batch that is not from the replay."""
+        spec = self._prepare(1, rate, None)._replace(replayed=False)
+        self._finish(self.learner.gradients(batch, spec), logger, None)
+        self._record(rate, logger)
+
+    @default_modes()
+    def _prepare(self, updates: int, rate: float, override: RewardOverride | None) -> UpdateSpec:
+        spec = self.learner.update_spec(self.exploring, override)
+        self.learner.set_learning_rate(checked(rate, Weight, "learning_rate"))
+        self.plan(updates)
+        if updates:
+            if override is not None and override.reward != self._adapted_to:
+                self.learner.agent.reset_task_statistics()
+            self._adapted_to = None if override is None else override.reward
+        return spec
+
+    def _finish(
+        self, gradients: Gradients, logger: Logger, source: tuple[SequenceReplayBuffer, np.ndarray] | None
+    ) -> None:
+        """Applies the gradients if they are finite, and refreshes the stored states of the `source` rows."""
         metrics = dict(zip(gradients.metrics, torch.stack([*gradients.metrics.values()]).tolist(), strict=True))
-        self.logger.record_mean("train/skipped", metrics["skipped"])
+        logger.record_mean("train/skipped", metrics["skipped"])
         if metrics.pop("skipped"):
             self._count_skipped(metrics)
             return
         with uninterrupted():
             self.learner.apply(gradients)
-            if rows is not None:
-                self.replay_buffer.refresh(rows, {key: x.cpu().numpy() for key, x in gradients.states.items()})
-            self._n_updates, self._skipped_in_a_row = self._n_updates + 1, 0
-            self.learner.maintain(self._n_updates, gradients.spec)
+            if source is not None:
+                buffer, rows = source
+                buffer.refresh(rows, {key: x.cpu().numpy() for key, x in gradients.states.items()})
+            self.n_updates, self.skipped_in_a_row = self.n_updates + 1, 0
+            self.learner.maintain(self.n_updates, gradients.spec)
         for key, value in metrics.items():
-            self.logger.record_mean(f"train/{key}", value)
+            logger.record_mean(f"train/{key}", value)
+
+    def _record(self, rate: float, logger: Logger) -> None:
+        logger.record("train/learning_rate", float(rate))
+        logger.record("train/n_updates", self.n_updates)
 
     def _count_skipped(self, metrics: dict[str, float]) -> None:
-        self._skipped_in_a_row += 1
-        if self._skipped_in_a_row >= _MAX_SKIPPED_UPDATES:
+        self.skipped_in_a_row += 1
+        if self.skipped_in_a_row >= _MAX_SKIPPED_UPDATES:
             faulty = ", ".join(key for key, value in metrics.items() if not np.isfinite(value))
             raise FloatingPointError(
-                f"{self._skipped_in_a_row} updates in a row were skipped, because these are not finite: {faulty}. The "
+                f"{self.skipped_in_a_row} updates in a row were skipped, because these are not finite: {faulty}. The "
                 "weights are those of the last good update. Lower learning_rate, or try precision='float32'."
             )

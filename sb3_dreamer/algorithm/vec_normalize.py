@@ -35,6 +35,15 @@ def normalized_keys(normalizer: VecNormalize | None) -> list[str]:
     return list(normalizer.obs_rms) if isinstance(normalizer.obs_rms, dict) else [BARE_KEY]
 
 
+def warn_of_other_keys(env: VecEnv, trained_with: list[str]) -> None:
+    if (keys := normalized_keys(vec_env.unwrap_vec_normalize(env))) != trained_with:
+        warnings.warn(
+            f"The model was trained with VecNormalize on {trained_with or 'no key'}, and this environment has it on "
+            f"{keys or 'no key'}.",
+            stacklevel=4,
+        )
+
+
 def normalize(windows: Windows, normalizer: VecNormalize) -> Windows:
     """Replayed values as the normaliser would give them now."""
     observation: Any = windows.observation

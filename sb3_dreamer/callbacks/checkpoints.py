@@ -16,11 +16,12 @@ from filelock import FileLock, Timeout
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_dreamer.algorithm import persistence, torchrun
+from sb3_dreamer.algorithm import torchrun
+from sb3_dreamer.algorithm.logs import passed
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.replay.journal import Journal
-from sb3_dreamer.saving.files import Damaged, check_header, header, read_member, reading
+from sb3_dreamer.saving.files import Damaged, check_header, header, read_member, reading, writing
 from sb3_dreamer.settings.validation import Count, checked
 from sb3_dreamer.utils.interrupts import uninterrupted
 
@@ -118,14 +119,14 @@ class ResumeCallback(BaseCallback):
         model = Dreamer.load(path, env, **options(saved["notes"]))
         self._journal.read(model.replay_buffer, saved["replay"])
         self._files, self._notes = {path.name, *(part.name for part in self._journal.parts)}, saved["notes"]
-        self._saved_at = model.num_timesteps, model._n_updates
+        self._saved_at = model.num_timesteps, model.trainer.n_updates
         return model
 
     def _on_training_start(self) -> None:
         if not isinstance(self.model, Dreamer):
             raise TypeError(f"ResumeCallback saves a Dreamer, but got a {type(self.model).__name__}.")
         self._take_folder()
-        self.model._cleanups.callback(self._release_folder)
+        self.model.after_learning.callback(self._release_folder)
         if self._numbers() and not self._files:
             raise FileExistsError(
                 f"{self.root} holds another run's checkpoints. Go on with it by load(), or give a new folder."
@@ -133,17 +134,17 @@ class ResumeCallback(BaseCallback):
         self.terminated = False
         if threading.current_thread() is threading.main_thread():
             previous = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
-            self.model._cleanups.callback(
+            self.model.after_learning.callback(
                 signal.signal, signal.SIGTERM, signal.SIG_DFL if previous is None else previous
             )
 
     def _on_step(self) -> bool:
-        if self.model._passed(self.every):
+        if passed(self.model, self.every):
             self._save()
         return not self.terminated
 
     def _on_training_end(self) -> None:
-        if self._saved_at != (self.model.num_timesteps, self.model._n_updates):
+        if self._saved_at != (self.model.num_timesteps, self.model.trainer.n_updates):
             self._save()
 
     def _save(self) -> None:
@@ -152,7 +153,9 @@ class ResumeCallback(BaseCallback):
             try:
                 replay = self._journal.write(model.replay_buffer, number)
                 saved = header("checkpoint") | {"replay": replay, "ranks": ranks.count(), "notes": self._notes}
-                persistence.save(model, self._folder / f"model-{number}.zip", checkpoint=json.dumps(saved))
+                with writing(self._folder / f"model-{number}.zip", ".zip") as archive:
+                    model.write_archive(archive)
+                    archive.writestr("checkpoint", json.dumps(saved))
             except OSError as error:
                 self._delete(lambda match: not match[2] or int(match[2]) == number)
                 advice = " Free some space, and run it again." * (error.errno in (errno.ENOSPC, errno.EDQUOT))
@@ -162,7 +165,7 @@ class ResumeCallback(BaseCallback):
                 ) from error
             self._journal.commit(model.replay_buffer, replay)
             fallback, self._files = self._files, {f"model-{number}.zip", *(part.name for part in self._journal.parts)}
-            self._saved_at = model.num_timesteps, model._n_updates
+            self._saved_at = model.num_timesteps, model.trainer.n_updates
             self._delete(lambda match: match[0] not in fallback | self._files)
 
     def _delete(self, unwanted: Callable[[re.Match[str]], bool]) -> None:

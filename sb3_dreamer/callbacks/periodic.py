@@ -11,6 +11,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import TensorBoardOutputFormat
 from tensorboard.compat.proto.summary_pb2 import Summary
 
+from sb3_dreamer.algorithm.logs import passed
 from sb3_dreamer.algorithm.vec_normalize import normalize
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.nn.runtime import Runtime
@@ -36,7 +37,7 @@ class PeriodicReport(BaseCallback):
             self.folder.mkdir(parents=True, exist_ok=True)
 
     def _on_step(self) -> bool:
-        if self.model._passed(self.every):
+        if passed(self.model, self.every):
             self.report()
         return True
 
@@ -51,7 +52,7 @@ class PeriodicReport(BaseCallback):
         return draws
 
     def _batch(self, windows: Windows) -> Batch:
-        normalizer = self.model._normalizer
+        normalizer = self.model.replay_normalizer
         return self.model.learner.batch(windows if normalizer is None else normalize(windows, normalizer))
 
     def _publish(self, source: str, name: str, picture: Picture) -> None:

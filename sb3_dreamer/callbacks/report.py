@@ -55,7 +55,7 @@ class ReportCallback(PeriodicReport):
     def _init_callback(self) -> None:
         super()._init_callback()
         if self.eval_env is not None and self._env is None:
-            self._env = self.model._fitted_env(self.eval_env)
+            self._env = self.model.fitted_env(self.eval_env)
 
     def report(self) -> None:
         """Reports now."""

@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
     if env_id is None:
         raise ValueError(f"{source} is not part of a run, so its environment is not known. Pass --env.")
     env = filmable(env_id, options)
-    model._fitted_env(env)
+    model.fitted_env(env)
     if arguments.video:
         env.get_wrapper_attr("film_next_episode")(arguments.video)
     elif not arguments.no_render:

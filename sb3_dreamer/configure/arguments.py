@@ -10,8 +10,10 @@ from sb3_dreamer.exploration import EXPLORATIONS, Explorer
 from sb3_dreamer.exploration.disagreement import Disagreement
 from sb3_dreamer.settings import PolicySettings, Settings
 from sb3_dreamer.settings.presets import PRESETS, SIZES
+from sb3_dreamer.settings.schema import Network
 from sb3_dreamer.settings.validation import (
     FIXED,
+    Count,
     SettingError,
     Weight,
     as_mapping,
@@ -61,14 +63,14 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
 
 def from_plain(values: Mapping[str, Any]) -> Settings:
     """Settings from nested dicts, with every option of the explorer and the representation filled in."""
-    settings = build(Settings, values)
+    settings = _built(values)
     representation = _choose(REPRESENTATIONS, settings.representation, "representation", Representation)
     exploration = _choose(EXPLORATIONS, settings.exploration, "exploration", Explorer)
     options = {
         "representation_kwargs": _options(representation, 2, settings.representation_kwargs, "representation_kwargs"),
         "exploration_kwargs": _exploration_options(exploration, settings),
     }
-    return build(Settings, {**values, **options})
+    return _built({**values, **options})
 
 
 def to_plain(settings: Any) -> dict[str, Any]:
@@ -84,7 +86,7 @@ def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
     """Saved settings with some changed. A change that the saved weights would not fit is refused."""
     given = {key: value for key, value in arguments.items() if value is not None or key == "explore_until"}
     values = merged(to_plain(settings), given)
-    if change := next(_fixed_changes(settings, build(Settings, values), ""), None):
+    if change := next(_fixed_changes(settings, _built(values), ""), None):
         name, old, new = change
         advice = " To stop exploring, pass explore_until=0." if name == "exploration" else ""
         raise SettingError(
@@ -95,6 +97,19 @@ def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
 
 def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in arguments.items() if value is not None}
+
+
+def _built(values: Mapping[str, Any]) -> Settings:
+    return build(Settings, {key: _train_freq(x) if key == "train_freq" else x for key, x in values.items()})
+
+
+def _train_freq(given: Any) -> tuple[int, str]:
+    """From any form that SB3 takes, or from the list that YAML makes of a pair."""
+    pair = given if isinstance(given, tuple | list) else (given, "step")
+    unit = getattr(pair[1], "value", pair[1]) if len(pair) == 2 else None
+    if unit not in ("step", "episode"):
+        raise SettingError(f"train_freq must be n, (n, 'step') or (n, 'episode'), but is {given!r}.", "train_freq")
+    return checked(pair[0], Count, "train_freq"), unit
 
 
 def _is_group(value: Any) -> bool:
@@ -181,3 +196,6 @@ def _fixed_changes(old: Any, new: Any, prefix: str) -> Iterator[tuple[str, Any, 
                     yield f"{name}[{option!r}]", before.get(option), after[option]
         elif FIXED in get_args(annotation) and before != after:
             yield name, before, after
+    for network in get_args(Network) if isinstance(old, Settings) else ():
+        name = f"actor_critic_kwargs['{network}_optimizer_kwargs']"
+        yield from _fixed_changes(old.optimizer(network), new.optimizer(network), name)

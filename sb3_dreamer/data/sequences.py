@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.world.specs import Batch
 
@@ -18,6 +19,15 @@ class Sequences(NamedTuple):
     action: Tensor
     """(L, B, A), encoded. Action t is taken after observation t."""
     batched: bool
+
+    @property
+    def observed_steps(self) -> int:
+        return len(next(iter(self.observation.values())))
+
+    def tiled(self, copies: int) -> "Sequences":
+        """The whole batch that many times over, along the batch axis."""
+        observation = {key: torch.cat([x] * copies, 1) for key, x in self.observation.items()}
+        return Sequences(observation, torch.cat([self.action] * copies, 1), self.batched)
 
 
 def _steps(values: Any, name: str) -> list[Any]:
@@ -33,6 +43,7 @@ def _steps(values: Any, name: str) -> list[Any]:
         ) from None
 
 
+@default_modes()
 def read(policy: DreamerPolicy, observations: Any, actions: Any) -> Sequences:
     seen = [policy.observation_codec.encode(step) for step in _steps(observations, "observations")]
     taken = [policy.action_codec.encode(step) for step in _steps(actions, "actions")]
@@ -56,6 +67,7 @@ def read(policy: DreamerPolicy, observations: Any, actions: Any) -> Sequences:
     return Sequences(observation, torch.from_numpy(action).to(device), batched)
 
 
+@default_modes()
 def as_batch(
     policy: DreamerPolicy, sequences: Sequences, rewards: ArrayLike | None = None, terminated: ArrayLike | None = None
 ) -> Batch:
@@ -79,3 +91,15 @@ def as_batch(
     start = torch.zeros(count, policy.agent.sizes.feature, device=device)
     reward = on_arrival(rewards, "rewards")
     return Batch(sequences.observation, action, reward, is_first, is_terminal.clone(), is_terminal, start)
+
+
+def training_batch(
+    policy: DreamerPolicy, observations: Any, actions: Any, rewards: ArrayLike, terminated: ArrayLike | None
+) -> Batch:
+    """See `Dreamer.train_on`."""
+    given = read(policy, observations, actions)
+    if not 0 < len(given.action) == given.observed_steps - 1:
+        raise ValueError(
+            f"train_on needs T actions and T + 1 observations, but got {len(given.action)} and {given.observed_steps}."
+        )
+    return as_batch(policy, given, rewards, terminated)

@@ -10,24 +10,41 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 from torch import Tensor
 
-from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.policies import DreamerPolicy
+from sb3_dreamer.replay import SequenceReplayBuffer, Windows
 from sb3_dreamer.spaces.readings import value_range
+from sb3_dreamer.world.rollout import open_loop, rollout
 from sb3_dreamer.world.specs import Batch
+
+# The windows that are replayed at once, for starts.
+_STARTS = 256
 
 
 class DreamEnv(VecEnv):
     """Each episode starts from a replayed state, and goes on by the model's samples. It follows the model as it learns.
 
-    :param windows: Draws replayed windows with the generator that it is given.
+    :param replay: Gives the model's present replay.
+    :param as_batch: Puts replayed windows on the model's device.
     """
 
     render_mode = None
 
+    @default_modes()
     def __init__(
-        self, policy: DreamerPolicy, windows: Callable[[np.random.Generator], Batch], n_envs: int, length: int
+        self,
+        policy: DreamerPolicy,
+        replay: Callable[[], SequenceReplayBuffer],
+        as_batch: Callable[[Windows], Batch],
+        n_envs: int,
+        length: int,
     ) -> None:
-        self.policy, self.world, self.windows, self.length = policy, policy.agent.world, windows, length
+        if not replay().can_sample():
+            raise ValueError(
+                "dream_env starts from replayed states, but the replay holds none. Call load_replay_buffer()."
+            )
+        self.policy, self.world, self.length = policy, policy.agent.world, length
+        self.replay, self.as_batch = replay, as_batch
         super().__init__(n_envs, policy.observation_space, policy.action_space)
         self.draws, self.steps = Runtime(policy.device), np.zeros(n_envs, int)
         self.state = torch.zeros(n_envs, self.world.sizes.feature, device=policy.device)
@@ -43,10 +60,17 @@ class DreamEnv(VecEnv):
         self.generator, self.starts = np.random.default_rng(seed), self.state[:0]
         self.draws.generator.manual_seed(int(self.generator.integers(2**62)))
 
+    def _windows(self) -> Windows:
+        replay = self.replay()
+        while (found := replay.peek(_STARTS, replay.batch_length, self.generator)) is None:
+            if not replay.can_sample():
+                raise RuntimeError("The replay from which the dream starts has been emptied.")
+        return found
+
     def _restart(self, which: np.ndarray) -> None:
         count = int(which.sum())
         while len(self.starts) < count:
-            batch = self.windows(self.generator)
+            batch = self.as_batch(self._windows())
             feature = self.world.observe(batch, self.draws, training=False).feature
             # The later of the last two rows that is not an episode's end. Both cannot be.
             self.starts = torch.cat([self.starts, torch.where(batch.is_last[-1, :, None], feature[-2], feature[-1])])
@@ -61,6 +85,7 @@ class DreamEnv(VecEnv):
             decoded[key] = decoded[key].clip(*value_range(leaf)).astype(leaf.dtype)
         return next(iter(decoded.values())) if codec.bare else decoded
 
+    @default_modes()
     @torch.no_grad()
     def reset(self) -> Any:
         if self._seeds[0] is not None:
@@ -73,12 +98,12 @@ class DreamEnv(VecEnv):
     def step_async(self, actions: np.ndarray) -> None:
         self._action = torch.from_numpy(self.policy.action_codec.encode(actions)[0]).to(self.policy.device)
 
+    @default_modes()
     @torch.no_grad()
     def step_wait(self) -> VecEnvStepReturn:
-        rssm, draws, count = self.world.rssm, self.draws, self.num_envs
-        member = rssm.draw_members(draws, count, 1)
-        member = None if member is None else member[:, 0]
-        self.state = rssm.imagine(self.state, self._action, rssm.latent.noise(draws, count), member)
+        draws, count = self.draws, self.num_envs
+        noise = self.world.rssm.prior_noise(draws, 1, count)
+        self.state = rollout(self.world, self.state, open_loop(self._action[None]), 1, noise, draws).feature[-1]
         self.steps += 1
         reward = self.world.predict(self.state)[0].cpu().numpy()
         terminated = (draws.uniform(count) < self.world.terminal_chance(self.state)).cpu().numpy()
@@ -93,6 +118,7 @@ class DreamEnv(VecEnv):
             self._restart(done)
         return self._observe(self.state), reward, done, infos
 
+    @default_modes()
     @torch.no_grad()
     def _masks(self) -> np.ndarray:
         legal = self.world.legal(self.state)

@@ -29,7 +29,7 @@ def is_minigrid(env: gym.Env) -> bool:
 def holds_minigrid(env: VecEnv) -> bool:
     try:
         return env.has_attr("agent_view_size") and env.has_attr("mission")
-    except NotImplementedError:  # A VecEnv that was written by hand.
+    except Exception:  # A VecEnv that was written by hand may refuse in any way.
         return False
 
 

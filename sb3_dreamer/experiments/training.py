@@ -17,6 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from sb3_dreamer.algorithm import torchrun
 from sb3_dreamer.algorithm.env_setup import offers_masks
+from sb3_dreamer.algorithm.logs import passed
 from sb3_dreamer.benchmarks.clock import resident_mb
 from sb3_dreamer.callbacks.checkpoints import ResumeCallback
 from sb3_dreamer.callbacks.report import ReportCallback
@@ -86,10 +87,10 @@ class _Progress(BaseCallback):
 
     def _on_step(self) -> bool:
         model, options, last = self.model, self.options, self.num_timesteps >= self.total
-        evaluating = options.eval_episodes and (last or model._passed(options.eval_every))
+        evaluating = options.eval_episodes and (last or passed(model, options.eval_every))
         if evaluating:
             self._evaluate()
-        if evaluating or last or model._passed(options.log_every):
+        if evaluating or last or passed(model, options.log_every):
             self.logger.record("time/memory_mb", round(resident_mb()))
             self.logger.record("time/seconds", round(self.clock.seconds(), 1))
             model.dump_logs()
@@ -216,7 +217,7 @@ def train(config: Config, folder: RunFolder, options: Options) -> bool:
 def _resolved(config: Config, model: Dreamer) -> dict[str, Any]:
     """Every setting that has an effect, so that it can be given as a config again."""
     settings = to_plain(model.settings)
-    unused = reasons(model.settings, model._specs, model.policy.action_codec.spec)
+    unused = reasons(model.settings, model.policy.observation_codec.specs, model.policy.action_codec.spec)
     for group in ("policy_kwargs", "model_kwargs", "actor_critic_kwargs"):
         settings[group] = {key: value for key, value in settings[group].items() if key not in unused}
     run = {key: config[key] for key in ("n_timesteps", "policy", "n_envs", "env_kwargs", "eval_env_kwargs")}

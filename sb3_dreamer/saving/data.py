@@ -42,6 +42,14 @@ def to_data(value: Any, may_pickle: bool = True) -> Any:
     }
 
 
+def is_data(value: Any) -> bool:
+    try:
+        to_data(value, may_pickle=False)
+    except TypeError:
+        return False
+    return True
+
+
 def from_data(data: Any, name: str, allow_pickle: bool) -> Any:
     if isinstance(data, list):
         return [from_data(item, name, allow_pickle) for item in data]

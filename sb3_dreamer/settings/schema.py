@@ -35,6 +35,8 @@ class Settings:
     """Steps in a window."""
     train_ratio: Weight = 32.0
     """Replayed steps per collected step."""
+    train_freq: tuple[Any, ...] = (1, "step")
+    """The steps or episodes of a rollout. The updates that it earns are made after it."""
     horizon: Count = 15
     """Steps of an imagined rollout."""
     gamma: Fraction = 1 - 1 / 333

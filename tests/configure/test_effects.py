@@ -105,7 +105,7 @@ def weights(model):
 
 
 def ignored(model):
-    return reasons(model.settings, model._specs, model.policy.action_codec.spec)
+    return reasons(model.settings, model.policy.observation_codec.specs, model.policy.action_codec.spec)
 
 
 def others(name, value):

@@ -114,7 +114,7 @@ def test_a_failed_capture_warns_and_training_goes_on(recorded, monkeypatch):
 
 def test_a_prefetched_batch_is_used_once_and_only_while_it_fits():
     model = tiny(train_ratio=0, schedule_kwargs={"newest_first": False}).learn(30)
-    feeder, buffer = model._feeder, model.replay_buffer
+    feeder, buffer = model.trainer.feeder, model.replay_buffer
     feeder.ahead, buffer.sample = True, mock.Mock(wraps=buffer.sample)
     model.train(3)
     assert buffer.sample.call_count == 4

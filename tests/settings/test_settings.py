@@ -45,7 +45,7 @@ def test_settings_are_frozen_and_survive_json_and_pickle():
     with pytest.raises(TypeError, match="frozen"):
         settings.exploration_kwargs["members"] = 1
     with pytest.raises(AttributeError):
-        model.gamma = 0.5
+        model.buffer_size = 50
 
 
 @pytest.mark.parametrize(

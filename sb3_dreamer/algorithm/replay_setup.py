@@ -1,0 +1,69 @@
+"""The replay that fits a policy, and recorded episodes on their way in and out of it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from sb3_dreamer.algorithm.step_results import finite_rewards
+from sb3_dreamer.data.episodes import read_episodes, write_episode
+from sb3_dreamer.policies import DreamerPolicy
+from sb3_dreamer.replay import SequenceReplayBuffer, Steps
+from sb3_dreamer.replay.store import Column
+from sb3_dreamer.settings.validation import check_keys
+
+
+def stored_state(policy: DreamerPolicy, feature: np.ndarray) -> dict[str, np.ndarray]:
+    """What the replay keeps of (..., F) latent states."""
+    return {key: x.numpy() for key, x in policy.agent.world.rssm.pack(torch.from_numpy(feature)).items()}
+
+
+def new_buffer(
+    policy: DreamerPolicy, n_envs: int, buffer_class: type[SequenceReplayBuffer] | None, options: dict[str, Any]
+) -> SequenceReplayBuffer:
+    settings, sizes, codec = policy.settings, policy.agent.sizes, policy.observation_codec
+    buffer_class = buffer_class or SequenceReplayBuffer
+    if not (isinstance(buffer_class, type) and issubclass(buffer_class, SequenceReplayBuffer)):
+        raise TypeError(f"replay_buffer_class must be a subclass of SequenceReplayBuffer, but is {buffer_class}.")
+    if buffer_class is SequenceReplayBuffer:
+        check_keys(options, ["folder", "compress", "sampler_class", "sampler_kwargs"], "replay_buffer_kwargs")
+    state = stored_state(policy, np.zeros(sizes.feature, np.float32))
+    buffer = buffer_class(
+        settings.buffer_size,
+        {key: Column(spec.shape, codec.dtypes[key]) for key, spec in codec.specs.items()},
+        sizes.action.size,
+        {key: Column(x.shape, x.dtype) for key, x in state.items()},
+        n_envs,
+        settings.batch_length,
+        settings.schedule_kwargs,
+        **options,
+    )
+    if settings.policy_kwargs.action_masks:
+        buffer.store_action_masks(len(policy.action_codec.mask_order))
+    return buffer
+
+
+def follow_edited_rewards(buffer: SequenceReplayBuffer, steps: Steps, rewards: Any) -> None:
+    """Stores the last step's rewards again if a callback has changed them in place, which in SB3 shapes them."""
+    envs = np.arange(buffer.n_envs) if steps.envs is None else steps.envs
+    edited = finite_rewards(rewards, buffer.n_envs)[envs]
+    if (edited != steps.reward).any() and buffer.size():
+        buffer.write("reward", np.array(buffer.newest_rows)[envs], edited)
+
+
+def load_episodes(buffer: SequenceReplayBuffer, policy: DreamerPolicy, data: Any) -> None:
+    """Reads them twice, so that a faulty one is found before any is added, and no more than one is in memory."""
+    rows = sum(len(episode.reward) + 1 for episode in read_episodes(data, policy))
+    if rows > buffer.buffer_size:
+        raise ValueError(f"The episodes take {rows:,} rows, but buffer_size is {buffer.buffer_size:,}. Raise it.")
+    for episode in read_episodes(data, policy):
+        buffer.add_episode(episode)
+
+
+def save_episodes(buffer: SequenceReplayBuffer, policy: DreamerPolicy, folder: str | os.PathLike) -> None:
+    if any(Path(folder).glob("*.npz")):
+        raise FileExistsError(f"{folder} holds episodes already, which would be mixed with these. Give a new folder.")
+    for number, episode in enumerate(buffer.episodes()):
+        write_episode(Path(folder, f"{number:07d}.npz"), episode, policy)
