@@ -1,15 +1,17 @@
-"""Recorded episodes: `.npz` files of ours, those of DreamerV1 and V2, and Minari data sets. Nothing is unpickled."""
+"""Recorded episodes: `.npz` files of ours, those of other Dreamers, and Minari data sets. Nothing is unpickled."""
 
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
+from sb3_dreamer.data.dreamer_files import Rows, read_rows, streams
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay.buffer import Arrays, Episode
 from sb3_dreamer.saving.files import check_fits, opened, replacing
@@ -39,33 +41,61 @@ def _named(name: str, leaves: Arrays, bare: bool) -> Arrays:
 
 def read_episodes(data: Any, policy: DreamerPolicy) -> Iterator[Episode]:
     """The episodes of a file, a folder, a Minari data set or "minari:<its id>", or of a list of those."""
-    for name, read in _sources(data):
-        try:
-            yield _episode(read(), policy.observation_codec, policy.action_codec)
-        except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"{name} cannot be used: {error}") from error
+    for on_disk, group in groupby(_sources(data), lambda source: isinstance(source, Path)):
+        if on_disk:
+            for files in streams(list(group)):
+                yield from _stream_episodes(files, policy)
+        else:
+            for episode in (episode for data_set in group for episode in data_set.iterate_episodes()):
+                with _blaming(f"Episode {episode.id} of the Minari data set"):
+                    yield _episode(*_ours(vars(episode), policy.observation_codec, policy.action_codec), policy)
 
 
-def _sources(data: Any) -> Iterator[tuple[str, Callable[[], Mapping[str, Any]]]]:
+@contextmanager
+def _blaming(source: object) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{source} cannot be used: {error}") from error
+
+
+def _sources(data: Any) -> Iterator[Any]:
+    """The paths of files, and Minari data sets."""
     if isinstance(data, str) and data.startswith(_MINARI):
         data = require("minari", "offline").load_dataset(data.removeprefix(_MINARI))
     if isinstance(data, list | tuple):
         for part in data:
             yield from _sources(part)
     elif hasattr(data, "iterate_episodes"):
-        for episode in data.iterate_episodes():
-            yield f"Episode {episode.id} of the Minari data set", vars(episode).copy
+        yield data
     elif isinstance(data, str | os.PathLike):
         path = Path(data)
         files = sorted(file for file in path.rglob("*.npz") if file.name[0] != ".") if path.is_dir() else [path]
         if not files or not path.exists():
             raise FileNotFoundError(f"There is no .npz file at {path}. For a Minari data set, write 'minari:<its id>'.")
-        for file in files:
-            yield str(file), lambda file=file: _arrays(file)  # type: ignore[misc]
+        yield from files
     else:
         raise TypeError(
             f"data must be a path, a Minari data set, 'minari:<its id>' or a list of those, not {data!r:.80}."
         )
+
+
+def _stream_episodes(files: list[Path], policy: DreamerPolicy) -> Iterator[Episode]:
+    """The episodes of files that follow one another, so that an episode may go on from one into the next."""
+    observations, actions = policy.observation_codec, policy.action_codec
+    unfinished: Rows | None = None
+    for file in files:
+        with _blaming(file):
+            record = _arrays(file)
+            if "rewards" in record or "reward" not in record:
+                yield _episode(*_ours(record, observations, actions), policy)
+                continue
+            rows = read_rows(record, file.name, list(observations.specs), actions)
+            parts = (rows if unfinished is None else unfinished.followed_by(rows)).episodes()
+            unfinished = None if file == files[-1] else parts.pop()
+            # A chunk may begin or end with a single row of an episode, which holds no step.
+            for part in (part for part in parts if len(part.reward) > 1):
+                yield _episode(part.observation, part.action[:-1], part.reward[1:], part.is_terminal[1:], policy)
 
 
 def _arrays(path: Path) -> Arrays:
@@ -95,9 +125,8 @@ def _entry(record: Mapping[str, Any], key: str) -> Any:
         raise ValueError(f"It lacks {key!r}. It has {', '.join(record)}.") from None
 
 
-def _episode(record: Mapping[str, Any], observations: ObservationCodec, actions: ActionCodec) -> Episode:
-    from_dreamer = "reward" in record and "rewards" not in record
-    seen, action, reward, ends = (_dreamer if from_dreamer else _ours)(record, observations, actions)
+def _episode(seen: dict[str, Any], action: np.ndarray, reward: Any, ends: Any, policy: DreamerPolicy) -> Episode:
+    observations = policy.observation_codec
     for key, leaf in observations.leaves.items():
         if isinstance(leaf, Tokens) and key in seen and np.asarray(seen[key]).dtype.kind not in "iu":
             seen[key] = np.array([leaf.encode(str(text)) for text in seen[key]])
@@ -109,36 +138,21 @@ def _episode(record: Mapping[str, Any], observations: ObservationCodec, actions:
             f"T steps need T + 1 observations, and T actions, rewards and terminations, but there are {count} "
             f"observations, {len(action)} actions, {reward.shape} rewards and {ends.shape} terminations."
         )
-    for step in np.flatnonzero(~np.isfinite(reward)):
-        raise ValueError(f"The reward of step {step} is {reward[step]}.")
-    for step in np.flatnonzero(ends[:-1]):
-        raise ValueError(f"It goes on after terminating at step {step}. A file holds one episode.")
+    if (faulty := ~np.isfinite(reward)).any():
+        raise ValueError(f"The reward of step {faulty.argmax()} is {reward[faulty][0]}.")
+    if ends[:-1].any():
+        raise ValueError(f"It goes on after terminating at step {ends.argmax()} of an episode.")
     return Episode(observation, action, reward, bool(ends[-1]))
 
 
-def _ours(record: Mapping[str, Any], observations: ObservationCodec, actions: ActionCodec) -> tuple[Any, ...]:
+def _ours(
+    record: Mapping[str, Any], observations: ObservationCodec, actions: ActionCodec
+) -> tuple[dict[str, Any], np.ndarray, Any, Any]:
     seen = {key: _entry(record, "observations" + f"/{key}" * (not observations.bare)) for key in observations.specs}
     if children(actions.space) is None:
         taken = _entry(record, "actions")
     else:
         taken = {key: _entry(record, f"actions/{key}") for key in actions.leaves}
-    # The environment would have cut an action that lies beyond its bounds.
-    return seen, actions.encode(taken)[0].clip(-1, 1), _entry(record, "rewards"), _entry(record, "terminations")
-
-
-def _dreamer(record: Mapping[str, Any], observations: ObservationCodec, actions: ActionCodec) -> tuple[Any, ...]:
-    """Their row t holds the action that led to observation t, between -1 and 1 or one-hot, and its reward."""
-    missing = [key for key in observations.specs if key not in record]
-    renamed = dict.fromkeys(missing, "image") if len(missing) == 1 and "image" not in observations.specs else {}
-    seen = {key: _entry(record, renamed.get(key, key)) for key in observations.specs}
-    action = np.atleast_1d(np.asarray(_entry(record, "action"), np.float32))[1:]
-    if not isinstance(actions.space, spaces.Box | spaces.Discrete) or action.size != len(action) * actions.spec.size:
-        raise ValueError(f"Each action has shape {action.shape[1:]}, which does not fit {actions.space}.")
-    action = action.reshape(len(action), actions.spec.size)
-    if not np.abs(action).max(initial=0) <= 1.001 or (actions.spec.groups and (action.sum(1).round(2) != 1).any()):
-        raise ValueError(
-            "Under the key 'action', as DreamerV1 and V2 write it, actions must be between -1 and 1, or one-hot. For "
-            "the environment's own units, use the keys 'observations', 'actions', 'rewards' and 'terminations'."
-        )
-    ends = record["is_terminal"] if "is_terminal" in record else np.equal(_entry(record, "discount"), 0)
-    return seen, action, np.atleast_1d(record["reward"])[1:], np.atleast_1d(ends)[1:]
+    if (cut := np.ravel(record.get("truncations", ()))[:-1]).any():
+        raise ValueError(f"It goes on after being truncated at step {cut.argmax()}. A file holds one episode.")
+    return seen, actions.clipped(actions.encode(taken)[0]), _entry(record, "rewards"), _entry(record, "terminations")

@@ -38,6 +38,7 @@ class ActionCodec:
 
         discrete = self.whole & (~in_box | (counts <= _MAX_BOX_CLASSES))
         self.continuous = np.flatnonzero(~discrete)
+        self._no_low, self._no_high = no_low[self.continuous], no_high[self.continuous]
         self.groups = {int(k): np.flatnonzero(discrete & (counts == k)) for k in np.unique(counts[discrete])}
         self.spec = ActionSpec(len(self.continuous), tuple((k, len(at)) for k, at in self.groups.items()))
         # For each entry of the one-hot part, its place in masks that list the choices of one element after another.
@@ -118,6 +119,16 @@ class ActionCodec:
             raise ValueError(f"{actions!r:.80} is not an action of {self.space}.")
         encoded = np.concatenate([numbers, *(x.reshape(len(row), -1) for x in choices)], 1)
         return encoded.astype(np.float32), sizes != {None}
+
+    def clipped(self, encoded: np.ndarray) -> np.ndarray:
+        """Recorded actions (N, A), cut to the bounds as the environment would have. It cuts nothing that has none."""
+        numbers = encoded[:, : self.spec.continuous]
+        if (((numbers < -1.001) & self._no_low) | ((numbers > 1.001) & self._no_high)).any():
+            raise ValueError(
+                f"The action space {self.space} lacks bounds, so Dreamer acts between -1 and 1, or within 2 of the one "
+                "bound, and the recorded actions go beyond that. Give the space finite bounds that hold them."
+            )
+        return encoded.clip(-1, 1)
 
     def describe(self) -> str:
         parts = [f"{self.spec.continuous} continuous"] if self.spec.continuous else []

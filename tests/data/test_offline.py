@@ -72,6 +72,7 @@ class Bomb:
         ({"observations": np.full((4, 2), np.inf)}, "inf"),
         ({"actions": [0, 2, 0]}, "2"),
         ({"terminations": [1, 0, 0]}, "goes on after terminating at step 0"),
+        ({"truncations": [0, 1, 0]}, "goes on after being truncated at step 1"),
         (b"not a zip", "not an .npz file"),
     ],
 )
@@ -85,6 +86,16 @@ def test_a_bad_file_is_named_with_its_fault_and_nothing_is_added(tmp_path, chang
     with pytest.raises(ValueError, match=rf"b\.npz cannot be used: .*{message}"):
         model.load_episodes(tmp_path)
     assert model.replay_buffer.size() == 0
+
+
+def test_recorded_actions_are_cut_to_true_bounds_only(tmp_path):
+    np.savez(tmp_path / "a.npz", **GOOD | {"actions": [[0.5], [-7], [2]]})
+    with pytest.warns(UserWarning, match="lacks bounds"):
+        above, below = (tiny(Samples(action_space=spaces.Box(*ends, (1,)))) for ends in ((0, 1e10), (-1e10, 2)))
+    above.load_episodes(tmp_path)
+    assert episodes(above)[0].action.tolist() == [[-0.5], [-1], [1]]
+    with pytest.raises(ValueError, match="recorded actions go beyond that"):
+        below.load_episodes(tmp_path)
 
 
 def test_data_that_is_absent_or_too_large_is_refused(tmp_path):
