@@ -66,7 +66,7 @@ class DreamerPolicy(BasePolicy):
         super().__init__(observation_space, action_space)
         self.settings = settings
         self.observation_codec = ObservationCodec(observation_space, specs)
-        self.action_codec = ActionCodec(action_space)
+        self.action_codec = ActionCodec(action_space, settings.policy_kwargs.action_limit)
         self.agent = Agent(specs, self.action_codec.spec, settings)
         # Draws for `predict` alone, so that evaluating never changes the course of training.
         self.draws = Runtime(torch.device("cpu"))

@@ -44,7 +44,7 @@ def imagine(
         return (x if samples else x[0]).contiguous().cpu().numpy()
 
     rows, codec = feature.flatten(0, 1), policy.observation_codec
-    decoded = codec.decode({key: array(x) for key, x in world.decode(rows).items()})
+    decoded = codec.decode({key: array(x) for key, x in world.decode(rows, exact=True).items()})
     observation = next(iter(decoded.values()), None) if codec.bare or not decoded else decoded
     return Prediction(observation, array(world.predict(rows)[0]), array(world.terminal_chance(rows)))
 

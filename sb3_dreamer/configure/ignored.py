@@ -67,7 +67,7 @@ def _behavior_rules(settings: Settings, action: ActionSpec) -> Rules:
         (
             not action.continuous,
             "no action is continuous",
-            "action_distribution min_std max_std initial_std action_bins target_entropy",
+            "action_distribution min_std max_std initial_std action_bins action_limit target_entropy",
         ),
         (not action.groups, "no action is discrete", "target_choice_entropy action_masks"),
         (options.gradient != "mix", f"gradient is {options.gradient!r}", "dynamics_share"),

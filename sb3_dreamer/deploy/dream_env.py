@@ -79,7 +79,7 @@ class DreamEnv(VecEnv):
 
     def _observe(self, state: Tensor) -> Any:
         codec = self.policy.observation_codec
-        decoded = codec.decode({key: x.cpu().numpy() for key, x in self.world.decode(state).items()})
+        decoded = codec.decode({key: x.cpu().numpy() for key, x in self.world.decode(state, exact=True).items()})
         for key, leaf in codec.leaves.items():
             decoded.setdefault(key, np.zeros((len(state), *(leaf.shape or ())), leaf.dtype))  # An empty one.
             decoded[key] = decoded[key].clip(*value_range(leaf)).astype(leaf.dtype)

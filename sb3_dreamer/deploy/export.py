@@ -55,9 +55,9 @@ class Standalone(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         codec, observation = self.observations, {}
-        for key, x in zip(codec.specs, inputs, strict=False):
+        for (key, spec), x in zip(codec.specs.items(), inputs, strict=False):
             low = torch.tensor(np.array(codec.ranges[key][0], np.int64)) if key in codec.ranges else None
-            observation[key] = x.float() if low is None else x.long() - low
+            observation[key] = x.to(getattr(torch, spec.dtype or "float32")) if low is None else x.long() - low
         state, is_first, *masks = inputs[len(observation) :]
         legal = masks[0][:, torch.tensor(self.actions.mask_order)] if masks else None
         feature, previous = state.split(self.widths, -1)
@@ -88,6 +88,12 @@ class Standalone(nn.Module):
         ]
 
 
+def _log1p(x: Tensor) -> Tensor:
+    """ONNX has no log1p, and log(1 + x) would round a small x away."""
+    small = x.clamp(-0.01, 0.01)
+    return torch.where(x == small, small * (1 - small * (1 / 2 - small / 3)), torch.log(1 + x))
+
+
 def export(policy: DreamerPolicy, path: Path) -> None:
     if path.suffix not in (".onnx", ".pt2"):
         raise ValueError(f"The name {path.name!r} must end in .onnx, or in .pt2 for torch.export.")
@@ -105,6 +111,7 @@ def export(policy: DreamerPolicy, path: Path) -> None:
         with warnings.catch_warnings():
             # Both are about torch's own workings.
             warnings.filterwarnings("ignore", "# The axis name|.*LeafSpec")
+            program = program.run_decompositions({torch.ops.aten.log1p.default: _log1p})
             converted = torch.onnx.export(program, dynamic_shapes=shapes, verbose=False, **names)
         assert converted is not None
         data = converted.model_proto.SerializeToString()

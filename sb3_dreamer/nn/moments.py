@@ -9,7 +9,8 @@ from sb3_dreamer.nn import ranks
 class Moments(nn.Module):
     """Subtracts a running mean from each entry, and divides by its deviation or, if `pooled`, by that of all entries.
 
-    The statistics are those of all batches so far, until old ones start to fade.
+    The statistics are those of all batches so far, until old ones start to fade. A deviation counts as at least
+    1e-3. If `any_scale`, that holds only until the entry has varied, and then the floor is 1e-12, above round-off.
     """
 
     count: Tensor
@@ -17,9 +18,9 @@ class Moments(nn.Module):
     variance: Tensor
     scale: Tensor
 
-    def __init__(self, shape: tuple[int, ...], pooled: bool = False) -> None:
+    def __init__(self, shape: tuple[int, ...], pooled: bool = False, any_scale: bool = False) -> None:
         super().__init__()
-        self.pooled = pooled
+        self.pooled, self.any_scale = pooled, any_scale
         self.register_buffer("count", torch.zeros(()))
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.zeros(() if pooled else shape))
@@ -43,4 +44,5 @@ class Moments(nn.Module):
         self.mean += rate * ranks.mean(before.mean(0))
         spread = before * (x - self.mean)
         self.variance.lerp_(ranks.mean(spread.mean() if self.pooled else spread.mean(0)), rate)
-        self.scale.copy_(self.variance.clamp(min=1e-6).rsqrt())
+        floor = torch.where((self.variance > 0) & self.any_scale, 1e-24, 1e-6)
+        self.scale.copy_(self.variance.maximum(floor).rsqrt())

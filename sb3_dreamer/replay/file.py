@@ -13,6 +13,8 @@ from sb3_dreamer.replay.store import Column
 from sb3_dreamer.saving.files import check_header, header, read_member
 
 _PIECE_BYTES = 2**24
+# The types in which models of different versions may store one and the same observation.
+_NUMBERS = np.float32, np.float64, np.int64
 
 
 def describe(buffer: SequenceReplayBuffer) -> dict[str, Any]:
@@ -70,7 +72,7 @@ class Restoring:
             member = archive.getinfo(f"{folder}{index}.bin")
             if member.file_size != len(rows) * column.bytes:
                 raise zipfile.BadZipFile(f"the column {name!r} does not have {len(rows)} rows")
-            if buffer.columns.get(name) != column:
+            if not _fits(name, column, buffer.columns.get(name)):
                 continue  # The states of a model of another size. Updates will write this model's.
             with archive.open(member) as file:
                 for piece in _pieces(rows, column):
@@ -93,12 +95,18 @@ def read_replay(buffer: SequenceReplayBuffer, archive: zipfile.ZipFile, continue
     restoring.finish(continues)
 
 
+def _fits(name: str, saved: Column | None, own: Column | None) -> bool:
+    if saved is None or own is None or not name.startswith("observation/"):
+        return saved == own
+    return saved == own or (saved.shape == own.shape and saved.dtype in _NUMBERS and own.dtype in _NUMBERS)
+
+
 def _check_columns(saved: dict[str, Column], own: dict[str, Column]) -> None:
     def in_words(column: Column | None) -> str:
         return "nothing" if column is None else f"{column.dtype} of shape {column.shape}"
 
     for name in sorted((saved.keys() | own.keys()) - {MASKS_COLUMN}):
-        if not name.startswith("state/") and saved.get(name) != own.get(name):
+        if not name.startswith("state/") and not _fits(name, saved.get(name), own.get(name)):
             raise ValueError(
                 f"The replay was collected with other spaces: for {name!r} it holds {in_words(saved.get(name))}, "
                 f"and this model needs {in_words(own.get(name))}."

@@ -28,7 +28,7 @@ def pictures(world: WorldModel, batch: Batch, watched: int) -> dict[str, Picture
 
     reward = array(world.predict(feature.flatten(0, 1))[0])
     found = {"reward": plots(world.clipped(batch.reward)[:, 0].cpu().numpy(), reward[:, 0], watched, "reward")}
-    for key, decoded in world.decode(feature.flatten(0, 1)).items():
+    for key, decoded in world.decode(feature.flatten(0, 1), exact=True).items():
         spec, truth, prediction = world.inputs.given[key], batch.observation[key].cpu().numpy(), array(decoded)
         if spec.kind == "vector":
             found[f"dream_{key}"] = plots(truth[:, 0], prediction[:, 0], watched, key)

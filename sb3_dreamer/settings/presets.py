@@ -7,6 +7,7 @@ if any is, the name of the representation or of the explorer, or the explorer's 
 from typing import Any
 
 from sb3_dreamer.settings import recipes
+from sb3_dreamer.settings.validation import merged
 
 
 def _unhurried(rate: float, **options: Any) -> dict[str, Any]:
@@ -85,7 +86,7 @@ _FAST: recipes.Layers = {
     "inverse": {"representation_kwargs": {"scale": 10, "layers": 2}},
 }
 
-PRESETS: dict[str, recipes.Layers] = {
+_OWN_LAYERS: dict[str, recipes.Layers] = {
     "fast": _FAST,
     "v3": {},
     "v2": recipes.V2,
@@ -94,6 +95,9 @@ PRESETS: dict[str, recipes.Layers] = {
     "genrl": recipes.GENRL,
     "empowerment": recipes.EMPOWERMENT,
 }
+# How spaces are read is no part of a recipe.
+_SHARED = {"": {"policy_kwargs": {"action_limit": 1e8}}}
+PRESETS: dict[str, recipes.Layers] = {name: merged(_SHARED, layers) for name, layers in _OWN_LAYERS.items()}
 
 
 def _size(width: int) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_dreamer.settings.validation import check_keys
-from sb3_dreamer.spaces.readings import guess, is_integer, spec_for, symbol_range, value_range
+from sb3_dreamer.spaces.readings import exact_dtype, guess, is_integer, spec_for, symbol_range, value_range
 from sb3_dreamer.spaces.structure import children, leaves, lookup
 from sb3_dreamer.spaces.text import Tokens
 from sb3_dreamer.world.specs import ObservationSpec
@@ -23,7 +23,9 @@ def observation_specs(
     """How each key is read. The keys in `normalized` arrive as floats of any size, whatever their space says."""
     flat = {key: leaf for key, leaf in leaves(space, "observation").items() if 0 not in (leaf.shape or ())}
     check_keys(overrides, flat, "policy_kwargs['observations']")
-    flat |= {key: spaces.Box(-np.inf, np.inf, flat[key].shape) for key in normalized}
+    for key in normalized:
+        dtype = np.float32 if exact_dtype(flat[key]) == "float32" else np.float64
+        flat[key] = spaces.Box(-np.inf, np.inf, flat[key].shape, dtype)
     guesses = {key: guess(leaf, minigrid, grids_as_images) for key, leaf in flat.items()}
     return {key: spec_for(key, flat[key], reading) for key, reading in (guesses | dict(overrides)).items()}
 
@@ -40,7 +42,7 @@ class ObservationCodec:
         if spec.kind == "symbols":
             return np.dtype(np.uint8 if spec.classes <= 256 else np.int32)
         in_bytes = spec.bounds is not None and spec.bounds[0] >= 0 and spec.bounds[1] <= 255
-        return np.dtype(np.uint8 if in_bytes and is_integer(self.leaves[key]) else np.float32)
+        return np.dtype(np.uint8 if in_bytes and is_integer(self.leaves[key]) else spec.dtype or np.float32)
 
     def encode(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
         """New (N, ...) arrays from one observation or a batch, nested or flat, and whether it was a batch."""
@@ -76,10 +78,14 @@ class ObservationCodec:
 
     def _converted(self, key: str, array: np.ndarray) -> np.ndarray:
         dtype = self.dtypes[key]
-        if dtype == np.float32:
+        if dtype.kind == "f":
             with np.errstate(over="ignore"):
+                self._require(np.isfinite(array.astype(np.float32)), key, array, "is not a finite float32")
+            return array.astype(dtype, order="C")
+        if dtype == np.int64:
+            with np.errstate(invalid="ignore"):
                 converted = array.astype(dtype, order="C")
-            self._require(np.isfinite(converted), key, array, "is not a finite float32")
+            self._require(converted == array, key, array, "is not an int64, as its space says. Give the space floats")
             return converted
         if key not in self.ranges and array.dtype == np.uint8:
             return array.astype(dtype, order="C")
@@ -99,11 +105,11 @@ class ObservationCodec:
             raise ValueError(f"The observation {key!r}{where} holds {array[index]}, which {fault}.")
 
     def decode(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Floats in the form that `encode` gives, with any leading axes, as values of each key's own space."""
+        """Numbers in the form that `encode` gives, with any leading axes, as values of each key's own space."""
         decoded = {}
         for key, array in arrays.items():
             leaf = self.leaves[key]
-            array = array + self.ranges[key][0] if key in self.ranges else array
+            array = array.astype(np.int64) + np.asarray(self.ranges[key][0], np.int64) if key in self.ranges else array
             array = np.clip(array.round(), *value_range(leaf)) if is_integer(leaf) else array
             decoded[key] = array.astype(leaf.dtype)
         return decoded

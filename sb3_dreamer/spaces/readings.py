@@ -1,5 +1,7 @@
 """Decides from its space how an observation key is read."""
 
+from typing import Literal
+
 import numpy as np
 from gymnasium import spaces
 
@@ -49,6 +51,14 @@ def _bounds(space: spaces.Space) -> tuple[float, float] | None:
     return (low, high) if 0 < high - low < 2**17 else None
 
 
+def exact_dtype(space: spaces.Space) -> Literal["float32", "float64", "int64"]:
+    """The narrowest of these that holds the space's values."""
+    if not is_integer(space):
+        return "float32" if np.dtype(space.dtype).itemsize <= 4 else "float64"
+    size = max(np.abs(bound.astype(float)).max() for bound in value_range(space))
+    return "float32" if size <= 2**24 else "int64" if size > 2**53 and space.dtype == np.int64 else "float64"
+
+
 def _is_picture(space: spaces.Space, minigrid: bool) -> bool:
     shape = space.shape or ()
     if len(shape) < 2 or (len(shape) == 2 and _bounds(space) is None):
@@ -72,7 +82,7 @@ def guess(space: spaces.Space, minigrid: bool, grids_as_images: bool = False) ->
 def spec_for(key: str, space: spaces.Space, reading: str) -> ObservationSpec:
     shape = tuple(int(n) for n in space.shape or ())
     if reading == "vector":
-        return ObservationSpec("vector", shape)
+        return ObservationSpec("vector", shape, dtype=exact_dtype(space))
     if reading == "symbols":
         if not _classes(space) < 2**31:
             raise ValueError(f"The observation {key!r} cannot be read as symbols: {space} has too many values.")
@@ -81,6 +91,5 @@ def spec_for(key: str, space: spaces.Space, reading: str) -> ObservationSpec:
         raise ValueError(f"The observation {key!r} cannot be read as an image: its shape {shape} has no two axes.")
     axes = {"image_channels_first": len(shape) - 2, "image_channels_last": max(0, len(shape) - 3)}
     axis, bounds = axes.get(reading, height_axis(shape)), _bounds(space)
-    return ObservationSpec(
-        "image", shape, height_axis=axis, bounds=bounds, binary=is_integer(space) and bounds == (0, 1)
-    )
+    binary, dtype = is_integer(space) and bounds == (0, 1), None if bounds else exact_dtype(space)
+    return ObservationSpec("image", shape, height_axis=axis, bounds=bounds, binary=binary, dtype=dtype)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sb3_dreamer.nn.distributions import one_hot, symexp, symlog
 from sb3_dreamer.nn.moments import Moments
+from sb3_dreamer.nn.origin import Origin
 from sb3_dreamer.settings import PolicySettings
 from sb3_dreamer.world.specs import ObservationSpec
 
@@ -61,12 +62,20 @@ class Inputs(nn.Module):
         self.specs = {key: _shrunk(spec, settings.image_shrink) for key, spec in specs.items()}
         numeric = {k: s for k, s in self.specs.items() if s.kind != "symbols" and not (s.binary and settings.bernoulli)}
         self.moments = {
-            key: Moments((spec.size,)) if spec.kind == "vector" else Moments(spec.shape, pooled=True)
+            key: Moments(
+                (spec.size,) if spec.kind == "vector" else spec.shape, spec.kind == "image", spec.dtype is not None
+            )
             for key, spec in numeric.items()
             if settings.standardize
         }
+        # An image has one origin, as it has one deviation.
+        self.origins = {
+            key: Origin(spec.shape if spec.kind == "vector" else (), getattr(torch, spec.dtype), self.symlog)
+            for key, spec in specs.items()
+            if key in self.moments and spec.dtype is not None
+        }
         # A key may hold a dot, which the name of a module may not.
-        self.statistics = nn.ModuleList(self.moments.values())
+        self.statistics = nn.ModuleList([*self.moments.values(), *self.origins.values()])
 
     def forward(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
         inputs = {}
@@ -77,11 +86,18 @@ class Inputs(nn.Module):
 
     def adapt(self, observation: dict[str, Tensor]) -> None:
         """Takes a batch into the running statistics."""
+        for key, origin in self.origins.items():
+            origin.adapt(observation[key].reshape(-1, *origin.value.shape))
         for key, moments in self.moments.items():
             moments.adapt(self._numbers(key, observation[key]))
 
+    def rounded(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
+        """With float32 in place of the wider types, which a user's own layers would not take."""
+        return {key: x if self.given[key].dtype is None else x.float() for key, x in observation.items()}
+
     def _numbers(self, key: str, x: Tensor) -> Tensor:
         spec = self.given[key]
+        x = self.origins[key](x) if key in self.origins else x if spec.dtype is None else x.float()
         if spec.kind == "vector":
             x = x.reshape(-1, spec.size)
         else:
@@ -90,24 +106,31 @@ class Inputs(nn.Module):
             if self.specs[key].resolution != spec.resolution:
                 x = F.avg_pool2d(x.permute(0, 3, 1, 2), self.shrink, ceil_mode=True).permute(0, 2, 3, 1)
         if spec.bounds is None:
-            return symlog(x) if self.symlog else x
+            return symlog(x) if self.symlog and key not in self.origins else x
         low, high = spec.bounds
         return (x - (low + high) / 2) * (1 / (high - low))
 
-    def restore(self, key: str, x: Tensor) -> Tensor:
-        """The inverse of `forward`, in floats. Symbols are the most likely ones, and a shrunk image is enlarged."""
+    def restore(self, key: str, x: Tensor, exact: bool = False) -> Tensor:
+        """The inverse of `forward`. Symbols are the most likely ones, and a shrunk image is enlarged.
+
+        The result is float32, or if `exact`, of a wider type where float32 would round it.
+        """
         spec = self.given[key]
         if spec.kind == "symbols":
             digits = x.unflatten(1, symbol_layout(spec)).argmax(1).unflatten(1, (-1, spec.size))
             places = _DIGIT_BITS * torch.arange(digits.shape[1], device=x.device)[:, None]
-            return (digits << places).sum(1).clamp(max=spec.classes - 1).reshape(len(x), *spec.shape).float()
+            symbols = (digits << places).sum(1).clamp(max=spec.classes - 1).reshape(len(x), *spec.shape)
+            return symbols if exact else symbols.float()
         x = self.moments[key].restore(x) if key in self.moments else x
-        if spec.bounds is not None:
+        x = x.reshape(len(x), *spec.shape) if spec.kind == "vector" else x
+        if key in self.origins:
+            x = self.origins[key].restore(x, exact)
+        elif spec.bounds is not None:
             x = (x * (spec.bounds[1] - spec.bounds[0]) + sum(spec.bounds) / 2).clamp(*spec.bounds)
         elif self.symlog:
             x = symexp(x)
         if spec.kind == "vector":
-            return x.reshape(len(x), *spec.shape)
+            return x
         (height, width), axis = spec.resolution, spec.height_axis
         if self.specs[key].resolution != spec.resolution:
             x = x.repeat_interleave(self.shrink, 1).repeat_interleave(self.shrink, 2)[:, :height, :width]

@@ -98,6 +98,7 @@ class WorldModel(nn.Module):
         inputs, embed, *step_inputs = tree_map(lambda x: x.unflatten(0, shape), prepared)
         noise = self.rssm.latent.noise(runtime, *shape)
         feature, posterior = scan(self.rssm.observe, self.rssm, batch.start, (*step_inputs, noise), runtime)
+        batch = batch._replace(observation=self.inputs.rounded(batch.observation))
         return Observed(batch, inputs, embed, feature, posterior)
 
     def _prepare(
@@ -129,9 +130,9 @@ class WorldModel(nn.Module):
         groups = self.sizes.action.choices(self.mask_head(feature.detach()))
         return torch.cat([(x >= x.amax(-2, keepdim=True).clamp(max=0)).flatten(-2) for x in groups], -1)
 
-    def decode(self, feature: Tensor) -> Named:
-        """(N, F) to the observations that the representation predicts, in the units given, as floats."""
-        return {key: self.inputs.restore(key, x) for key, x in self.representation.decode(feature).items()}
+    def decode(self, feature: Tensor, exact: bool = False) -> Named:
+        """(N, F) to the observations that the representation predicts, as `Inputs.restore` gives them."""
+        return {key: self.inputs.restore(key, x, exact) for key, x in self.representation.decode(feature).items()}
 
     def clipped(self, reward: Tensor) -> Tensor:
         """An environment's reward as the agent pursues it."""

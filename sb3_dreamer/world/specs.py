@@ -24,6 +24,9 @@ class ObservationSpec:
     """For images: the values of black and white, or None if there are none."""
     binary: bool = False
     """For images: whether there is nothing between black and white."""
+    dtype: Literal["float32", "float64", "int64"] | None = None
+    """For vectors, and images without bounds: the type that holds their values. The networks then see moves of any
+    size at any offset. Models of version 0.1.0 have None, and round to float32 before all else."""
 
     @property
     def size(self) -> int:

@@ -70,6 +70,10 @@ ELSEWHERE = (
     "evaluate_mean",
     "image_shrink",
     "scale_returns",
+    "features_extractor_class",
+    "features_extractor_kwargs",
+    "normalize_images",
+    "action_limit",
 )
 
 MIXED = spaces.Dict({"box": spaces.Box(-1, 1, (2,)), "choice": spaces.Discrete(3)})

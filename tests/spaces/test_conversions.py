@@ -10,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sb3_dreamer.behavior.actor import action_noise, uniform_action
+from sb3_dreamer.configure.arguments import resolve
 from sb3_dreamer.saving.data import from_data, to_data
+from sb3_dreamer.settings.presets import PRESETS
 from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.spaces.observations import ObservationCodec, observation_specs
 from sb3_dreamer.spaces.structure import AdaptObservation, adapted_space, leaves, lookup
@@ -70,7 +72,7 @@ def test_encoding_an_observation_loses_nothing_in_either_form(space, seed):
             assert array.max() < codec.specs[key].classes
             assert np.array_equal(array + codec.ranges[key][0], value)
         else:
-            np.testing.assert_allclose(array, value, rtol=1e-6)
+            assert np.array_equal(array, value)
     if env is not None:
         flat = env.observation(raw)
         assert env.observation_space.contains(flat)
@@ -113,6 +115,13 @@ def test_uniform_actions_reach_every_member_equally(space, count):
 def test_a_large_bound_is_a_bound_and_the_limit_of_the_number_type_is_none():
     space = spaces.Box(0, np.array([1e10, np.finfo(np.float32).max], "f"))
     assert ActionCodec(space).decode(np.ones((1, 2))).tolist() == [[1e10, 2]]
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_takes_a_huge_bound_for_none(preset):
+    space = spaces.Box(np.array([-1e10, 0, -1e9, -1e6, 1e10]), np.array([1e10, 1e20, 3, 1e6, 1e10 + 2]), dtype=float)
+    codec = ActionCodec(space, resolve({"preset": preset}).policy_kwargs.action_limit)
+    assert codec.decode(np.array([[-1] * 5, [1] * 5])).tolist() == [[-1, 0, 1, -1e6, 1e10], [1, 2, 3, 1e6, 1e10 + 2]]
 
 
 def test_continuous_actions_span_their_bounds():
@@ -171,6 +180,7 @@ def test_missions_that_differ_have_different_tokens():
         (spaces.Box(0, 255, (16, 16), np.uint8), np.full((16, 16), 0.5), "'x' holds 0.5"),
         (spaces.Box(-1, 1, (2,)), np.zeros(3), r"'x' has shape \(3,\), but should be \(2,\)"),
         (spaces.Box(-1, 1, (1,)), [1e300], "not a finite float32"),
+        (spaces.Box(0, 2**62, (1,), np.int64), [0.5], "'x' holds 0.5, which is not an int64"),
         (spaces.Box(-1, 1, (1,)), None, "'x' should be numbers"),
         (spaces.Text(3), "four", "longer than"),
         (spaces.Text(3), "a b", "not in its Text space's charset"),
