@@ -15,7 +15,7 @@ from sb3_dreamer.algorithm.replay_setup import stored_state
 from sb3_dreamer.algorithm.resets import ResetWatch
 from sb3_dreamer.algorithm.step_results import finite_rewards, unpack
 from sb3_dreamer.behavior.noise import disturbed, shifted
-from sb3_dreamer.envs.vector import ONLY_RESET, FromVectorEnv
+from sb3_dreamer.envs.vector import ONLY_RESET, FromVectorEnv, prompt_ends
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.replay import Steps
@@ -108,6 +108,7 @@ class Collector:
 
         with _at(timestep + count):
             new_obs, rewards, done, infos = unpack(result, count)
+            done, infos = prompt_ends(new_obs, done, infos)
             arrival = self._encode(new_obs if normalizer is None else normalizer.get_original_obs(), count)
             reward = finite_rewards(rewards if normalizer is None else normalizer.get_original_reward(), count)
             for i in np.flatnonzero(done):

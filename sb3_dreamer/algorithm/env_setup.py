@@ -11,9 +11,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper,
 
 from sb3_dreamer.algorithm.vec_normalize import normalized_keys
 from sb3_dreamer.envs import make_env
-from sb3_dreamer.envs.minigrid import holds_minigrid
+from sb3_dreamer.envs.contract import Conforming
+from sb3_dreamer.envs.minigrid import holds_minigrid, recorded_space
 from sb3_dreamer.envs.vector import FromVectorEnv
-from sb3_dreamer.envs.wrappers import Unshared
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.settings import PolicySettings, Settings
 from sb3_dreamer.spaces.observations import observation_specs
@@ -23,7 +23,7 @@ from sb3_dreamer.world.specs import ObservationSpec
 
 class _SpacesOnly(gym.Env):
     def __init__(self, source: Any) -> None:
-        self.observation_space, self.action_space = source.observation_space, source.action_space
+        self.observation_space, self.action_space = recorded_space(source), source.action_space
 
 
 def is_spaces_only(env: Any) -> bool:
@@ -57,7 +57,7 @@ def as_vec_env(env: Any, pixels: bool = False, monitor: bool = True) -> VecEnv:
         return FromVectorEnv(env)
     if is_spaces_only(env):
         env = _SpacesOnly(env)
-    single = Unshared(make_env(env, pixels=pixels and isinstance(env, str)))
+    single = Conforming(make_env(env, pixels=pixels and isinstance(env, str)))
     leaves(single.action_space, "action")
     monitored: gym.Env = Monitor(single) if monitor and not is_wrapped(single, Monitor) else single
     return DummyVecEnv([lambda: monitored])

@@ -1,8 +1,6 @@
 """dm-control, through Shimmy."""
 
 import functools
-import importlib
-import os
 import sys
 from collections.abc import Callable
 from typing import Any, SupportsFloat
@@ -12,6 +10,7 @@ import numpy as np
 
 from sb3_dreamer.envs import opengl
 from sb3_dreamer.envs.distractors import Blobs, Frames
+from sb3_dreamer.envs.process import logging_left_unconfigured
 from sb3_dreamer.envs.wrappers import Size
 
 ACTION_REPEAT = 2
@@ -22,8 +21,8 @@ _GEOM, _PLANE = 5, 0
 
 
 def register() -> None:
-    opengl.configure()
-    importlib.import_module("shimmy")
+    if "shimmy" not in sys.modules:
+        opengl.import_with_backend("shimmy")
 
 
 def is_raw(env: Any) -> bool:
@@ -35,6 +34,7 @@ def is_wrapped(env: gym.Env) -> bool:
 
 
 def wrap(env: Any) -> gym.Env:
+    register()
     from shimmy import DmControlCompatibilityV0
 
     return DmControlCompatibilityV0(env, render_mode="rgb_array")
@@ -86,20 +86,19 @@ def camera_view(env: Any, size: Size, camera: int | str | None, quality: str) ->
     try:
         draw(env)
     except Exception as error:
-        raise RuntimeError(
-            f"MuJoCo cannot render with MUJOCO_GL={os.environ.get('MUJOCO_GL', '')!r} ({error}). {opengl.HELP}"
-        ) from error
+        raise RuntimeError(f"MuJoCo cannot render ({error}). {opengl.HELP}") from error
     return draw
 
 
+@logging_left_unconfigured()
 def _draw(env: Any, size: Size, camera: int | str, fast: bool) -> np.ndarray:
     # Some tasks build a new model for each episode, so this cannot be set once.
     physics = env.unwrapped.physics
     visual = physics.model.vis
     if fast:
         visual.quality.offsamples = 0
-    if size[0] > visual.global_.offheight or size[1] > visual.global_.offwidth:
-        visual.global_.offheight, visual.global_.offwidth = size
+    visual.global_.offheight = max(visual.global_.offheight, size[0])
+    visual.global_.offwidth = max(visual.global_.offwidth, size[1])
     frame = physics.render(
         *size, camera, render_flag_overrides={"shadow": False, "reflection": False} if fast else None
     )

@@ -3,7 +3,11 @@
 import functools
 import operator
 import os
+import secrets
+import sys
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Literal, overload
 
 import gymnasium as gym
@@ -11,9 +15,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_dreamer.envs import dm_control, minigrid
+from sb3_dreamer.envs.contract import Conforming
 from sb3_dreamer.envs.distractors import background_for
+from sb3_dreamer.envs.process import Offscreen
 from sb3_dreamer.envs.suites import maker_for
-from sb3_dreamer.envs.wrappers import Pixels, Size, Unshared, repeated
+from sb3_dreamer.envs.wrappers import Pixels, Size, repeated
 from sb3_dreamer.settings.validation import Count, checked
 from sb3_dreamer.spaces.readings import guess
 from sb3_dreamer.spaces.structure import adapt, leaves
@@ -56,7 +62,7 @@ def make_env(
     :param render_quality: For dm-control. The default, "fast", leaves out shadows, reflections and antialiasing.
     :param distractors: A moving background for dm-control: "generated", or a folder of images to play in order.
     :param action_repeat: How often each action is taken. The default is 2 for a dm-control id or a raw dm_control
-        environment, 4 for Atari and DeepMind Lab, and otherwise 1.
+        environment, 4 for Atari, DeepMind Lab and ViZDoom, and otherwise 1.
     :param time_limit: The steps after which an episode is truncated, if it has not ended. A repeated action is one.
     :param subprocess: Whether each of the `n_envs` copies runs in a process of its own.
     :param seed: The seed of the first episode. Copy i of a `VecEnv` gets `seed + i`.
@@ -82,7 +88,9 @@ def make_env(
     if checked(n_envs, Count, "n_envs") > 1 and not (isinstance(env, str) or callable(env)):
         raise ValueError(f"n_envs={n_envs} needs an id or a function that makes the environment, not one instance.")
     kind = SubprocVecEnv if checked(subprocess, bool, "subprocess") else DummyVecEnv
-    return make_vec_env(lambda: Unshared(make()), int(n_envs), seed, vec_env_cls=kind)
+    # Without a seed, SB3 would draw one from NumPy's global generator.
+    seed = secrets.randbits(31) if seed is None else seed
+    return make_vec_env(lambda: Conforming(make()), int(n_envs), seed, vec_env_cls=kind)
 
 
 def _refuse(options: dict[str, Any], reason: str) -> None:
@@ -101,28 +109,36 @@ def _make_one(
     env_kwargs: dict[str, Any],
 ) -> gym.Env:
     if (make := maker_for(source)) is not None:
-        env = make(source, _size(view["image_size"]), repeat, **env_kwargs)
-    else:
-        # Actions repeat inside the rendering, so that skipped frames are not drawn.
-        env = _plain(source, repeat, env_kwargs)
-        env = _with_pixels(env, state, **view) if pixels else env
+        return _finished(make(source, _size(view["image_size"]), repeat, **env_kwargs), time_limit)
+    source = source() if callable(source) else source
+    given = _plain(source, env_kwargs)
+    if dm_control.is_raw(source) or (isinstance(source, str) and source.startswith("dm_control/")):
+        dm_control.prepare_for_videos(given)
+        repeat = repeat or dm_control.ACTION_REPEAT
+    conforming = Conforming(given)
+    # Actions repeat inside the rendering, so that skipped frames are not drawn.
+    env = repeated(conforming, repeat or 1)
+    env = _finished(_with_pixels(env, state, **view) if pixels else env, time_limit)
+    # An instance that needs no preprocessing is returned as it is.
+    return given if given is source and env is conforming else env
+
+
+def _finished(env: gym.Env, time_limit: int | None) -> gym.Env:
     return adapt(env if time_limit is None else gym.wrappers.TimeLimit(env, time_limit))
 
 
-def _plain(source: Any, repeat: int | None, env_kwargs: dict[str, Any]) -> gym.Env:
-    if callable(source):
-        source = source()
-    is_control = dm_control.is_raw(source) or (isinstance(source, str) and source.startswith("dm_control/"))
+def _plain(source: Any, env_kwargs: dict[str, Any]) -> gym.Env:
     if isinstance(source, str):
-        env = _from_id(source, env_kwargs)
-    else:
-        _refuse(env_kwargs, "the environment is made already")
-        env = dm_control.wrap(source) if is_control else source
-    if not isinstance(env, gym.Env):
-        raise TypeError(f"Expected an id, a gymnasium.Env or a dm_control environment, but got {env!r}.")
-    if is_control:
-        dm_control.prepare_for_videos(env)
-    return repeated(env, repeat or (dm_control.ACTION_REPEAT if is_control else 1))
+        return _from_id(source, env_kwargs)
+    _refuse(env_kwargs, "the environment is made already")
+    if isinstance(source, gym.Env):
+        return source
+    if dm_control.is_raw(source):
+        return dm_control.wrap(source)
+    if "gym" in sys.modules and isinstance(source, sys.modules["gym"].Env):
+        # SB3 converts an environment of the old Gym as it vectorises it.
+        return DummyVecEnv([lambda: source]).envs[0]
+    raise TypeError(f"Expected an id, a gymnasium.Env or a dm_control environment, but got {source!r}.")
 
 
 def _from_id(env_id: str, env_kwargs: dict[str, Any]) -> gym.Env:
@@ -130,14 +146,13 @@ def _from_id(env_id: str, env_kwargs: dict[str, Any]) -> gym.Env:
         dm_control.register()
     elif env_id.startswith(minigrid.PREFIXES):
         minigrid.register()
-    # As in SB3: frames are on offer, for videos, if the environment has them.
     if "render_mode" not in env_kwargs:
-        try:
-            return gym.make(env_id, render_mode="rgb_array", **env_kwargs)
-        except TypeError as error:
-            if "render_mode" not in str(error):
-                raise
-    return gym.make(env_id, **env_kwargs)
+        # As in SB3, frames are on offer if the environment has them. Nobody asked, so it may refuse in any way.
+        with suppress(Exception), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*render_mode='rgb_array' that is not in the possible")
+            return Offscreen(gym.make(env_id, render_mode="rgb_array", **env_kwargs))
+    env = gym.make(env_id, **env_kwargs)
+    return Offscreen(env) if env.render_mode == "rgb_array" else env
 
 
 def _size(image_size: Any) -> Size | None:
@@ -169,4 +184,4 @@ def _with_pixels(
     if env.render_mode != "rgb_array":
         raise ValueError(f"pixels=True needs an environment with render_mode='rgb_array', not {env.render_mode!r}.")
     render: Callable[[Any], Any] = operator.methodcaller("render")
-    return Pixels(env, render, size, state)
+    return Pixels(Offscreen(env), render, size, state)

@@ -5,6 +5,9 @@ import importlib.util
 import os
 import subprocess
 import sys
+import warnings
+
+from sb3_dreamer.envs.process import environment_variables, logging_left_unconfigured
 
 # Triton and Mesa's software renderer each bring an LLVM, and the process crashes if Mesa's is loaded first.
 if importlib.util.find_spec("triton") is not None:
@@ -33,7 +36,12 @@ def _works(backend: str) -> bool:
         return False
 
 
-def configure() -> None:
-    """Sets MUJOCO_GL to a backend that renders, or to none. Leaves it if the user or an import has chosen."""
-    if sys.platform == "linux" and not os.environ.get("MUJOCO_GL") and "dm_control._render" not in sys.modules:
-        os.environ["MUJOCO_GL"] = next(filter(_works, ("egl", "osmesa", "glfw")), "disable")
+def import_with_backend(module: str) -> None:
+    """Imports a module that imports MuJoCo, with a backend that renders or with none, unless the user has chosen."""
+    backend = os.environ.get("MUJOCO_GL")
+    if sys.platform == "linux" and not backend and "dm_control.mujoco" not in sys.modules:
+        backend = next(filter(_works, ("egl", "osmesa", "glfw")), "disable")
+    # The import sets PyOpenGL's variable, which would bind the processes that the user starts later.
+    variables = environment_variables(MUJOCO_GL=backend, PYOPENGL_PLATFORM=os.environ.get("PYOPENGL_PLATFORM"))
+    with variables, logging_left_unconfigured(), warnings.catch_warnings():
+        importlib.import_module(module)

@@ -13,6 +13,7 @@ _SUITES = {
     "dmlab": r"DMLab/.+",
     "minatar": r"MinAtar/.+",
     "minerl": r"MineRL.+",
+    "vizdoom": r"Vizdoom[\w-]+",
 }
 
 

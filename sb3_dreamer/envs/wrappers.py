@@ -1,17 +1,20 @@
 """Wrappers that several suites use."""
 
 from collections.abc import Callable, Collection
-from copy import deepcopy
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from PIL import Image
+from stable_baselines3.common.env_util import is_wrapped
+
+from sb3_dreamer.spaces.text import Tokens
 
 Size = tuple[int, int]
 # Above Atari's own limit of 27,000.
 _MOST_STEPS = 30_000
+_INSTRUCTION_WORDS = 32
 
 
 class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -38,36 +41,17 @@ def repeated(env: gym.Env, repeat: int) -> gym.Env:
     return ActionRepeat(env, repeat) if repeat > 1 else env
 
 
-class Unshared(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Copies what a `VecEnv` keeps across a reset, since an environment may fill the same arrays again and again.
-
-    Otherwise an episode's last observation would turn into the next one's first.
-    """
-
-    def __init__(self, env: gym.Env) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self)
-        gym.Wrapper.__init__(self, env)
-
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**arguments)
-        return observation, dict(info)
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        return (
-            deepcopy(observation) if terminated or truncated else observation,
-            reward,
-            terminated,
-            truncated,
-            dict(info),
-        )
-
-
-def resized(frame: np.ndarray, size: Size) -> np.ndarray:
+def resized(frame: np.ndarray, size: Size, method: Image.Resampling = Image.Resampling.BOX) -> np.ndarray:
     frame = np.ascontiguousarray(frame)
-    return (
-        frame if frame.shape[:2] == size else np.array(Image.fromarray(frame).resize(size[::-1], Image.Resampling.BOX))
-    )
+    if frame.shape[:2] == size:
+        return frame
+    image = Image.fromarray(frame[..., 0] if frame.shape[2:] == (1,) else frame)
+    return np.array(image.resize(size[::-1], method)).reshape(*size, *frame.shape[2:])
+
+
+def instruction_space() -> Tokens:
+    """For what a game tells the player, read word by word as MiniGrid's missions are."""
+    return Tokens(_INSTRUCTION_WORDS)
 
 
 class Pixels(gym.ObservationWrapper):
@@ -92,11 +76,21 @@ class Pixels(gym.ObservationWrapper):
         self.observation_space = spaces.Dict({**kept, "pixels": frame}) if kept else frame
 
     def observation(self, observation: Any) -> Any:
-        frame = resized(self._draw(self.env), self._size)
+        frame = resized(_as_rgb(self._draw(self.env)), self._size)
         parts = observation if self._is_dict else {"state": observation}
         return {**{key: parts[key] for key in self._kept}, "pixels": frame} if self._kept else frame
 
 
+def _as_rgb(frame: Any) -> np.ndarray:
+    """Also takes the frames with an alpha channel that Matplotlib draws, and grey ones."""
+    array = np.asarray(frame)
+    is_bytes = array.dtype.kind in "iu" or (array.dtype.kind == "f" and array.max(initial=0) > 1)
+    if not is_bytes or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):
+        found = None if frame is None else f"{array.dtype} with shape {array.shape}"
+        raise ValueError(f"The environment's render() must return uint8 with shape (height, width, 3), not {found}.")
+    return np.broadcast_to(np.atleast_3d(array)[..., :3], (*array.shape[:2], 3)).astype(np.uint8, order="C")
+
+
 def evaluation_limit(env: gym.Env) -> int | None:
     """The steps after which to cut an episode that might never end, or None if it has a time limit."""
-    return None if env.has_wrapper_attr("_max_episode_steps") else _MOST_STEPS
+    return None if is_wrapped(env, gym.wrappers.TimeLimit) else _MOST_STEPS

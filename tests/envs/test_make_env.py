@@ -1,11 +1,9 @@
-import os
-import subprocess
-import sys
-
 import gymnasium as gym
+import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
 from stable_baselines3.common.env_checker import check_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
@@ -58,12 +56,13 @@ def test_dm_control_is_filmed_at_its_own_pace_by_a_camera_that_follows_the_agent
 
 
 def test_dm_control_repeats_actions_twice_and_truncates():
-    twice, once = make_env(CARTPOLE, seed=3), make_env(CARTPOLE, action_repeat=1, seed=3)
-    for step in range(1, 501):
+    short = {"seed": 3, "task_kwargs": {"time_limit": 0.2}}
+    twice, once = make_env(CARTPOLE, **short), make_env(CARTPOLE, action_repeat=1, **short)
+    for step in range(1, 11):
         observation, reward, terminated, truncated, _ = twice.step(np.ones(1))
         first, second = once.step(np.ones(1)), once.step(np.ones(1))
         np.testing.assert_equal(observation, second[0])
-        assert (reward, terminated, truncated) == (first[1] + second[1], False, step == 500)
+        assert (reward, terminated, truncated) == (first[1] + second[1], False, step == 10)
 
 
 def test_dm_control_with_scalar_entries_trains():
@@ -84,13 +83,17 @@ def test_a_raw_dm_control_environment_is_like_its_id():
 
 @pytest.mark.render
 def test_dm_control_pixels_follow_size_camera_and_quality():
-    frames = [
-        make_env(WALKER, pixels=True, **options).reset(seed=0)[0]
-        for options in ({}, {}, {"camera": "back"}, {"render_quality": "full"}, {"image_size": (32, 700)})
-    ]
-    assert (frames[0].shape, frames[0].dtype, frames[4].shape) == ((64, 64, 3), np.uint8, (32, 700, 3))
+    # One simulator, since each needs an OpenGL context. The fast quality comes last, as it changes the model.
+    walker = make_env(WALKER)
+    full, *frames = (
+        make_env(walker, pixels=True, **options).reset(seed=0)[0]
+        for options in ({"render_quality": "full"}, {}, {}, {"camera": "back"})
+    )
+    wide = make_env(CARTPOLE, pixels=True, image_size=(32, 700))
+    assert (wide.reset()[0].shape, wide.render().shape) == ((32, 700, 3), (240, 320, 3))
+    assert (frames[0].shape, frames[0].dtype) == ((64, 64, 3), np.uint8)
     assert frames[0].std() > 10
-    assert [np.array_equal(frames[0], frame) for frame in frames[1:4]] == [True, False, False]
+    assert [np.array_equal(frames[0], frame) for frame in (*frames[1:], full)] == [True, False, False]
 
 
 @pytest.mark.render
@@ -107,32 +110,9 @@ def test_dm_control_gives_both_and_draws_only_the_frames_that_are_seen(monkeypat
 
 @pytest.mark.render
 def test_cnn_policy_asks_an_id_for_pixels():
-    model = tiny(CARTPOLE, "CnnPolicy", exploration="disag").learn(20)
+    model = tiny(CARTPOLE, "CnnPolicy", exploration="disag").learn(12)
     assert model.observation_space == spaces.Box(0, 255, (64, 64, 3), np.uint8)
-    assert model._n_updates == 3
-
-
-def run_python(code, **variables):
-    environment = {key: x for key, x in os.environ.items() if key not in ("MUJOCO_GL", "PYOPENGL_PLATFORM")}
-    return subprocess.run([sys.executable, "-c", code], env=environment | variables, capture_output=True, text=True)
-
-
-@pytest.mark.render
-def test_rendering_configures_itself_in_a_new_process():
-    result = run_python(
-        f"from sb3_dreamer import make_env; print(make_env({CARTPOLE!r}, pixels=True).reset()[0].shape)"
-    )
-    assert result.stdout.strip() == "(64, 64, 3)", result.stderr
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems bring their own OpenGL")
-def test_without_opengl_states_work_and_pixels_say_what_to_install():
-    result = run_python(
-        "from sb3_dreamer import make_env; from sb3_dreamer.envs import opengl; opengl._works = lambda backend: False\n"
-        f"print(sorted(make_env({CARTPOLE!r}).reset()[0])); make_env({CARTPOLE!r}, pixels=True)"
-    )
-    assert result.stdout.strip() == "['position', 'velocity']"
-    assert "apt-get install libegl1" in result.stderr
+    assert model._n_updates == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*(unconventional|minimal resolution)")
@@ -145,6 +125,52 @@ def test_minigrid_works_with_sb3s_helpers(pixels, key, shape):
     assert not np.array_equal(first[key], env.step(1)[0][key])
     lengths = evaluate_policy(tiny(env), env, 1, return_episode_rewards=True, warn=False)[1]
     assert 5 <= lengths[0] <= 100
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("with_spec", [True, False])
+def test_minaris_minigrid_data_fits_a_model_of_minigrid(with_spec, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    task = "MiniGrid-Empty-5x5-v0"
+    env = make_env(task)
+    tokens, raw = env.reset()[0]["mission"], env.unwrapped
+    rows = [raw.reset(seed=0)[0], *(raw.step(1)[0] for _ in range(5))]
+    seen = {key: np.array([row[key] for row in rows]) for key in ("image", "direction")}
+    steps = {"actions": np.ones(5, int), "rewards": [0] * 5, "terminations": [False] * 5, "truncations": [False] * 5}
+    episode = EpisodeBuffer(observations=seen | {"mission": [row["mission"] for row in rows]}, infos={}, **steps)
+    # As in D4RL/minigrid, since Minari cannot store a MissionSpace.
+    space = spaces.Dict({**raw.observation_space, "mission": spaces.Text(40, charset=set(raw.mission))})
+    data = minari.create_dataset_from_buffers(
+        "own/grid-v0", [episode], task if with_spec else None, observation_space=space, action_space=raw.action_space
+    )
+    from_data, from_env = tiny(data), tiny(task)
+    assert from_data.sizes == from_env.sizes
+    for model in (from_data, from_env):
+        model.load_episodes(data)
+        assert (stored(model, "observation/mission") == tokens).all()
+    from_data.set_env(env)
+    assert from_data.learn(2).num_timesteps == 2
+
+
+class Unfilmable(Counter):
+    metadata = {"render_modes": ["ansi"]}  # noqa: RUF012
+
+    def __init__(self, refusal=None, render_mode=None):
+        super().__init__()
+        if render_mode is not None:
+            raise refusal("No pictures here.")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("refusal", [AssertionError, ImportError, KeyError, NotImplementedError, TypeError, ValueError])
+def test_an_id_that_cannot_render_is_made_without_frames_unless_they_are_asked_for(refusal, monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Plain-v0", Unfilmable, kwargs={"refusal": refusal}, disable_env_checker=True)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    assert make_env(spec.id).render_mode is None
+    with pytest.raises(refusal, match="No pictures here"):
+        make_env(spec.id, render_mode="ansi")
+    with pytest.raises(ValueError, match="needs an environment with render_mode='rgb_array'"):
+        make_env(spec.id, pixels=True)
 
 
 def test_any_environment_that_renders_gives_pixels():

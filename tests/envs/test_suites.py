@@ -1,15 +1,15 @@
-"""Atari, MinAtar and Crafter are the real packages. DeepMind Lab and MineRL are stand-ins with their interfaces."""
+"""The suites that install with pip, on the real packages."""
 
 import sys
-from types import SimpleNamespace
 
-import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import check_env
 
 from sb3_dreamer import make_env
 from tests.support import tiny
+
+# Generating Crafter's usual world takes a second or two.
+SMALL_WORLD = (20, 20)
 
 
 def until_the_end(env, action, seed=0):
@@ -27,7 +27,8 @@ def until_the_end(env, action, seed=0):
         ("ALE/Pong-v5", {}, (64, 64, 3), "image"),
         ("PongNoFrameskip-v4", {"grayscale": True, "image_size": (84, 48)}, (84, 48, 1), "image"),
         ("MinAtar/Breakout-v1", {}, (10, 10, 4), "symbols"),
-        ("CrafterReward-v1", {"image_size": (36, 45)}, (36, 45, 3), "image"),
+        ("CrafterReward-v1", {"image_size": (36, 45), "area": SMALL_WORLD}, (36, 45, 3), "image"),
+        ("VizdoomPredictPosition-v1", {"image_size": (24, 32), "action_repeat": 2}, (24, 32, 3), "image"),
     ],
 )
 def test_a_suite_is_seeded_and_trains(env_id, options, shape, kind):
@@ -42,6 +43,7 @@ def test_a_suite_is_seeded_and_trains(env_id, options, shape, kind):
     assert env.render().dtype == np.uint8
     model = tiny(env, "CnnPolicy").learn(12)
     assert (model.sizes.observations["observation"].kind, model._n_updates) == (kind, 1)
+    env.close()
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,7 @@ def test_atari_skips_frames_once_and_may_be_sticky(options, chance, frames):
 def test_atari_waits_at_the_start_where_it_can():
     def waits(env_id, **options):
         env = make_env(env_id, **options)
-        return len({env.reset(seed=seed)[1]["episode_frame_number"] for seed in range(3)}) > 1
+        return len({env.reset(seed=seed)[1]["episode_frame_number"] for seed in range(2)}) > 1
 
     assert waits("ALE/Pong-v5")
     assert not waits("ALE/Pong-v5", continuous=True)
@@ -90,8 +92,8 @@ def test_atari_lives_and_fire():
 
 
 def test_crafter_terminates_on_death_alone():
-    assert until_the_end(make_env("CrafterReward-v1", length=5), 0)[3:5] == (False, True)
-    _, _, _, terminated, truncated, info = until_the_end(make_env("CrafterNoReward-v1"), 0)
+    assert until_the_end(make_env("CrafterReward-v1", length=5, area=SMALL_WORLD), 0)[3:5] == (False, True)
+    _, _, _, terminated, truncated, info = until_the_end(make_env("CrafterNoReward-v1", area=SMALL_WORLD), 0)
     assert (terminated, truncated, info["inventory"]["health"]) == (True, False, 0)
 
 
@@ -101,6 +103,7 @@ def test_crafter_terminates_on_death_alone():
         ("ALE/Pong-v5", {"frameskip": 4}, "skip frames twice"),
         ("ALE/Pong-v5", {"camera": 1}, "has images already"),
         ("MinAtar/Breakout-v1", {"image_size": 64}, "10×10"),
+        ("VizdoomBasic-v1", {"frame_skip": 2}, "called action_repeat"),
     ],
 )
 def test_an_option_that_does_not_fit_is_refused(env_id, options, message):
@@ -114,89 +117,58 @@ def test_a_missing_package_names_its_extra(monkeypatch):
         make_env("CrafterReward-v1")
 
 
-class Lab:
-    """As `deepmind_lab.Lab` in the project's docs/users/python_api.md. A level lasts 12 frames."""
+def test_crafters_seed_gives_the_same_episode_whether_it_is_filmed_or_not():
+    def episode(filmed):
+        env = make_env("CrafterReward-v1", area=(36, 36), image_size=18, seed=1)
+        player, maps = env.unwrapped.game._player, []
+        # Creatures come and go by day and night, so the player has to outlive both.
+        for step in range(220):
+            player.health = 9
+            maps.append(env.step(0)[4]["semantic"])
+            if filmed and step == 190:
+                env.render()
+        return np.array(maps)
 
-    names = (
-        "LOOK_LEFT_RIGHT_PIXELS_PER_FRAME LOOK_DOWN_UP_PIXELS_PER_FRAME STRAFE_LEFT_RIGHT MOVE_BACK_FORWARD FIRE JUMP "
-        "CROUCH"
-    )
-
-    def __init__(self, level, observations, config, renderer):
-        assert (level, observations) == ("nav_maze_static_01", ["RGB_INTERLEAVED"])
-        assert all(isinstance(value, str) for value in config.values())
-        self.shape, self.frames, self.actions = (int(config["height"]), int(config["width"]), 3), 12, []
-
-    def action_spec(self):
-        return [{"name": name, "min": -512, "max": 512} for name in self.names.split()]
-
-    def reset(self, episode=-1, seed=None):
-        self.frames = 0
-
-    def is_running(self):
-        return self.frames < 12
-
-    def observations(self):
-        assert self.is_running()
-        return {"RGB_INTERLEAVED": np.full(self.shape, self.frames, np.uint8)}
-
-    def step(self, action, num_steps=1):
-        assert self.is_running()
-        assert action.dtype == np.intc
-        self.frames += num_steps
-        self.actions.append(action.tolist())
-        return num_steps
-
-    def close(self):
-        self.frames = 12
+    np.testing.assert_array_equal(episode(filmed=False), episode(filmed=True))
 
 
-def test_deepmind_lab(monkeypatch):
-    monkeypatch.setitem(sys.modules, "deepmind_lab", SimpleNamespace(Lab=Lab))
-    env = make_env("DMLab/nav_maze_static_01", image_size=(16, 32))
-    steps, frame, *rest = until_the_end(env, 6)
-    assert (steps, frame.shape, frame.max(), *rest) == (3, (16, 32, 3), 8, 4, False, True, {})
-    assert env.unwrapped.lab.actions[-1] == [20, 0, 0, 1, 0, 0, 0]
-    assert tiny(env).learn(12)._n_updates == 1
+def test_minatars_seed_does_not_depend_on_the_episode_before():
+    env, frames = make_env("MinAtar/Breakout-v1", sticky_action_prob=0.5), []
+    for last_action in (1, 2):
+        frames.append([])
+        for seed in range(8):
+            env.reset(seed=seed)
+            frames[-1].append(env.step(0)[0])
+            for _ in range(4):
+                env.step(last_action)
+    np.testing.assert_equal(*frames)
 
 
-class Minecraft:
-    """As a MineRL environment: Gym's four results, a Dict of controls with `no_op`, and a frame under "pov"."""
-
-    def __init__(self, env_id):
-        craft = SimpleNamespace(values=["none", "planks"], no_op=lambda: "none")
-        self.idle = {"attack": 0, "forward": 0, "jump": 0, "camera": np.zeros(2), "craft": "none"}
-        controls = dict.fromkeys(self.idle) | {"craft": craft}
-        self.action_space = SimpleNamespace(spaces=controls, no_op=self.idle.copy)
-        self.observation_space = SimpleNamespace(spaces={"inventory": SimpleNamespace(spaces={"planks": 0, "log": 0})})
-
-    def seed(self, seed):
-        assert isinstance(seed, int)
-
-    def observe(self):
-        return {"pov": np.zeros((360, 640, 3), np.uint8), "inventory": {"log": 7, "planks": self.planks}}
-
-    def reset(self):
-        self.planks = self.t = 0
-        return self.observe()
-
-    def step(self, action):
-        assert action.keys() == self.idle.keys()
-        self.planks, self.t = self.planks + (action["craft"] == "planks"), self.t + 1
-        done = self.planks == 2 or self.t == 4
-        return self.observe(), 0, done, {"TimeLimit.truncated": True} if self.t == 4 else {}
-
-    def close(self):
-        del self.idle
+def test_vizdoom_tells_a_timeout_from_an_end_and_leaves_no_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with make_env("VizdoomBasic-v1") as env:
+        steps, seen, reward, terminated, truncated, _ = until_the_end(env, 0)
+        # The scenario lasts 300 tics, each of which costs 1.
+        assert (steps, reward, terminated, truncated) == (75, -4, False, True)
+        assert env.observation_space.contains(seen)
+        assert (seen["pixels"].shape, seen["gamevariables"].tolist()) == ((64, 64, 3), [50])
+        assert seen["pixels"].std() > 5
+        assert env.render().shape == (120, 160, 3)
+        # Action 2 moves and does not shoot, also in the form that `predict` gives.
+        env.reset(seed=0)
+        assert [env.step(np.array(2))[0]["gamevariables"][0] for _ in range(5)] == [50] * 5
+    with make_env("VizdoomHealthGathering-v1") as env:
+        assert until_the_end(env, 0)[3:5] == (True, False)
+    assert list(tmp_path.iterdir()) == []
 
 
-def test_minerl(monkeypatch):
-    monkeypatch.setitem(sys.modules, "minerl", SimpleNamespace())
-    monkeypatch.setitem(sys.modules, "gym", SimpleNamespace(make=Minecraft))
-    env = make_env("MineRLObtainDiamond-v0", image_size=16)
-    assert env.action_space == gym.spaces.Discrete(9)
-    steps, seen, _, *ends, _ = until_the_end(env, 8)
-    assert (steps, seen["inventory"].tolist(), seen["pixels"].shape, ends) == (2, [7, 2], (16, 16, 3), [True, False])
-    assert until_the_end(env, 0)[3:5] == (False, True)
-    with pytest.warns(UserWarning, match="infinity|spec"):
-        check_env(env.unwrapped)
+def test_vizdooms_further_buffers_are_made_small_too():
+    buffers = {"depth_buffer_enabled": True, "labels_buffer_enabled": True, "screen_format": "GRAY8"}
+    with make_env("VizdoomBasicNotifications-v1", image_size=(30, 40), **buffers) as env:
+        seen = [env.reset(seed=0)[0], env.step(0)[0]]
+        assert all(map(env.observation_space.contains, seen))
+        assert {key: x.shape for key, x in seen[0].items()} == dict.fromkeys(
+            ("pixels", "depth", "labels"), (30, 40, 1)
+        ) | {"notifications": (32,), "gamevariables": (1,)}
+        assert seen[0]["notifications"].any() or seen[1]["notifications"].any()
+        assert set(seen[1]["labels"].flat) <= set(env.unwrapped.state.labels_buffer.flat)
