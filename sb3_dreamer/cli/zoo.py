@@ -67,7 +67,7 @@ class _ThroughMakeEnv:
 
 def _for_the_zoo(chosen: config.Config) -> dict[str, Any]:
     """The zoo saves `env_kwargs` with the run, and so hands them to `enjoy` too."""
-    values = {key: x for key, x in chosen.values.items() if key != "eval_env_kwargs"}
+    values = {key: x for key, x in chosen.values.items() if key not in ("eval_env_kwargs", "deterministic_eval")}
     options = {key: x for key, x in chosen.env_options().items() if key != "subprocess"}
     return values | {"n_timesteps": chosen["n_timesteps"], "policy": chosen["policy"], "env_kwargs": options}
 

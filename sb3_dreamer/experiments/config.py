@@ -27,13 +27,14 @@ from sb3_dreamer.settings.validation import (
 
 SHIPPED = Path(__file__).parents[1] / "hyperparams"
 # Without --config, the entry comes from the first of these that has one.
-_SEARCHED = ("classic_control", "dm_control", "minigrid", "minatar", "atari100k", "crafter")
+_SEARCHED = ("classic_control", "dm_control", "minigrid", "minatar", "atari100k", "crafter", "vizdoom")
 _RUN_TYPES = {
     "n_timesteps": Count,
     "n_envs": Count,
     "policy": Literal["MlpPolicy", "CnnPolicy", "MultiInputPolicy"],
     "env_kwargs": Mapping[str, Any],
     "eval_env_kwargs": Mapping[str, Any],
+    "deterministic_eval": bool,
 }
 
 

@@ -25,7 +25,14 @@ OF_THE_COMMAND = {
     "verbose": "Pass --quiet, or leave it out.",
     "tensorboard_log": "The run's folder has TensorBoard's logs.",
 }
-OF_THE_RUN = {"n_timesteps": 100_000, "policy": "MlpPolicy", "n_envs": 1, "env_kwargs": {}, "eval_env_kwargs": {}}
+OF_THE_RUN = {
+    "n_timesteps": 100_000,
+    "policy": "MlpPolicy",
+    "n_envs": 1,
+    "env_kwargs": {},
+    "eval_env_kwargs": {},
+    "deterministic_eval": True,
+}
 ARGUMENTS = _parameters(Dreamer, "policy", *OF_THE_COMMAND)
 # The keys that rl_zoo3 reads itself, and what `train` has in their place.
 OF_THE_ZOO = {

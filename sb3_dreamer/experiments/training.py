@@ -76,8 +76,11 @@ class _Progress(BaseCallback):
 
     model: Dreamer
 
-    def __init__(self, folder: RunFolder, env: gym.Env, total: int, options: Options, clock: _Checkpoints) -> None:
+    def __init__(
+        self, folder: RunFolder, env: gym.Env, total: int, options: Options, clock: _Checkpoints, deterministic: bool
+    ) -> None:
         super().__init__()
+        self.deterministic = deterministic
         self.folder, self.env, self.total, self.options, self.clock = folder, env, total, options, clock
         self.best = max((row["mean_return"] for row in read_lines(folder.evaluations)), default=-np.inf)
         self.reports = ReportCallback(sys.maxsize, folder.reports)
@@ -106,7 +109,7 @@ class _Progress(BaseCallback):
             self.training_env.env_method("film_next_episode", folder.videos / f"train_{steps}.gif", indices=0)
         returns, lengths = [], []
         for i in range(options.eval_episodes):
-            episode = play(model, self.env, _EVALUATION_SEED + i)
+            episode = play(model, self.env, _EVALUATION_SEED + i, self.deterministic)
             returns.append(float(episode.reward.sum(dtype=float)))
             lengths.append(len(episode.reward))
             if options.save_episodes:
@@ -206,7 +209,7 @@ def train(config: Config, folder: RunFolder, options: Options) -> bool:
             folder.write(config.env_id, options.seed, config.values, _resolved(config, model))
             folder.rewind(model.num_timesteps)
             model.set_logger(stack.enter_context(closing(_logger(folder, model.num_timesteps, options.quiet))))
-            callbacks.insert(0, _Progress(folder, held_out, total, options, checkpoints))
+            callbacks.insert(0, _Progress(folder, held_out, total, options, checkpoints, config["deterministic_eval"]))
         checkpoints.started = time.monotonic()
         model.learn(max(0, total - model.num_timesteps), callbacks, log_interval=None, reset_num_timesteps=False)
         if not ranks.rank():

@@ -5,7 +5,9 @@ atari:
   policy: CnnPolicy
   preset: v3
   size: 12M
-  train_ratio: 128
+  train_ratio: 256
   buffer_size: 200000
+  # The official agent samples its actions in evaluations too.
+  deterministic_eval: false
   env_kwargs:
     sticky: false

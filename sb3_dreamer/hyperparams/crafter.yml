@@ -7,5 +7,7 @@ Crafter*:
   size: 12M
   train_ratio: 512
   buffer_size: 1100000
+  # The official agent samples its actions in evaluations too.
+  deterministic_eval: false
   replay_buffer_kwargs:
     compress: true

@@ -114,6 +114,14 @@ def test_enjoy_plays_what_the_evaluation_played(run, shown, monkeypatch, capsys)
     assert (run / "film.gif").exists() == ("--video=film.gif" in shown)
 
 
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_an_evaluation_samples_its_actions_if_asked(deterministic, tmp_path):
+    train(tmp_path, f"deterministic_eval={deterministic}", "--save-episodes", steps=2)
+    env = make_env("Pendulum-v1", time_limit=6)
+    by_modes = playing.play(Dreamer.load(tmp_path / "model.zip"), env, 2**30).reward
+    assert np.array_equal(np.load(min((tmp_path / "episodes").iterdir()))["rewards"], by_modes) == deterministic
+
+
 def test_an_environment_that_looks_its_actions_up_is_evaluated(tmp_path):
     train(tmp_path, "--env=FrozenLake-v1", steps=20)
     assert len(read_lines(tmp_path / "evaluations.jsonl")[0]["returns"]) == 2
@@ -184,6 +192,7 @@ EXAMPLES = {
     "BabyAI-*": "BabyAI-GoToRedBall-v0",
     "MinAtar/*": "MinAtar/Breakout-v1",
     "atari": "ALE/Pong-v5",
+    "Vizdoom*": "VizdoomBasic-v1",
     "Crafter*": "CrafterReward-v1",
 }
 
