@@ -35,7 +35,7 @@ def holds_minigrid(env: VecEnv) -> bool:
         return True
     try:
         return env.has_attr("agent_view_size") and env.has_attr("mission")
-    except (NotImplementedError, AttributeError):  # A VecEnv that was written by hand.
+    except Exception:  # A VecEnv that was written by hand may refuse in any way.
         return False
 
 
