@@ -50,6 +50,7 @@ from sb3_dreamer.settings.model import Part
 from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, checked, suggestion
 from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.spaces.structure import adapted_space
+from sb3_dreamer.utils.allocator import keeping_freed_memory
 from sb3_dreamer.utils.interrupts import uninterrupted
 from sb3_dreamer.world.specs import ObservationSpec, Sizes
 
@@ -365,7 +366,7 @@ class Dreamer(BaseAlgorithm):
         if reset_num_timesteps or self._last_obs is None:
             self._collector.forget()
         total_timesteps, callback = self._setup_learn(steps, callback, reset_num_timesteps, tb_log_name, progress_bar)
-        with self.after_learning:
+        with self.after_learning, keeping_freed_memory():
             callback.on_training_start(locals(), globals())
             try:
                 self.trainer.catch_up(self.replay_buffer, self.train)
@@ -461,6 +462,7 @@ class Dreamer(BaseAlgorithm):
         rate = self.lr_schedule(self._current_progress_remaining)
         self.trainer.train(updates, self.replay_buffer, size, self.replay_normalizer, rate, self.logger)
 
+    @keeping_freed_memory()
     def learn_offline(
         self, n_updates: float, data: Any = None, log_interval: int | None = 500, tb_log_name: str = "Dreamer"
     ) -> Self:

@@ -16,6 +16,7 @@ from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.validation import Weight, checked
+from sb3_dreamer.utils.allocator import keeping_freed_memory
 from sb3_dreamer.utils.interrupts import uninterrupted
 from sb3_dreamer.world.specs import Batch
 
@@ -117,6 +118,7 @@ class Trainer:
             train(1)
             self.updates_due -= 1
 
+    @keeping_freed_memory()
     def train(
         self,
         updates: int,
@@ -136,6 +138,7 @@ class Trainer:
             self._finish(gradients, logger, (buffer, rows))
         self._record(rate, logger)
 
+    @keeping_freed_memory()
     def train_on(self, batch: Batch, rate: float, logger: Logger) -> None:
         """Makes one update from a batch that is not from the replay."""
         spec = self._prepare(1, rate, None)._replace(replayed=False)

@@ -25,7 +25,6 @@ from sb3_dreamer.replay import Windows
 from sb3_dreamer.settings.model import Part
 from sb3_dreamer.settings.schema import Network
 from sb3_dreamer.settings.validation import checked
-from sb3_dreamer.utils.allocator import keep_freed_memory
 from sb3_dreamer.world.model import Named
 from sb3_dreamer.world.specs import Batch
 
@@ -61,8 +60,6 @@ class Learner:
         self.runtime = CompilingRuntime(device)
         self.dtype, min_product = choose_precision(self.settings.precision, device)
         set_product_dtype(agent, self.dtype, min_product)
-        if device.type == "cpu":
-            keep_freed_memory()
         self.attachments: dict[str, Attachment] = {}
         self.optimizers: dict[str, Optimizer] = {}
         self._trained: dict[str, nn.Module] = {}

@@ -117,15 +117,15 @@ def test_faulty_options_are_named(given, message):
 
 GROWING = """
 import numpy as np, psutil
-from sb3_dreamer.utils.allocator import keep_freed_memory
+from sb3_dreamer.utils.allocator import keeping_freed_memory
 from sb3_dreamer.replay.store import Column, Store
 
-keep_freed_memory()
 columns = {name: Column((10_000,), np.uint8) for name in "ab"}
 store, before = Store(15_000, columns), psutil.Process().memory_info().rss
-for rows in range(0, 15_001, 100):
-    store.reserve(rows)
-print((psutil.Process().memory_info().rss - before) / 300e6)
+with keeping_freed_memory():
+    for rows in range(0, 15_001, 100):
+        store.reserve(rows)
+    print((psutil.Process().memory_info().rss - before) / 300e6)
 """
 
 
