@@ -73,6 +73,8 @@ def member(value: Any, space: spaces.Space, name: str = "observation") -> Any:
         if not isinstance(value, tuple | list | np.ndarray) or len(value) != len(space):
             raise ValueError(f"The environment's {name} must be a tuple of {len(space)}, but is {_described(value)}.")
         return tuple(member(value[i], part, f"{name}[{i}]") for i, part in enumerate(space))
+    if isinstance(space, spaces.Text) and not isinstance(value, str):
+        raise ValueError(f"The environment's {name} must be a string, but is {_described(value)}.")
     if not isinstance(space, NUMERIC):
         return value
     array = numbers(value, space.shape or (), name)

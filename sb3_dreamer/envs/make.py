@@ -85,12 +85,17 @@ def make_env(
             single.reset(seed=seed)
             single.action_space.seed(seed)
         return single
-    if checked(n_envs, Count, "n_envs") > 1 and not (isinstance(env, str) or callable(env)):
+    if checked(n_envs, Count, "n_envs") > 1 and not (isinstance(env, str) or _is_factory(env)):
         raise ValueError(f"n_envs={n_envs} needs an id or a function that makes the environment, not one instance.")
     kind = SubprocVecEnv if checked(subprocess, bool, "subprocess") else DummyVecEnv
     # Without a seed, SB3 would draw one from NumPy's global generator.
     seed = secrets.randbits(31) if seed is None else seed
     return make_vec_env(lambda: Conforming(make()), int(n_envs), seed, vec_env_cls=kind)
+
+
+def _is_factory(source: Any) -> bool:
+    # An environment that is also a torch module can be called too.
+    return callable(source) and not isinstance(source, gym.Env)
 
 
 def _refuse(options: dict[str, Any], reason: str) -> None:
@@ -110,7 +115,7 @@ def _make_one(
 ) -> gym.Env:
     if (make := maker_for(source)) is not None:
         return _finished(make(source, _size(view["image_size"]), repeat, **env_kwargs), time_limit)
-    source = source() if callable(source) else source
+    source = source() if _is_factory(source) else source
     given = _plain(source, env_kwargs)
     if dm_control.is_raw(source) or (isinstance(source, str) and source.startswith("dm_control/")):
         dm_control.prepare_for_videos(given)

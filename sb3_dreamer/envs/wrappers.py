@@ -24,7 +24,7 @@ class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat)
         gym.Wrapper.__init__(self, env)
         self.action_repeat = repeat
-        if rate := env.metadata.get("render_fps"):
+        if rate := (env.metadata or {}).get("render_fps"):
             self.metadata = env.metadata | {"render_fps": rate / repeat}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:

@@ -78,6 +78,7 @@ def test_a_harmless_departure_gives_the_results_of_a_clean_environment(bends, op
         (FRAME, {"observation": lambda x: np.full((16, 16), 256)}, "uint8 cannot hold"),
         (spaces.Discrete(3), {"observation": lambda x: 1.5}, "int64 cannot hold"),
         (spaces.Discrete(3), {"observation": lambda x: np.nan}, "from nan to nan"),
+        (spaces.Text(8), {"observation": lambda x: None}, "observation must be a string, but is None"),
         (PAIR, {}, "observation must be a dict"),
         (PAIR, {"observation": lambda x: {"leg": 0}}, r"lacks the keys \['arm'\] of its space. It has \['leg'\]"),
         (PAIR, {"observation": lambda x: {"arm": (0,)}}, r"observation\['arm'\] must be a tuple of 2"),
@@ -119,6 +120,22 @@ def test_a_reset_that_takes_no_seed_is_named_when_it_is_given_one():
     assert make_env(Seedless(), time_limit=2).reset()[0].tolist() == [0, 0, 0]
     with pytest.raises(TypeError, match=r"reset\(\) takes no seed"):
         tiny(Seedless()).learn(1)
+
+
+def test_an_environment_may_be_a_module_without_metadata_that_changes_its_action():
+    class Learned(Counter, torch.nn.Module):
+        metadata = None
+
+        def step(self, action):
+            results = super().step(action.copy())
+            action[:] = 0
+            return results
+
+    env = Learned()
+    assert make_env(env, action_repeat=2).unwrapped is env
+    episode = next(tiny(env, train_ratio=0).learn(3).replay_buffer.episodes())
+    np.testing.assert_allclose(episode.action, env.actions, atol=1e-6)
+    assert episode.action.all()
 
 
 def test_a_missing_space_is_named():
