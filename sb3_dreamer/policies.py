@@ -23,6 +23,7 @@ from sb3_dreamer.saving.archive import read_contents, write_contents
 from sb3_dreamer.saving.files import File, reading, writing
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.spaces.actions import ActionCodec
+from sb3_dreamer.spaces.extractor import extractor_encoder
 from sb3_dreamer.spaces.observations import ObservationCodec
 from sb3_dreamer.world.specs import ObservationSpec
 
@@ -67,7 +68,8 @@ class DreamerPolicy(BasePolicy):
         self.settings = settings
         self.observation_codec = ObservationCodec(observation_space, specs)
         self.action_codec = ActionCodec(action_space, settings.policy_kwargs.action_limit)
-        self.agent = Agent(specs, self.action_codec.spec, settings)
+        encoder = extractor_encoder(self.observation_codec, settings.policy_kwargs)
+        self.agent = Agent(specs, self.action_codec.spec, settings, encoder)
         # Draws for `predict` alone, so that evaluating never changes the course of training.
         self.draws = Runtime(torch.device("cpu"))
         self.draws.generator.manual_seed(int(torch.randint(2**62, ())))
@@ -231,9 +233,7 @@ class DreamerPolicy(BasePolicy):
         with reading(path, "", "policy") as archive:
             data, params = read_contents(archive, "policy", custom_objects or {}, allow_pickle)
         settings = from_plain(data["settings"])
-        with torch.random.fork_rng(
-            devices=[]
-        ):  # The first weights are replaced: leave the user's generator.
+        with torch.random.fork_rng(devices=[]):  # The first weights are replaced: leave the user's generator.
             policy = cls(data["observation_space"], data["action_space"], settings, saved_specs(data))
         policy.load_state_dict(params["policy"])
         return policy.to(get_device(device))

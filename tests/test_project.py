@@ -13,6 +13,7 @@ EXAMPLES = {
     "explore_pixels": ({"steps": 10, "evaluations": 1}, "Eval num_timesteps=10"),
     "miniworld_room": ({"steps": 10, "episodes": 1}, "Mean return: "),
     "own_sampler": ({"steps": 200, "half_life": 0.1}, "end in the newest 1."),
+    "own_encoder": ({"steps": 264}, "in 96 numbers"),
     "own_explorer": ({"steps": 270}, "The heat maps are in"),
     "own_environment": ({"steps": 270}, "'speed': array("),
 }

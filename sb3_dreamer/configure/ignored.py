@@ -31,6 +31,11 @@ def _observation_rules(settings: Settings, observations: Mapping[str, Observatio
         (not numeric, "no observation is read as numbers", "standardize decoder_output"),
         (all(spec.bounds for spec in numeric), "no observation is a vector or an image without bounds", "symlog"),
         (network not in ("strided", "grid"), f"image_network is {network!r}", "encoder_kernels decoder_kernels"),
+        (
+            policy.features_extractor_class is not None and settings.representation != "separation",
+            "features_extractor_class is the encoder",
+            "encoder_layers encoder_kernels",
+        ),
         (network == "dense", "image_network is 'dense'", "image_depth"),
         (settings.representation == "separation", "representation='separation' decodes every step", "decode_terminals"),
         (no_decoder, f"representation={settings.representation!r} has no decoder", f"{_DECODER} {_SCALES}"),

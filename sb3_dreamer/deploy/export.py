@@ -102,7 +102,8 @@ def export(policy: DreamerPolicy, path: Path) -> None:
     module = Standalone(policy).eval()
     example, batch = module.example(), torch.export.Dim("batch", min=1)
     shapes = (tuple({0: batch} for _ in example),)
-    program = torch.export.export(module, tuple(example.values()), dynamic_shapes=shapes, strict=False)
+    with torch.no_grad():  # By which a user's extractor knows that it acts.
+        program = torch.export.export(module, tuple(example.values()), dynamic_shapes=shapes, strict=False)
     if path.suffix == ".pt2":
         torch.export.save(program, buffer := io.BytesIO())
         data = buffer.getvalue()

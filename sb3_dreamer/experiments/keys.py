@@ -55,7 +55,7 @@ def _fields(cls: type, keys: Keys) -> Iterator[Keys]:
 def _paths() -> list[Keys]:
     nested = {
         "env_kwargs": _parameters(make_env, "env", "n_envs", "seed"),
-        "replay_buffer_kwargs": ["folder", "compress"],
+        "replay_buffer_kwargs": ["folder", "compress", "sampler_class", "sampler_kwargs"],
         "exploration_kwargs": ["intrinsic_weight", "task_weight", "shared_behavior"],
     }
     paths: list[Keys] = [(key,) for key in (*OF_THE_RUN, *ARGUMENTS)]

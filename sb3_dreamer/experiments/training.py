@@ -31,6 +31,7 @@ from sb3_dreamer.experiments.folder import LinesOutput, RunFolder, append_line, 
 from sb3_dreamer.experiments.playing import Camera, play
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.spaces.actions import ActionCodec
+from sb3_dreamer.utils.imports import import_classes
 
 # Every evaluation meets the same episodes, whose seeds no training environment is likely to have.
 _EVALUATION_SEED = 2**30
@@ -166,6 +167,8 @@ def _model(config: Config, folder: RunFolder, env: VecEnv, checkpoints: _Checkpo
         changes.update({"seed": options.seed} if options.seed != notes["seed"] else {})
         return common | changes
 
+    for group in ("policy_kwargs", "replay_buffer_kwargs"):
+        import_classes(config.arguments().get(group) or {})
     model = checkpoints._load_latest(env, revised)
     checkpoints._notes |= {"given": config.values, "seed": options.seed}
     if model is None:

@@ -72,6 +72,7 @@ class Learner:
         self._shared = False
         # A graph replays kernels alone, so it would drop whatever a user's own code does in Python.
         built_in = isinstance(self.settings.exploration, str) and isinstance(self.settings.representation, str)
+        built_in &= self.settings.policy_kwargs.features_extractor_class is None
         self.uses_graphs = (
             device.type == "cuda" and self.settings.compile is not False and built_in and ranks.count() == 1
         )

@@ -3,15 +3,16 @@
 import io
 import json
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import stable_baselines3
 import torch
 from stable_baselines3.common.utils import get_system_info
 
-from sb3_dreamer.saving.data import from_data, has_pickle, to_data
+from sb3_dreamer.saving.data import from_data, has_pickle, is_plain_dict, to_data
 from sb3_dreamer.saving.files import check_header, header, read_member
+from sb3_dreamer.utils.imports import refuse_imports
 
 
 def write_contents(archive: zipfile.ZipFile, kind: str, data: Mapping[str, Any], params: Mapping[str, Any]) -> None:
@@ -31,15 +32,27 @@ def read_contents(
     A setting is replaced only if it is pickled: any other change to the settings has to be checked.
     """
 
-    def decode(entries: dict[str, Any], replace: Callable[[Any], bool] = lambda _: True) -> dict[str, Any]:
+    def decode(entries: dict[str, Any]) -> dict[str, Any]:
         return {
-            key: replacements[key] if key in replacements and replace(value) else from_data(value, key, allow_pickle)
+            key: replacements[key] if key in replacements else from_data(value, key, allow_pickle)
             for key, value in entries.items()
         }
 
+    def setting(name: str, value: Any, given: Mapping[str, Any], key: str) -> Any:
+        if key not in given or not has_pickle(value):
+            return from_data(value, name, allow_pickle)
+        if isinstance(given[key], Mapping) and is_plain_dict(value):
+            return {inner: setting(name, item, given[key], inner) for inner, item in value.items()}
+        return given[key]
+
     saved = json.loads(read_member(archive, "data"))
     check_header(saved, kind)
-    groups = {"settings": decode(saved.pop("settings"), has_pickle), "attributes": decode(saved.pop("attributes", {}))}
+    settings = {key: setting(key, value, replacements, key) for key, value in saved.pop("settings").items()}
+    groups = {"settings": settings, "attributes": decode(saved.pop("attributes", {}))}
+    if not allow_pickle:
+        refuse_imports(settings["policy_kwargs"])
+        if "replay_buffer_kwargs" not in replacements:
+            refuse_imports(groups["attributes"].get("replay_buffer_kwargs") or {})
     params = {
         name.removesuffix(".pth"): torch.load(
             io.BytesIO(read_member(archive, name)), map_location="cpu", weights_only=True

@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 from sb3_dreamer.saving.files import check_fits
 from sb3_dreamer.spaces.text import Tokens
+from sb3_dreamer.utils.imports import trusted_class
 
 _TYPE = ":type:"
 
@@ -38,6 +39,7 @@ def to_data(value: Any, may_pickle: bool = True) -> Any:
     return {
         _TYPE: "pickle",
         "name": getattr(value, "__qualname__", type(value).__qualname__),
+        "module": value.__module__ if isinstance(value, type) else None,
         "bytes": _text(cloudpickle.dumps(value)),
     }
 
@@ -60,11 +62,17 @@ def from_data(data: Any, name: str, allow_pickle: bool) -> Any:
     if data[_TYPE] != "pickle":
         return _BUILDERS[data[_TYPE]](*from_data(data["arguments"], name, allow_pickle))
     if not allow_pickle:
+        if (found := trusted_class(f"{data.get('module')}.{data['name']}")) is not None:
+            return found
         raise ValueError(
             f"The file's {name!r} holds {data['name']}, which is pickled, and loading a pickle can run any code. Pass "
             f"allow_pickle=True if you trust the file, or supply it yourself with custom_objects={{{name!r}: ...}}."
         )
     return cloudpickle.loads(base64.b64decode(data["bytes"]))
+
+
+def is_plain_dict(data: Any) -> bool:
+    return isinstance(data, dict) and _TYPE not in data
 
 
 def has_pickle(data: Any) -> bool:

@@ -9,6 +9,11 @@ Base = TypeVar("Base")
 
 # The keys of `policy_kwargs` and `replay_buffer_kwargs` whose value may be such a name.
 CLASS_KEYS = ("features_extractor_class", "sampler_class")
+# A file that is not trusted may refer to subclasses of these. Building one does only what its author meant.
+_TRUSTED_BASES = {
+    "stable_baselines3.common.torch_layers.BaseFeaturesExtractor",
+    "sb3_dreamer.replay.samplers.Sampler",
+}
 
 
 def named_class(choice: Any, base: type[Base], name: str) -> type[Base]:
@@ -27,13 +32,31 @@ def named_class(choice: Any, base: type[Base], name: str) -> type[Base]:
     return found
 
 
+def import_classes(options: Mapping[str, Any]) -> None:
+    """Imports what the user's own `policy_kwargs` or `replay_buffer_kwargs` name, so that a file may name it too."""
+    for key in CLASS_KEYS:
+        if isinstance(options.get(key), str):
+            named_class(options[key], object, key)
+
+
+def _imported(name: str) -> Any:
+    module, _, attribute = name.replace(":", ".").rpartition(".")
+    return getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
+
+
+def trusted_class(name: str) -> type | None:
+    """The extractor, sampler or torch activation of this dotted name, if it is imported already. No code runs."""
+    if not isinstance(found := _imported(name), type):
+        return None
+    bases = {f"{base.__module__}.{base.__name__}" for base in found.__mro__}
+    return found if bases & _TRUSTED_BASES or found.__module__ == "torch.nn.modules.activation" else None
+
+
 def refuse_imports(options: Mapping[str, Any]) -> None:
     """Importing a module runs its code, so a file that is not trusted may name only classes that are there already."""
     for key in CLASS_KEYS:
-        if isinstance(name := options.get(key), str):
-            module, _, attribute = name.replace(":", ".").rpartition(".")
-            if attribute not in getattr(sys.modules.get(module), "__dict__", ()):
-                raise ValueError(
-                    f"The file's {key} is {name!r}, and importing a module can run any code. Import {module!r} before "
-                    "loading, or pass allow_pickle=True if you trust the file."
-                )
+        if isinstance(name := options.get(key), str) and _imported(name) is None:
+            raise ValueError(
+                f"The file's {key} is {name!r}, and importing a module can run any code. Import it before loading, "
+                "or pass allow_pickle=True (to a command, --allow-pickle) if you trust the file."
+            )
