@@ -46,6 +46,7 @@ from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.replay.file import read_replay, write_replay
 from sb3_dreamer.saving.files import File, reading, writing
 from sb3_dreamer.settings import Settings
+from sb3_dreamer.settings.foreign import FOREIGN
 from sb3_dreamer.settings.model import Part
 from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, checked, suggestion
 from sb3_dreamer.spaces.actions import ActionCodec
@@ -230,6 +231,11 @@ class Dreamer(BaseAlgorithm):
                 raise ValueError("Dreamer needs an environment to build its networks. Only Dreamer.load works without.")
             self._setup_model()
             refuse_ignored(arguments, self.settings, self._specs, self.policy.action_codec.spec)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in FOREIGN and hasattr(self, "trainer"):
+            warnings.warn(f"Setting {name} has no effect on Dreamer. {FOREIGN[name]}", stacklevel=2)
+        super().__setattr__(name, value)
 
     @property
     def learning_rate(self) -> float | Schedule:

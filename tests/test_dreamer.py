@@ -4,7 +4,6 @@ import functools
 import warnings
 
 import numpy as np
-import psutil
 import pytest
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback, StopTrainingOnMaxEpisodes
@@ -13,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from sb3_dreamer import Dreamer, make_env
 from sb3_dreamer.algorithm.vec_normalize import normalize
+from sb3_dreamer.utils.memory import memory_limit
 from tests.support import Counter, Samples, changed, stored, tiny, training_state
 
 
@@ -163,7 +163,7 @@ def test_a_replay_that_will_outgrow_the_machine_is_refused_and_one_that_hardly_f
         model.learn(np.inf)
     assert model.num_timesteps == 0
     with pytest.warns(UserWarning, match="The replay will grow to"):
-        model.learn(0.9 * psutil.virtual_memory().total // model.replay_buffer.row_bytes, lambda *_: False)
+        model.learn(0.9 * memory_limit().bytes // model.replay_buffer.row_bytes, lambda *_: False)
     on_disk = tiny(buffer_size=1e13, compile=False, replay_buffer_kwargs={"folder": tmp_path})
     assert on_disk.learn(np.inf, lambda *_: False).num_timesteps == 1
 

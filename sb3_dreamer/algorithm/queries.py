@@ -34,9 +34,9 @@ def imagine(
     given, world = sequences.read(policy, observations, actions), policy.agent.world
     if len(given.action) < (watched := given.observed_steps):
         raise ValueError(f"{watched} observations need at least {watched} actions, so that one is left to predict.")
-    given = given.tiled(samples or 1)
+    tiled = given.tiled(samples or 1)
     draws = None if deterministic and samples is None else policy.draws
-    feature = dream(world, sequences.as_batch(policy, given), given.action[watched - 1 :], draws)[watched:]
+    feature = dream(world, sequences.as_batch(policy, tiled), tiled.action[watched - 1 :], draws)[watched:]
 
     def array(x: Tensor) -> np.ndarray:
         x = x.unflatten(0, (len(feature), samples or 1, -1)).transpose(0, 1)

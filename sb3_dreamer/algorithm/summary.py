@@ -10,6 +10,7 @@ from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.nn.threads import thread_count
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay import SequenceReplayBuffer
+from sb3_dreamer.utils.memory import memory_limit
 
 COMPILATION = {
     Level.NOTHING: "Running without torch.compile.",
@@ -64,20 +65,24 @@ def warn_of_unbounded_actions(policy: DreamerPolicy) -> None:
     if policy.action_codec.unbounded:
         warnings.warn(
             f"The action space {policy.action_space} lacks bounds. Dreamer keeps such actions between -1 and 1, or "
-            "within 2 of their one bound. Give the space finite bounds to choose the range.",
+            "within 2 of their one bound. Give the space finite bounds to choose the range. A bound of "
+            "policy_kwargs['action_limit'] or more in size counts as none.",
             stacklevel=5,
         )
 
 
 def check_memory(buffer: SequenceReplayBuffer, steps: int) -> None:
     """Refuses a run whose replay cannot fit, which the system would kill hours later, and warns if it hardly does."""
-    needed, total = min(buffer.buffer_size, buffer.size() + steps) * buffer.row_bytes, psutil.virtual_memory().total
-    if needed <= 0.8 * total or buffer.folder is not None:
+    needed, (total, source) = min(buffer.buffer_size, buffer.size() + steps) * buffer.row_bytes, memory_limit()
+    # What the process holds apart from the replay.
+    other = max(0, psutil.Process().memory_info().rss - buffer.size() * buffer.row_bytes)
+    room = max(0, total - other)
+    if needed <= 0.8 * room or buffer.folder is not None:
         return
     message = (
-        f"The replay will grow to {_memory(needed)} in this run, and the machine has {_memory(total)}. "
-        f"Lower buffer_size: {int(0.5 * total / buffer.row_bytes):,} would take half of the memory. Or keep it on "
-        "disk, with replay_buffer_kwargs={'folder': ...}."
+        f"The replay will grow to {_memory(needed)} in this run, and {source} {_memory(total)} of memory. Lower "
+        f"buffer_size: {int(0.5 * room / buffer.row_bytes):,} would take half of what is left. Or keep "
+        "it on disk, with replay_buffer_kwargs={'folder': ...}."
     )
     if needed > total:
         raise ValueError(message)

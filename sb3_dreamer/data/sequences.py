@@ -27,7 +27,7 @@ class Sequences(NamedTuple):
     def tiled(self, copies: int) -> "Sequences":
         """The whole batch that many times over, along the batch axis."""
         observation = {key: torch.cat([x] * copies, 1) for key, x in self.observation.items()}
-        return Sequences(observation, torch.cat([self.action] * copies, 1), self.batched)
+        return Sequences(observation, torch.cat([self.action] * copies, 1), True)
 
 
 def _steps(values: Any, name: str) -> list[Any]:

@@ -47,6 +47,8 @@ def read_contents(
 
     saved = json.loads(read_member(archive, "data"))
     check_header(saved, kind)
+    # It is written last. Damage to the table of contents can hide all entries from some point on.
+    archive.getinfo("system_info.txt")
     settings = {key: setting(key, value, replacements, key) for key, value in saved.pop("settings").items()}
     groups = {"settings": settings, "attributes": decode(saved.pop("attributes", {}))}
     if not allow_pickle:

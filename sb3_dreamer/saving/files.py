@@ -7,6 +7,7 @@ import os
 import pickle
 import secrets
 import shutil
+import time
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,13 +15,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
-import psutil
-
+from sb3_dreamer.utils.memory import memory_limit
 from sb3_dreamer.utils.version import __version__
 
 FORMAT_VERSION = 1
 # The most bytes that one byte of an archive can stand for.
 _EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
+# Bytes for which the limits need not be looked up.
+_ALWAYS_FITS = 10**6
+# The seconds between attempts to replace a file that is open.
+_WAITS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 
 File = str | os.PathLike[str] | io.BufferedIOBase
 
@@ -75,7 +79,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             os.fsync(stream.fileno())
         if path.exists():
             shutil.copymode(path, temporary)
-        os.replace(temporary, path)
+        _replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
     # The new name must reach the disk before an older file is deleted on the strength of it.
@@ -85,6 +89,22 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _replace(new: Path, path: Path) -> None:
+    """Windows refuses while any program has the file open, as a virus scanner or an indexer has for a moment."""
+    for seconds in _WAITS:
+        with suppress(PermissionError):
+            return os.replace(new, path)
+        time.sleep(seconds)
+    try:
+        os.replace(new, path)
+    except PermissionError as error:
+        beside = new.rename(path.with_stem(f"{path.stem}-{secrets.token_hex(4)}"))
+        raise PermissionError(
+            error.errno,
+            f"{path} cannot be replaced: it is read-only, or a program has it open. The new one is {beside}",
+        ) from error
 
 
 @contextmanager
@@ -119,8 +139,7 @@ def opened(source: Path | IO[bytes]) -> Iterator[zipfile.ZipFile]:
                 raise
             raise zipfile.BadZipFile(str(error)) from error
         for member in archive.infolist():
-            # A comment is where the entries after it end up if its length is damaged.
-            if member.compress_type not in _EXPANSION or b"PK\1\2" in member.comment:
+            if member.compress_type not in _EXPANSION:
                 raise zipfile.BadZipFile(f"{member.filename!r} is not stored in a way that this package writes")
             if member.file_size > min(member.compress_size, length) * _EXPANSION[member.compress_type]:
                 raise zipfile.BadZipFile(f"{member.filename!r} claims {member.file_size:,} bytes, which it cannot hold")
@@ -129,8 +148,10 @@ def opened(source: Path | IO[bytes]) -> Iterator[zipfile.ZipFile]:
 
 def check_fits(size: int, what: str) -> None:
     """For what is about to be read whole. It must be held twice: as it is read, and as what it becomes."""
-    if 2 * size > (total := psutil.virtual_memory().total):
-        raise ValueError(f"{what} claims {size / 1e9:,.1f} GB, and the machine has {total / 1e9:.1f} GB of memory.")
+    if size > _ALWAYS_FITS and 2 * size > (limit := memory_limit()).bytes:
+        raise ValueError(
+            f"{what} claims {size / 1e9:,.1f} GB, and {limit.source} {limit.bytes / 1e9:.1f} GB of memory."
+        )
 
 
 def read_member(archive: zipfile.ZipFile, name: str) -> bytes:

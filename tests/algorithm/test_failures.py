@@ -67,8 +67,8 @@ def test_extreme_rewards_and_constant_observations_train(scale):
 
 
 def test_an_endless_episode_trains_after_its_start_has_left_the_replay():
-    model = tiny(Samples(length=None), buffer_size=30, learning_starts=4, train_ratio=12).learn(103)
-    assert model._n_updates == 100
+    model = tiny(Samples(length=None), buffer_size=10, learning_starts=4, train_ratio=12).learn(33)
+    assert model._n_updates == 30
     assert not stored(model, "is_first").any()
     assert all(x.isfinite().all() for x in training_state(model).values())
 

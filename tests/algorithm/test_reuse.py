@@ -237,3 +237,35 @@ def test_adapting_moves_the_actor_after_a_schedule_has_run_out():
     model = tiny(learning_rate=lambda left: 1e-3 * left).learn(20)
     moved = moved_by(model, lambda: model.adapt(lambda imagined: imagined.action[..., 0], 1))
     assert "agent.actor.online.continuous.mean.bias" in moved
+
+
+def test_adapt_forgets_the_old_tasks_statistics_and_keeps_those_of_its_own():
+    def reward(imagined):
+        return imagined.feature[1:, :, 0]
+
+    def spoiled(model):
+        model.policy.agent.critic.return_scale.percentiles.copy_(torch.tensor([-1e4, 1e4]))
+        model.policy.agent.actor.temperature.log_weights.fill_(-20)
+        return model
+
+    plain, other = tiny().learn(12), spoiled(tiny().learn(12))
+    plain.adapt(reward, 2)
+    for _ in range(2):
+        other.adapt(reward, 1)
+    assert not changed(training_state(plain), training_state(other))
+
+
+def test_samples_are_futures_of_each_member_of_the_batch():
+    model = tiny().learn(12)
+    rng = np.random.default_rng(0)
+    observations, actions = rng.normal(size=(2, 2, 3)), rng.uniform(-1, 1, (4, 2, 1))
+    model.set_random_seed(1)
+    found = model.imagine(observations, actions, samples=5)
+    assert (found.observation.shape, found.reward.shape, found.terminated.shape) == ((5, 3, 2, 3), (5, 3, 2), (5, 3, 2))
+    assert found.observation.std(0).all()
+    model.set_random_seed(1)
+    by_hand = model.imagine(np.tile(observations, (1, 5, 1)), np.tile(actions, (1, 5, 1)), deterministic=False)
+    np.testing.assert_array_equal(np.concatenate(found.observation, 1), by_hand.observation)
+    assert model.imagine(observations[:, 0], actions[:, 0], samples=1).observation.shape == (1, 3, 3)
+    with pytest.raises(ValueError, match="samples must be"):
+        model.imagine(observations, actions, samples=0)

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from stable_baselines3 import SAC
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise, VectorizedActionNoise
 
 from sb3_dreamer import Dreamer, make_env
-from tests.support import Samples, changed, stored, tiny, training_state
+from tests.support import Counter, Samples, changed, stored, tiny, training_state
 
 BOX = spaces.Box(-1, 1, (1,))
 STILL = {"min_std": 1e-6, "max_std": 1e-6}
@@ -29,8 +31,58 @@ def test_a_burst_that_was_interrupted_is_finished_after_loading():
     model.train = lambda n: real(n) if model._n_updates < 2 else (_ for _ in ()).throw(KeyboardInterrupt)
     with pytest.raises(KeyboardInterrupt):
         model.learn(20)
-    model.save(file := io.BytesIO(), include=["replay_buffer"])
+    model.save(file := io.BytesIO(), exclude=["train"], include=["replay_buffer"])
     assert Dreamer.load(file, "Pendulum-v1").learn(0)._n_updates == 5
+
+
+class Rollouts(BaseCallback):
+    def __init__(self):
+        super().__init__()
+        self.events, self.updates = [], []
+
+    def _on_rollout_start(self):
+        self.events.append(("start", self.model.num_timesteps))
+
+    def _on_step(self):
+        self.events.append((self.locals["num_collected_steps"], self.locals["num_collected_episodes"]))
+        self.updates.append(self.model._n_updates)
+        return True
+
+    def _on_rollout_end(self):
+        self.events.append(("end", self.model.num_timesteps))
+
+
+@pytest.mark.parametrize(
+    ("train_freq", "length"), [(4, 4), ((7, "step"), 7), ((1, "episode"), 5), ((2, "episode"), 10)]
+)
+def test_train_freq_makes_sacs_rollouts_with_the_earned_updates_between_them(train_freq, length):
+    sac = SAC("MlpPolicy", Counter(5), train_freq=train_freq, buffer_size=99, policy_kwargs={"net_arch": [1]})
+    sac.learn(18, expected := Rollouts())
+    model = tiny(Counter(5), train_freq=train_freq).learn(18, found := Rollouts())
+    assert (found.events, model.train_freq) == (expected.events, sac.train_freq)
+    assert found.updates == [max(0, step // length * length - 7) // 4 for step in range(sac.num_timesteps)]
+    assert model._n_updates == (sac.num_timesteps - 7) // 4
+
+
+def test_no_update_falls_inside_an_episode_that_a_save_has_cut():
+    model = tiny(Counter(20), train_freq=[1, "episode"]).learn(99, lambda local, _: local["self"].num_timesteps < 15)
+    model.save(file := io.BytesIO(), include=["replay_buffer"])
+    loaded = Dreamer.load(file, model.env, force_reset=False).learn(1, found := Rollouts(), reset_num_timesteps=False)
+    assert (found.updates, loaded._n_updates) == ([0] * 5, 3)
+
+
+@pytest.mark.parametrize("train_freq", [0, 1.5, "episode", (1, "episodes"), (1,), (1, "episode")])
+def test_a_train_freq_that_cannot_be_kept_is_refused(train_freq):
+    with pytest.raises((ValueError, TypeError), match="train_freq"):
+        tiny(make_env(Counter, n_envs=2), train_freq=train_freq)
+
+
+def test_the_updates_of_a_loaded_models_past_count_towards_compiling(monkeypatch):
+    tiny().learn(20).save(file := io.BytesIO(), include=["replay_buffer"])
+    model, planned = Dreamer.load(file), []
+    monkeypatch.setattr(model.learner, "plan", planned.append)
+    model.train(2)
+    assert planned == [3 + 2]
 
 
 def taken(steps, actions=BOX, **arguments):
@@ -112,6 +164,7 @@ def test_noise_that_does_not_fit_is_refused(env, noise, message):
 def test_windows_start_from_the_stored_state_or_from_zero(stored_states):
     model = tiny(schedule_kwargs={"stored_states": stored_states}).learn(20)
     assert model.learner.batch(model.replay_buffer.sample(3)).start.any() == stored_states
+    assert any(name.startswith("state/") for name in model.replay_buffer.columns) == stored_states
 
 
 @pytest.mark.parametrize("clip", ["sign", "tanh"])

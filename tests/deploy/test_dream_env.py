@@ -57,6 +57,7 @@ def corridor_from_zero():
 
 
 @pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize(("task", "goal"), [(centred_point, -3), (corridor_from_zero, 0.8)])
 def test_ppo_learns_in_the_dream_alone(task, goal):
     """Random actions score about -7.5 and 0.1."""

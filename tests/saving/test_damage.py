@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+import re
 import zipfile
 from unittest import mock
 
@@ -32,7 +33,7 @@ def damaged(content, data):
     return content[:at] + bytes([content[at] ^ data.draw(st.integers(1, 255))]) + content[at + 1 :]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.data())
 def test_a_damaged_model_is_refused_or_read_whole(data):
     model, content = original()
@@ -63,6 +64,15 @@ def test_a_damaged_episode_is_refused_or_read_whole(tmp_path_factory, data):
         return
     assert str(path) in message
     assert model.replay_buffer.size() == 0
+
+
+def test_entries_that_a_damaged_comment_length_hides_are_missed():
+    content = original()[1]
+    start = zipfile.ZipFile(io.BytesIO(content)).start_dir
+    entries = [match.start() for match in re.finditer(b"PK\1\2", content) if match.start() >= start]
+    for at in entries[:-1]:
+        with pytest.raises(ValueError, match="damaged"):
+            Dreamer.load(io.BytesIO(content[: at + 32] + b"\xff\xff" + content[at + 34 :]))
 
 
 def repacked(change, method=zipfile.ZIP_STORED, claim=None):

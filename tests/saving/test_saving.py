@@ -1,26 +1,39 @@
 import copy
+import errno
+import functools
 import io
 import json
 import os
 import pickle
 import shutil
+import time
 import zipfile
+from contextlib import nullcontext
 
 import cloudpickle
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_dreamer import Dreamer, DreamerPolicy, Explorer, Representation, SequenceReplayBuffer, make_env
+from sb3_dreamer import Dreamer, DreamerPolicy, Explorer, Representation, ResumeCallback, SequenceReplayBuffer, make_env
 from sb3_dreamer.settings.presets import PRESETS
-from tests.support import Samples, changed, stored, tiny, training_state
+from tests.support import Counter, Samples, changed, stored, tiny, training_state
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return tiny(exploration="disag").learn(30)
 
 
 @pytest.fixture
-def saved(tmp_path):
-    model = tiny(exploration="disag").learn(30)
+def saved(trained, tmp_path):
+    model = copy.deepcopy(trained)
     model.save(tmp_path / "model")
     model.save_replay_buffer(tmp_path / "replay")
     return model, tmp_path / "model.zip", tmp_path / "replay.pkl"
@@ -58,6 +71,44 @@ def test_a_loaded_model_continues_as_if_never_stopped(tmp_path, arguments, one_f
     assert not changed(training_state(model), training_state(loaded))
     assert (loaded.num_timesteps, loaded._n_updates, loaded.settings) == (74, model._n_updates, model.settings)
     np.testing.assert_equal(*(each.predict(np.zeros((9, 2))) for each in (model, loaded)))
+
+
+@settings(max_examples=8)
+@given(
+    lengths=st.lists(st.integers(1, 7), min_size=1, max_size=3),
+    steps=st.integers(0, 22),
+    buffer_size=st.sampled_from([15, 99]),
+    train_freq=st.integers(1, 3),
+    schedule=st.fixed_dictionaries(
+        {"burst": st.integers(1, 2), "stored_states": st.booleans(), "random_start": st.booleans()}
+    ),
+)
+def test_a_save_at_any_step_changes_nothing_about_the_run(lengths, steps, buffer_size, train_freq, schedule):
+    env = DummyVecEnv([functools.partial(Counter, length) for length in lengths])
+    model = tiny(env, buffer_size=buffer_size, train_freq=train_freq, schedule_kwargs=schedule)
+    model.learn(99, lambda *_: model.num_timesteps < steps)
+    model.save(file := io.BytesIO(), include=["replay_buffer"])
+    loaded = Dreamer.load(file, copy.deepcopy(env), force_reset=False)
+    for each in (model, loaded):
+        each.learn(9, reset_num_timesteps=False)
+    assert not changed(training_state(model), training_state(loaded))
+    assert model.trainer.state_dict() == loaded.trainer.state_dict()
+    np.testing.assert_equal(*(list(each.replay_buffer.episodes()) for each in (model, loaded)))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["copy", "pickle"])
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_copy_made_in_a_callback_learns_as_the_original_does(duplicate, on_disk, tmp_path):
+    def copy_once(*_):
+        if model.num_timesteps == 15:
+            twins.append(duplicate(model))
+        return True
+
+    twins, options = [], {"folder": tmp_path} if on_disk else {}
+    model = tiny(Samples(), exploration="disag", verbose=1, replay_buffer_kwargs=options)
+    model.learn(24, [ResumeCallback(tmp_path), ConvertCallback(copy_once)])
+    assert changed(training_state(model), training_state(twins[0]))
+    assert not changed(training_state(model), training_state(twins[0].learn(9, reset_num_timesteps=False)))
 
 
 def test_resuming_with_other_environments_brings_no_flood_of_updates(saved):
@@ -101,6 +152,13 @@ def test_a_changed_setting_is_applied(saved):
         ({"exploration": "greedy"}, "exploration cannot change.*explore_until=0"),
         ({"exploration_kwargs": {"task_weight": 1}}, r"\['task_weight'\] cannot change"),
         ({"exploration_kwargs": {"members": 3}}, "exploration_kwargs.* cannot change"),
+        *(
+            (
+                {"actor_critic_kwargs": {f"{network}_optimizer_kwargs": {key: value}}},
+                f"{network}.*{key}.* cannot change",
+            )
+            for network, key, value in [("actor", "method", "adam"), ("explorer", "precondition_every", 77)]
+        ),
         ({"gama": 0.5}, "Did you mean 'gamma'"),
         ({"env": "CartPole-v1"}, "Observation spaces do not match"),
         ({"env": Samples(spaces.Box(-np.array([1, 1, 8], "f"), np.array([1, 1, 8], "f")))}, "Action spaces do not"),
@@ -301,3 +359,30 @@ def test_a_mistaken_include_is_refused(saved, include, message):
 def test_a_bare_name_loads_what_it_saved(saved):
     saved[1].with_suffix("").write_text("notes")
     assert Dreamer.load(saved[1].with_suffix("")).num_timesteps == 30
+
+
+def test_an_attribute_that_is_not_saved_or_not_loaded_is_named(saved):
+    model, path, _ = saved
+    model.probe = torch.nn.Linear(1, 1)
+    with pytest.warns(UserWarning, match=r"\['probe'\] are not plain data"):
+        model.save(path)
+    rewrite(path, "data", lambda text: text.replace(b'"attributes": {', b'"attributes": {"trainer": "mine",'))
+    with pytest.warns(UserWarning, match=r"\['trainer'\] are not loaded"):
+        assert Dreamer.load(path)._n_updates == model._n_updates
+
+
+@pytest.mark.parametrize("refusals", [2, 99])
+def test_a_file_that_another_program_holds_open_is_waited_for_and_neither_is_lost(saved, monkeypatch, refusals):
+    def replace(source, target, left=iter(range(refusals)), real=os.replace):  # noqa: B008
+        if next(left, None) is not None:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        real(source, target)
+
+    model, path, _ = saved
+    monkeypatch.setattr(os, "replace", replace)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    model.num_timesteps = 31
+    with pytest.raises(PermissionError, match=r"The new one is .*model-") if refusals == 99 else nullcontext():
+        model.save(path)
+    found = sorted(Dreamer.load(each).num_timesteps for each in path.parent.glob("*.zip"))
+    assert found == ([30, 31] if refusals == 99 else [31])
