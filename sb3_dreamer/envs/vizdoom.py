@@ -3,7 +3,8 @@
 import shutil
 import tempfile
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, SupportsFloat
 
@@ -18,6 +19,16 @@ from sb3_dreamer.utils.extras import require
 _KEYS = {"screen": "pixels"}
 _PICTURES = ("screen", "automap", "depth", "labels")
 _SMALLEST_SCREEN = (120, 160)
+
+
+@contextmanager
+def _engine_may_end() -> Iterator[None]:
+    """The engine is a process, which a signal to the whole job ends. It counts as a lost worker."""
+    package = require("vizdoom", "vizdoom")
+    try:
+        yield
+    except (package.ViZDoomUnexpectedExitException, package.SignalException) as error:
+        raise ConnectionError(f"The process of the ViZDoom environment has ended: {error}") from error
 
 
 class Doom(gym.Wrapper):
@@ -52,6 +63,7 @@ class Doom(gym.Wrapper):
         parts = {_KEYS.get(key, key): self._value(key, value) for key, value in self.seen.items()}
         return parts if len(parts) > 1 else parts["pixels"]
 
+    @_engine_may_end()
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         starting = not self.env.get_wrapper_attr("game").is_running()
         self.seen, info = self.env.reset(seed=seed, options=options)
@@ -61,6 +73,7 @@ class Doom(gym.Wrapper):
                 Path("_vizdoom").rmdir()
         return self._observe(), info
 
+    @_engine_may_end()
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         seen, reward, finished, timed_out, info = self.env.step(_with_scalars(action))
         # An episode that has finished shows only zeros, so the last observation is given again.

@@ -3,6 +3,7 @@
 import sys
 
 import numpy as np
+import psutil
 import pytest
 
 from sb3_dreamer import make_env
@@ -160,6 +161,15 @@ def test_vizdoom_tells_a_timeout_from_an_end_and_leaves_no_files(tmp_path, monke
     with make_env("VizdoomHealthGathering-v1") as env:
         assert until_the_end(env, 0)[3:5] == (True, False)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_engine_that_has_ended_is_a_lost_connection():
+    before = set(psutil.Process().children())
+    with make_env("VizdoomBasic-v1", seed=0) as env:
+        (engine,) = set(psutil.Process().children()) - before
+        engine.terminate()
+        with pytest.raises(ConnectionError, match="process of the ViZDoom environment has ended"):
+            until_the_end(env, 0)
 
 
 def test_vizdooms_further_buffers_are_made_small_too():
