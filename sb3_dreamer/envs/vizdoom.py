@@ -27,7 +27,7 @@ def _engine_may_end() -> Iterator[None]:
     package = require("vizdoom", "vizdoom")
     try:
         yield
-    except (package.ViZDoomUnexpectedExitException, package.SignalException) as error:
+    except package.ViZDoomUnexpectedExitException as error:
         raise ConnectionError(f"The process of the ViZDoom environment has ended: {error}") from error
 
 
