@@ -30,6 +30,7 @@ from sb3_dreamer.algorithm import logs, persistence, queries, replay_setup, summ
 from sb3_dreamer.algorithm.collector import Acting, Collected, Collector
 from sb3_dreamer.algorithm.env_setup import as_vec_env, check_rollouts, fitted, is_spaces_only, offers_masks, read_specs
 from sb3_dreamer.algorithm.queries import Prediction
+from sb3_dreamer.algorithm.real_time import RealTimeCollector
 from sb3_dreamer.algorithm.trainer import Trainer
 from sb3_dreamer.algorithm.vec_normalize import find_normalizer, normalized_keys, warn_of_other_keys
 from sb3_dreamer.behavior.imagination import Imagined
@@ -375,9 +376,7 @@ class Dreamer(BaseAlgorithm):
         with self.after_learning, keeping_freed_memory():
             callback.on_training_start(locals(), globals())
             try:
-                self.trainer.catch_up(self.replay_buffer, self.train)
-                while self.num_timesteps < total_timesteps and self._collect_rollout(callback, log_interval):
-                    self.trainer.catch_up(self.replay_buffer, self.train)
+                self._alternate(callback, total_timesteps, log_interval)
             except KeyboardInterrupt:
                 # Callbacks close what they opened here: without it, a progress bar would block the next one.
                 callback.on_training_end()
@@ -399,14 +398,29 @@ class Dreamer(BaseAlgorithm):
         if self.verbose >= 1:
             print(summary.COMPILATION[self.learner.runtime.level])
 
-    def _collect_rollout(self, callback: BaseCallback, log_interval: int | None) -> bool:
+    def _alternate(self, callback: BaseCallback, total_timesteps: int, log_interval: int | None) -> None:
+        """Rollouts, and between them the updates that they have earned."""
+        with ExitStack() as stack:
+            source: Collector | RealTimeCollector = self._collector
+            if (hz := self.settings.schedule_kwargs.real_time_hz) is not None:
+                stack.callback(setattr, self, "_last_obs", None)  # The world moves on until the next `learn`.
+                source = stack.enter_context(
+                    RealTimeCollector(self._collector, hz, total_timesteps, self.logger).running()
+                )
+            self.trainer.catch_up(self.replay_buffer, self.train, source.has_steps_waiting)
+            while self.num_timesteps < total_timesteps and self._collect_rollout(source, callback, log_interval):
+                self.trainer.catch_up(self.replay_buffer, self.train, source.has_steps_waiting)
+
+    def _collect_rollout(
+        self, source: Collector | RealTimeCollector, callback: BaseCallback, log_interval: int | None
+    ) -> bool:
         """Returns whether the callback wants training to go on. It reads the local variables, under SB3's names."""
         callback.on_rollout_start()
         num_collected_steps = num_collected_episodes = 0
         while not num_collected_steps or self.trainer.in_rollout:
             env, replay_buffer, action_noise = self.env, self.replay_buffer, self.action_noise
             train_freq, learning_starts, total_timesteps = self.train_freq, self.learning_starts, self._total_timesteps
-            actions, new_obs, rewards, dones, infos, steps, _ = self._collect_step()
+            actions, new_obs, rewards, dones, infos, steps, _ = self._collect_step(source)
             buffer_actions, ended = steps.action, int(steps.done.sum())
             num_collected_steps += 1
             self._update_info_buffer(logs.with_readable_episodes(infos), dones)
@@ -426,16 +440,14 @@ class Dreamer(BaseAlgorithm):
         callback.on_rollout_end()
         return True
 
-    def _collect_step(self) -> Collected:
+    def _collect_step(self, source: Collector | RealTimeCollector) -> Collected:
         """Stores one step of every environment."""
         env, normalizer, trainer, starts = self.env, self.replay_normalizer, self.trainer, self._last_episode_starts
         assert env is not None
         uniform = trainer.acts_uniformly(self.replay_buffer)
         acting = Acting(trainer.exploring, uniform, trainer.lifetime_steps, self.action_noise)
         try:
-            if self._last_obs is None or starts is None or self._collector.lost_track(env, normalizer):
-                self._last_obs, starts = env.reset(), np.ones(env.num_envs, bool)  # type: ignore[assignment]
-            collected = self._collector.step(env, normalizer, self._last_obs, starts, acting, self.num_timesteps)
+            collected = source.step(env, normalizer, self._last_obs, starts, acting, self.num_timesteps)
             with uninterrupted():
                 self.replay_buffer.add(collected.steps)
                 self._last_obs, self._last_episode_starts = collected.new_obs, collected.starts

@@ -1,7 +1,7 @@
 """Steps of the environments, made ready for the replay."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -65,11 +65,15 @@ class Collector:
         self._watch: ResetWatch | None = None
         self._known_resets = 0
 
-    def lost_track(self, env: VecEnv, normalizer: VecNormalize | None) -> bool:
+    def _lost_track(self, env: VecEnv, normalizer: VecNormalize | None) -> bool:
         """Whether the episodes cannot go on: something else, such as an evaluation, has reset the environments."""
         if self._watch is None or self._watch.env is not env:
             return normalizer is not None and not hasattr(normalizer, "old_obs")
         return self._watch.count != self._known_resets
+
+    def has_steps_waiting(self) -> bool:
+        """Never: the environments step only when they are asked to."""
+        return False
 
     def forget(self) -> None:
         """To be called when the algorithm resets the environments itself."""
@@ -88,12 +92,18 @@ class Collector:
         env: VecEnv,
         normalizer: VecNormalize | None,
         observation: Any,
-        starts: np.ndarray,
+        starts: np.ndarray | None,
         acting: Acting,
         timestep: int,
+        wait: Callable[[], None] = lambda: None,
     ) -> Collected:
-        """Acts on `observation`. The replay gets values from before `normalizer`, whose statistics drift."""
+        """Acts on `observation`, or resets first if it is None or out of date. The action is sent after `wait`.
+
+        The replay gets values from before `normalizer`, whose statistics drift.
+        """
         count = env.num_envs
+        if observation is None or starts is None or self._lost_track(env, normalizer):
+            observation, starts = env.reset(), np.ones(count, bool)
         with _at(timestep):
             stored = arrays = self._encode(observation, count)
             if normalizer is not None:
@@ -101,6 +111,7 @@ class Collector:
             legal = legal_actions(self.policy, env)
         packed, action = self._act(arrays, starts, acting, legal)
         actions = self.policy.action_codec.decode(action)
+        wait()
         result = env.step(actions)
         if self._watch is None or self._watch.env is not env:
             self._watch = ResetWatch(env)

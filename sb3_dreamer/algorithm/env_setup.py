@@ -78,6 +78,8 @@ def read_specs(
 
 
 def check_rollouts(settings: Settings, n_envs: int) -> None:
+    if settings.schedule_kwargs.real_time_hz is not None and ranks.count() > 1:
+        raise ValueError("real_time_hz needs a single process, since ranks wait for each other. Run without torchrun.")
     if settings.train_freq[1] == "episode" and (total := n_envs * ranks.count()) > 1:
         raise ValueError(
             f"train_freq={settings.train_freq} needs a single environment, but there are {total}, whose episodes do "

@@ -14,7 +14,7 @@ from stable_baselines3.common.utils import get_system_info
 from sb3_dreamer.algorithm.action_noise import NoiseProcess
 from sb3_dreamer.algorithm.collector import Collector
 from sb3_dreamer.algorithm.trainer import COUNTERS, Trainer
-from sb3_dreamer.configure.arguments import NO_NOISE, from_plain, revise
+from sb3_dreamer.configure.arguments import NO_NOISE, differences, from_plain, revise
 from sb3_dreamer.configure.ignored import refuse_ignored
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import Runtime, default_modes
@@ -158,8 +158,11 @@ class SavedModel:
             warnings.warn(f"The file's attributes {taken} are not loaded: Dreamer has those names.", stacklevel=3)
         vars(model).update({key: value for key, value in attributes.items() if key not in _REBUILT})
         model.learning_rate = schedule_from_data(data["learning_rate"] if self._rate is None else self._rate)
+        saved = from_plain(data["settings"])
+        settings = revise(saved, self._changes | {"learning_rate": model.lr_schedule(1.0)})
+        self._changed = differences(saved, settings, self._changes)
         vars(model).update(
-            settings=revise(from_plain(data["settings"]), self._changes | {"learning_rate": model.lr_schedule(1.0)}),
+            settings=settings,
             policy_class=data["policy_class"] or DreamerPolicy,
             observation_space=data["observation_space"],
             action_space=data["action_space"],
@@ -178,6 +181,11 @@ class SavedModel:
         refuse_ignored(self._changes, parts.policy.settings, parts.policy.observation_codec.specs, action)
         for name, module in data["attached"].items():
             parts.trainer.learner.attach(name, module, name in data["detached"])
+        if self._changed and _shapes(parts.policy.state_dict()) != _shapes(self._params["policy"]):
+            raise ValueError(
+                f"{' or '.join(self._changed)} cannot change in this way when loading: that adds or removes a "
+                "network, so the saved weights would not fit."
+            )
         model.set_parameters(self._params)
         parts.collector.state = data["collector_state"]
         if data["action_noise"] is not None:
@@ -191,3 +199,7 @@ class SavedModel:
         if self._has_replay:
             with reading(self.path, ".zip", "model") as archive:
                 read_replay(parts.buffer, archive, continues, "replay/")
+
+
+def _shapes(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: getattr(value, "shape", None) for key, value in state.items()}

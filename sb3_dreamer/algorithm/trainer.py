@@ -106,15 +106,18 @@ class Trainer:
         if (self.rollout_steps if unit == "step" else self.rollout_episodes) >= frequency:
             self.rollout_steps = self.rollout_episodes = 0
 
-    def catch_up(self, buffer: SequenceReplayBuffer, train: Callable[[int], None]) -> None:
-        """Has `train` make the updates that the steps so far have earned, and carries the fraction over."""
+    def catch_up(self, buffer: SequenceReplayBuffer, train: Callable[[int], None], hurried: Callable[[], bool]) -> None:
+        """Has `train` make the updates that the steps so far have earned, and carries the fraction over.
+
+        It stops early once it is `hurried`, and the rest stays due.
+        """
         if self.in_rollout or not self.is_ready(buffer):
             return
         schedule = self.settings.schedule_kwargs
         earned = int(self.update_credit / schedule.burst + 1e-9) * schedule.burst
         due = self.updates_due + earned + (0 if self.started else schedule.initial_updates)
         self.update_credit, self.updates_due, self.started = self.update_credit - earned, due, True
-        while self.updates_due:
+        while self.updates_due and not hurried():
             train(1)
             self.updates_due -= 1
 

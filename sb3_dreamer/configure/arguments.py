@@ -70,7 +70,7 @@ def from_plain(values: Mapping[str, Any]) -> Settings:
         "representation_kwargs": _options(representation, 2, settings.representation_kwargs, "representation_kwargs"),
         "exploration_kwargs": _exploration_options(exploration, settings),
     }
-    return _built({**values, **options})
+    return _built({**values, **options, **_real_time_options(settings)})
 
 
 def to_plain(settings: Any) -> dict[str, Any]:
@@ -95,12 +95,33 @@ def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
     return from_plain(values)
 
 
+def differences(old: Settings, new: Settings, arguments: Collection[str]) -> list[str]:
+    """The names of the settings that differ, among these arguments and their keys."""
+    before, after, names = to_plain(old), to_plain(new), []
+    for name in arguments:
+        if isinstance(after[name], dict):
+            names += [f"{name}[{key!r}]" for key, value in after[name].items() if value != before[name].get(key)]
+        elif after[name] != before[name]:
+            names.append(name)
+    return names
+
+
 def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in arguments.items() if value is not None}
 
 
 def _built(values: Mapping[str, Any]) -> Settings:
     return build(Settings, {key: _train_freq(x) if key == "train_freq" else x for key, x in values.items()})
+
+
+def _real_time_options(settings: Settings) -> dict[str, Any]:
+    if settings.schedule_kwargs.real_time_hz is None:
+        return {}
+    if settings.compile is True:
+        raise SettingError("compile=True does not go with real_time_hz: no action comes while it compiles.", "compile")
+    if settings.train_freq != (1, "step"):
+        raise SettingError("train_freq would be ignored: with real_time_hz, updates go on beside acting.", "train_freq")
+    return {"compile": False}
 
 
 def _train_freq(given: Any) -> tuple[int, str]:

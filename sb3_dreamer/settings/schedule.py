@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sb3_dreamer.settings.validation import Count, Natural, Several
+from sb3_dreamer.settings.validation import Count, Natural, Positive, Several
 
 
 @dataclass(frozen=True)
@@ -26,3 +26,5 @@ class ScheduleSettings:
     """One update in this many trains on fewer and longer windows, through which memory is learned. 0 means none."""
     long_length: Several = 64
     """Steps in such a window."""
+    real_time_hz: Positive | None = None
+    """Actions a second, which a thread keeps up while updates go on beside it. With None, acting waits for updates."""

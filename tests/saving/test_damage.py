@@ -48,6 +48,7 @@ def test_a_damaged_model_is_refused_or_read_whole(data):
     assert "damaged" in message
 
 
+@settings(max_examples=50)
 @given(st.data())
 def test_a_damaged_episode_is_refused_or_read_whole(tmp_path_factory, data):
     source, folder = original()[0], tmp_path_factory.mktemp("episodes")

@@ -159,6 +159,7 @@ def test_a_changed_setting_is_applied(saved):
             )
             for network, key, value in [("actor", "method", "adam"), ("explorer", "precondition_every", 77)]
         ),
+        ({"actor_critic_kwargs": {"slow_scale": 0}, "horizon": 3}, r"^actor_critic_kwargs\['slow_scale'\] cannot"),
         ({"gama": 0.5}, "Did you mean 'gamma'"),
         ({"env": "CartPole-v1"}, "Observation spaces do not match"),
         ({"env": Samples(spaces.Box(-np.array([1, 1, 8], "f"), np.array([1, 1, 8], "f")))}, "Action spaces do not"),
