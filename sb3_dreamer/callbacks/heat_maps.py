@@ -9,6 +9,7 @@ import torch
 
 from sb3_dreamer.callbacks.periodic import PeriodicReport
 from sb3_dreamer.exploration import Intrinsic
+from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.reports.pictures import Cell, heat_maps
 
 _ARRIVALS = 8
@@ -58,6 +59,7 @@ class HeatMapCallback(PeriodicReport):
                 self._arrivals[cell].append(row)
         return super()._on_step()
 
+    @default_modes()
     @torch.no_grad()
     def rewards(self) -> dict[Cell, float]:
         """By (column, row): the mean intrinsic reward of the latest steps into that cell, under the present model."""

@@ -17,6 +17,7 @@ from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.replay import Windows
 from sb3_dreamer.reports.pictures import Picture
+from sb3_dreamer.saving.files import replacing
 from sb3_dreamer.settings.validation import Count, checked
 from sb3_dreamer.world.specs import Batch
 
@@ -59,7 +60,8 @@ class PeriodicReport(BaseCallback):
         steps = self.model.num_timesteps
         if self.folder is not None:
             stem = re.sub(r"[^\w-]", "_", f"{source}_{name}_{steps}")
-            (self.folder / f"{stem}{picture.suffix}").write_bytes(picture.data)
+            with replacing(self.folder / f"{stem}{picture.suffix}") as file:
+                file.write(picture.data)
         for output in self.logger.output_formats:
             if isinstance(output, TensorBoardOutputFormat):
                 # As an encoded image, which shows a GIF without the video library that SB3's own way needs.

@@ -13,9 +13,12 @@ from sb3_dreamer.algorithm.collector import legal_actions
 from sb3_dreamer.callbacks.periodic import PeriodicReport
 from sb3_dreamer.data import sequences
 from sb3_dreamer.dreamer import Dreamer
-from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.nn.runtime import Runtime, default_modes
+from sb3_dreamer.replay.buffer import Episode
 from sb3_dreamer.reports.diagnostics import diagnostics
 from sb3_dreamer.reports.dreams import own_pictures, pictures, within_one_episode
+from sb3_dreamer.reports.open_loop import end_to_end, open_loop_accuracy
+from sb3_dreamer.reports.pictures import horizons
 from sb3_dreamer.settings.validation import Count, Several, checked
 from sb3_dreamer.world.specs import Batch, Observed
 
@@ -25,7 +28,9 @@ _WINDOWS, _SHOWN = 32, 4
 class ReportCallback(PeriodicReport):
     """Logs diagnostics of the world model, and draws its open-loop predictions beside the truth.
 
-    The pictures go to TensorBoard, if the model logs there, and to `folder`. Reporting leaves training as it is.
+    By horizon, it also gives the predictions' error beside that of "nothing changes", and the coverage of their 90%
+    intervals. The pictures go to TensorBoard, if the model logs there, and to `folder`. Reporting leaves training as
+    it is.
 
     :param every: The timesteps between two reports.
     :param folder: Where to write the pictures as files.
@@ -57,6 +62,7 @@ class ReportCallback(PeriodicReport):
         if self.eval_env is not None and self._env is None:
             self._env = self.model.fitted_env(self.eval_env)
 
+    @default_modes()
     def report(self) -> None:
         """Reports now."""
         model, draws = self.model, self._draws()
@@ -67,6 +73,23 @@ class ReportCallback(PeriodicReport):
             self._report("held_out", self._episode(self._env), draws)
         self.logger.record("time/total_timesteps", model.num_timesteps, exclude="tensorboard")
         self.logger.dump(model.num_timesteps)
+
+    @default_modes()
+    @torch.no_grad()
+    def report_open_loop(self, episodes: Sequence[Episode]) -> None:
+        """The figures by horizon alone, of held-out episodes that were played already. `report` logs them."""
+        batch, draws = end_to_end(self.model.policy, episodes), self._draws()
+        self._open_loop("held_out", self.model.policy.agent.world.observe(batch, draws, training=False), draws)
+
+    def _open_loop(self, source: str, observed: Observed, draws: Runtime) -> None:
+        world, ahead = self.model.policy.agent.world, self.length - self.watched
+        found = open_loop_accuracy(world, observed.batch, observed.feature, self.watched, ahead, draws)
+        for name, by_horizon in found.items():
+            for horizon, figures in by_horizon.items():
+                for kind, value in figures._asdict().items():
+                    self.logger.record(f"{source}/open_loop/{name}/{kind}_{horizon}", value, exclude=("stdout", "log"))
+        if found:
+            self._publish(source, "open_loop", horizons(found))
 
     def _episode(self, env: VecEnv) -> Batch:
         """The first environment's first steps, under the task's actor."""
@@ -110,3 +133,4 @@ class ReportCallback(PeriodicReport):
         drawn = pictures(world, shown, self.watched) | own_pictures(world, world.observe(shown, draws, training=False))
         for name, picture in drawn.items():
             self._publish(source, name, picture)
+        self._open_loop(source, observed, draws)

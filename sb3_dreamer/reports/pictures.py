@@ -60,6 +60,31 @@ def plots(truth: np.ndarray, prediction: np.ndarray, watched: int, key: str) -> 
     return Picture(file.getvalue(), ".png")
 
 
+def horizons(accuracies: Mapping[str, Mapping[int, tuple[float, float, float]]]) -> Picture:
+    """For each key, its error and the baseline's above its coverage, against the steps ahead."""
+    from matplotlib.figure import Figure
+
+    columns = min(4, len(accuracies))
+    rows = -(-len(accuracies) // columns)
+    figure = Figure(figsize=(3 * columns, 3.4 * rows + 0.4), layout="constrained")
+    for i, (name, by_horizon) in enumerate(accuracies.items()):
+        steps, (error, baseline, coverage) = list(by_horizon), np.array(list(by_horizon.values())).T
+        place = i + i // columns * columns + 1
+        upper = figure.add_subplot(2 * rows, columns, place, ylabel="error")
+        upper.set_title(name, parse_math=False, fontsize=10)
+        upper.plot(steps, error, ".-", color="tab:red", label="model")
+        upper.plot(steps, baseline, ".-", color="0.5", label="nothing changes")
+        upper.set_ylim(bottom=0)
+        lower = figure.add_subplot(2 * rows, columns, place + columns, sharex=upper, ylim=(-0.03, 1.03))
+        lower.set(xlabel="steps ahead", ylabel="coverage")
+        lower.plot(steps, coverage, ".-", color="tab:red")
+        lower.axhline(0.9, color="0.5", linestyle=":")
+        lower.locator_params("x", integer=True)
+    figure.legend(*upper.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False, fontsize=8)
+    figure.savefig(file := io.BytesIO(), format="png", dpi=90)
+    return Picture(file.getvalue(), ".png")
+
+
 def heat_maps(maps: Mapping[str, Mapping[Cell, float]], logarithmic: Collection[str] = (), columns: int = 4) -> Picture:
     """A panel for each named map. Cells that it lacks are grey."""
     from matplotlib.figure import Figure

@@ -31,7 +31,7 @@ def test_reports_reach_files_and_tensorboard_and_leave_training_as_it_was(tmp_pa
 
     callback = ReportCallback(25, tmp_path / "new", Samples(copy.deepcopy(SEEN)), length=8, watched=2, functions=[own])
     assert not changed(training_state(train(callback, tensorboard_log=tmp_path / "logs")), training_state(train()))
-    names = ["dream_a_b_26.gif", "parts_a_b_26.gif", "dream__x_26.png", "reward_26.png"]
+    names = ["dream_a_b_26.gif", "parts_a_b_26.gif", "dream__x_26.png", "reward_26.png", "open_loop_26.png"]
     expected = {f"{source}_{name}" for source in ("replay", "held_out") for name in names}
     assert {path.name for path in (tmp_path / "new").iterdir()} == expected
     events = EventAccumulator(str(tmp_path / "logs" / "Dreamer_1")).Reload()
@@ -39,6 +39,33 @@ def test_reports_reach_files_and_tensorboard_and_leave_training_as_it_was(tmp_pa
     assert film.encoded_image_string == (tmp_path / "new" / "held_out_dream_a_b_26.gif").read_bytes()
     # The held-out episode has five steps, and so six observations.
     assert [events.Scalars(f"{source}/steps_shown")[0].value for source in ("replay", "held_out")] == [8, 6]
+    logged = {tag for tag in events.Tags()["scalars"] if tag.startswith("held_out/open_loop/")}
+    assert logged == {
+        f"held_out/open_loop/{name}/{kind}_{horizon}"
+        for name in ("obs_a/b", "obs_symbol", "obs_$x", "reward")
+        for kind in ("error", "baseline", "coverage")
+        for horizon in (1, 2, 4)
+    }
+
+
+def test_a_report_neither_depends_on_nor_changes_the_programs_global_state():
+    model, callback, rows = tiny().learn(20), ReportCallback(length=4, watched=2), []
+    model.logger.dump()
+    model.logger.dump = lambda _: rows.append(dict(model.logger.name_to_value))
+    callback.init_callback(model)
+    callback.report()
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode(), torch.autocast("cpu"):
+            callback.report()
+            assert (torch.get_default_dtype(), torch.is_inference_mode_enabled()) == (torch.float64, True)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert "replay/open_loop/reward/error_2" in rows[0]
+    assert rows[0] == rows[1]
+    assert torch.equal(torch.get_rng_state(), before[0])
+    assert (np.random.get_state()[1] == before[1]).all()
 
 
 def test_a_film_shows_truth_prediction_and_error_and_the_prediction_is_blind():
