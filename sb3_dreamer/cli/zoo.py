@@ -3,6 +3,7 @@
 import argparse
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,6 +66,23 @@ class _ThroughMakeEnv:
         return str(self.original and self.original.entry_point)
 
 
+@contextmanager
+def _making_envs_in_turn() -> Iterator[None]:
+    """The trials of --n-jobs are threads. One must not look its id up while another has the original registered."""
+    manager, lock = require("rl_zoo3.exp_manager", "zoo").ExperimentManager, threading.Lock()
+    create_envs = manager.create_envs
+
+    def in_turn(*args: Any, **kwargs: Any) -> Any:
+        with lock:
+            return create_envs(*args, **kwargs)
+
+    manager.create_envs = in_turn
+    try:
+        yield
+    finally:
+        manager.create_envs = create_envs
+
+
 def _for_the_zoo(chosen: config.Config) -> dict[str, Any]:
     """The zoo saves `env_kwargs` with the run, and so hands them to `enjoy` too."""
     values = {key: x for key, x in chosen.values.items() if key not in ("eval_env_kwargs", "deterministic_eval")}
@@ -93,7 +111,7 @@ def run(arguments: argparse.Namespace) -> None:
         spec = EnvSpec(known.env, _ThroughMakeEnv(known.env, options), order_enforce=False, disable_env_checker=True)
         sys.argv = [f"sb3-dreamer zoo {arguments.command}", *rest]
         try:
-            with _registered(known.env, spec):
+            with _registered(known.env, spec), _making_envs_in_turn():
                 getattr(require(f"rl_zoo3.{arguments.command}", "zoo"), arguments.command)()
         finally:
             sys.argv = argv
