@@ -2,17 +2,12 @@
 
 import argparse
 import os
-import signal
 import sys
 from collections.abc import Sequence
 
-import gymnasium as gym
-
 from sb3_dreamer.cli import bench, enjoy, export, plot, report, train, zoo
+from sb3_dreamer.cli.errors import explained
 from sb3_dreamer.utils.version import __version__
-
-# The kinds of error that bad input gives, and whose message is all that a user needs.
-_EXPLAINED = ValueError, OSError, ImportError, FloatingPointError, gym.error.Error
 
 
 def parser() -> argparse.ArgumentParser:
@@ -34,11 +29,5 @@ def main(argv: Sequence[str] | None = None) -> None:
     # As under `python -m`, so that --env can name a module in the working directory.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
-    try:
+    with explained(arguments.traceback):
         arguments.run(arguments)
-    except KeyboardInterrupt:
-        raise SystemExit(128 + signal.SIGINT) from None
-    except _EXPLAINED as error:
-        if arguments.traceback:
-            raise
-        raise SystemExit(f"sb3-dreamer: {error}") from error

@@ -9,8 +9,7 @@ import gymnasium as gym
 from sb3_dreamer.cli.arguments import add_device, add_model, count, load_model, whole_number
 from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import RunFolder
-from sb3_dreamer.experiments.playing import play
-from sb3_dreamer.experiments.training import filmable
+from sb3_dreamer.experiments.playing import filmable, play
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

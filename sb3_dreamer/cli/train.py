@@ -2,13 +2,18 @@
 
 import argparse
 import dataclasses
+import functools
+import os
 import re
 import signal
 from pathlib import Path
 
 from sb3_dreamer.cli.arguments import add_device, count, whole_number
+from sb3_dreamer.cli.errors import explained
 from sb3_dreamer.experiments import config, training
 from sb3_dreamer.experiments.folder import RunFolder
+from sb3_dreamer.experiments.progress import Options
+from sb3_dreamer.experiments.seeds import run_side_by_side
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--steps", type=count, help="the run's total (default: the config's n_timesteps, or 1e5)")
     add("--run-dir", type=Path, metavar="DIR", help="the run's folder (default: runs/ID/seed-SEED)")
-    add("--seed", type=whole_number, default=0, help="default: 0")
+    seeds = parser.add_mutually_exclusive_group()
+    seeds.add_argument("--seed", type=whole_number, default=0, help="default: 0")
+    seeds.add_argument(
+        "--seeds", type=whole_number, nargs="+", metavar="SEED", help="a run for each, side by side, in DIR/seed-SEED"
+    )
+    add("--jobs", type=count, metavar="N", help="how many of --seeds run at a time (default: one for each core)")
     add_device(parser)
     add("--checkpoint-every", type=count, default=10_000, metavar="STEPS", help="default: 1e4")
     add("--eval-every", type=count, default=10_000, metavar="STEPS", help="default: 1e4")
@@ -45,9 +55,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     steps = [] if arguments.steps is None else [f"n_timesteps={arguments.steps}"]
     chosen = config.load(arguments.env, arguments.config, [*arguments.set, *steps])
-    path = arguments.run_dir or Path("runs", re.sub(r"[^\w.-]", "_", arguments.env), f"seed-{arguments.seed}")
-    options = training.Options(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(training.Options)})
-    if not training.train(chosen, RunFolder(path), options):
-        raise SystemExit(128 + signal.SIGTERM)
+    options = Options(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Options)})
+    usual = Path("runs", re.sub(r"[^\w.-]", "_", arguments.env))
+    if arguments.seeds:
+        _run_seeds(arguments, chosen, options, arguments.run_dir or usual)
+        return
+    if arguments.jobs:
+        raise ValueError("--jobs would be ignored without --seeds. For several environments, pass --set n_envs=N.")
+    path = arguments.run_dir or usual / f"seed-{arguments.seed}"
+    _train(chosen, RunFolder(path), options)
     if not arguments.quiet:
         print(f"The run is in {path}.")
+
+
+def _train(chosen: config.Config, folder: RunFolder, options: Options) -> None:
+    if not training.train(chosen, folder, options):
+        raise SystemExit(128 + signal.SIGTERM)
+
+
+def _train_seed(chosen: config.Config, options: Options, traceback: bool, seed: int, folder: RunFolder) -> None:
+    with explained(traceback, f"sb3-dreamer, seed {seed}"):
+        _train(chosen, folder, dataclasses.replace(options, seed=seed, quiet=True))
+
+
+def _run_seeds(arguments: argparse.Namespace, chosen: config.Config, options: Options, path: Path) -> None:
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise ValueError("--seeds starts processes of its own, and torchrun's all train one model. Pass --seed.")
+    if RunFolder(path).record.exists():
+        raise FileExistsError(f"{path} is a run's folder. With --seeds, give the folder that is to hold the runs.")
+    folders = {seed: RunFolder(path / f"seed-{seed}") for seed in arguments.seeds}
+    train = functools.partial(_train_seed, chosen, options, arguments.traceback)
+    if (codes := run_side_by_side(train, folders, arguments.jobs, arguments.quiet)) is None:
+        raise SystemExit(128 + signal.SIGTERM)
+    if failed := [f"seed {seed} with exit code {code}" for seed, code in sorted(codes.items()) if code]:
+        raise ChildProcessError(f"Not all runs have finished: {', '.join(failed)}. The same command resumes those.")
+    if not arguments.quiet:
+        print(f"The runs are in {path}.")

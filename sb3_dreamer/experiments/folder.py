@@ -3,7 +3,10 @@
 import importlib.metadata
 import json
 import platform
-from collections.abc import Mapping
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,40 +54,73 @@ class RunFolder:
         check_header(record, "run")
         return record
 
-    def write(self, env_id: str, seed: int | None, given: Mapping[str, Any], resolved: Mapping[str, Any]) -> None:
+    def write(
+        self, env_id: str, seed: int | None, given: Mapping[str, Any], resolved: Mapping[str, Any], steps: int = 0
+    ) -> None:
+        """Records how the run goes on from `steps`. If it has come there in another way, that stays under "earlier"."""
         versions = {"python": platform.python_version()} | {package: _version(package) for package in _PACKAGES}
-        record = header("run") | {
-            "env": env_id,
-            "seed": seed,
-            "given": given,
-            "resolved": resolved,
-            "versions": versions,
-        }
+        now = _plain({"seed": seed, "given": given, "resolved": resolved, "versions": versions})
+        before = self.read() if steps and self.record.exists() else now
+        earlier = before.get("earlier", [])
+        if any(before[key] != now[key] for key in now):
+            earlier.append({"until_steps": steps} | {key: before[key] for key in now})
         with replacing(self.record) as file:
-            file.write(json.dumps(record, indent=1).encode())
+            file.write(json.dumps(header("run") | {"env": env_id} | now | {"earlier": earlier}, indent=1).encode())
         with replacing(self.path / "config.yml") as file:
-            file.write(yaml.safe_dump({env_id: _plain(resolved)}, sort_keys=False).encode())
+            file.write(yaml.safe_dump({env_id: now["resolved"]}, sort_keys=False).encode())
+
+    def holds_other_files(self) -> bool:
+        """Whether it is no run's folder, and has more in it than a run that ended while it started."""
+        others = (path for path in self.path.glob("*") if path != self.checkpoints and path.suffix != ".tmp")
+        return not self.record.exists() and any(others)
+
+    def has_lost_its_checkpoints(self) -> bool:
+        """Whether it has results that only the deletion of its checkpoints can have left without one."""
+        if self.checkpoints.exists():
+            return self.model.exists() and not any(self.checkpoints.glob("model-*.zip"))
+        return self.model.exists() or self.best_model.exists() or any(each_line(self.metrics))
 
     def rewind(self, steps: int) -> None:
-        """Drops what was logged after the checkpoint from which the run goes on."""
+        """Sets aside what was logged after the checkpoint from which the run goes on."""
         for path in (self.metrics, self.evaluations):
-            kept = [json.dumps(row) + "\n" for row in read_lines(path) if row["steps"] <= steps]
             with replacing(path) as file:
-                file.write("".join(kept).encode())
-        for leftover in self.path.glob("**/.*.tmp"):
-            if self.checkpoints not in leftover.parents:
+                for row in each_line(path):
+                    if row["steps"] <= steps:
+                        file.write(f"{json.dumps(row)}\n".encode())
+                    else:
+                        append_line(abandoned(path), row)
+        for folder in (self.path, self.videos, self.reports, self.path / "episodes"):
+            for leftover in folder.glob(f".*.{'[0-9a-f]' * 8}.tmp"):
                 leftover.unlink()
 
 
-def read_lines(path: Path) -> list[dict[str, Any]]:
+def abandoned(log: Path) -> Path:
+    """Where a log's rows go if their steps are lost in a crash."""
+    return log.with_suffix(".abandoned.jsonl")
+
+
+def each_line(path: Path) -> Iterator[dict[str, Any]]:
     """The rows of a JSON Lines file, without one that a crash has cut short."""
-    rows = []
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        try:
-            rows.append(json.loads(line))
-        except ValueError:
-            continue
-    return rows
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for line in file:
+            with suppress(ValueError):
+                yield json.loads(line)
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    return list(each_line(path))
+
+
+def read_columns(path: Path, wanted: Callable[[str], bool]) -> dict[str, np.ndarray]:
+    """For each wanted key of a log, a (2, N) array of steps and numbers. Nothing else of the log is held in memory."""
+    columns: dict[str, array] = defaultdict(lambda: array("d"))
+    for row in each_line(path):
+        for key, value in row.items():
+            if wanted(key) and isinstance(value, int | float):
+                columns[key].extend((row["steps"], value))
+    return {key: np.frombuffer(column).reshape(-1, 2).T for key, column in columns.items()}
 
 
 def append_line(path: Path, row: Mapping[str, Any]) -> None:

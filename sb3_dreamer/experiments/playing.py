@@ -1,6 +1,7 @@
 """Whole episodes of a trained policy, and films of them."""
 
 import warnings
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, SupportsFloat
 
@@ -9,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.envs import make_env
 from sb3_dreamer.envs.wrappers import evaluation_limit
 from sb3_dreamer.replay.buffer import Episode
 from sb3_dreamer.saving.files import replacing
@@ -65,8 +67,21 @@ class Camera(gym.Wrapper):
                 frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=duration, loop=0)
 
 
-def play(model: Dreamer, env: gym.Env, seed: int | None, deterministic: bool = True) -> Episode:
-    """One episode of the task's actor, which obeys the environment's action masks if the model has learned them."""
+def filmable(env_id: str, options: Mapping[str, Any]) -> gym.Env:
+    return Camera(make_env(env_id, **{key: x for key, x in options.items() if key != "subprocess"}))
+
+
+def play(
+    model: Dreamer,
+    env: gym.Env,
+    seed: int | None,
+    deterministic: bool = True,
+    abandon: Callable[[], bool] = lambda: False,
+) -> Episode:
+    """One episode of the task's actor, which obeys the environment's action masks if the model has learned them.
+
+    `abandon` is asked after each step whether to leave the episode there.
+    """
     policy, (observation, _) = model.policy, env.reset(seed=seed)
     masks = env.get_wrapper_attr("action_masks") if model.settings.policy_kwargs.action_masks else lambda: None
     seen, taken, rewards, state, done = [policy.observation_codec.encode(observation)[0]], [], [], None, False
@@ -79,7 +94,7 @@ def play(model: Dreamer, env: gym.Env, seed: int | None, deterministic: bool = T
         seen.append(policy.observation_codec.encode(observation)[0])
         taken.append(state[1][0])
         rewards.append(reward)
-        done = terminated or truncated
+        done = terminated or truncated or abandon()
         if not done and len(rewards) == limit:
             warnings.warn(
                 f"An episode is cut after {limit:,} steps, as it might never end. To choose a limit, set "

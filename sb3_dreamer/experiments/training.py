@@ -2,14 +2,10 @@
 
 import functools
 import sys
-import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-import gymnasium as gym
-import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import HumanOutputFormat, KVWriter, Logger, TensorBoardOutputFormat
 from stable_baselines3.common.vec_env import VecEnv
@@ -17,112 +13,21 @@ from torch.utils.tensorboard import SummaryWriter
 
 from sb3_dreamer.algorithm import torchrun
 from sb3_dreamer.algorithm.env_setup import offers_masks
-from sb3_dreamer.algorithm.logs import passed
-from sb3_dreamer.benchmarks.clock import resident_mb
 from sb3_dreamer.callbacks.checkpoints import ResumeCallback
-from sb3_dreamer.callbacks.report import ReportCallback
 from sb3_dreamer.configure.arguments import resolve, to_plain, traits_of
 from sb3_dreamer.configure.ignored import reasons
-from sb3_dreamer.data.episodes import write_episode
 from sb3_dreamer.dreamer import Dreamer
-from sb3_dreamer.envs import make_env
 from sb3_dreamer.experiments.config import Config
-from sb3_dreamer.experiments.folder import LinesOutput, RunFolder, append_line, read_lines
-from sb3_dreamer.experiments.playing import Camera, play
+from sb3_dreamer.experiments.folder import LinesOutput, RunFolder
+from sb3_dreamer.experiments.playing import filmable
+from sb3_dreamer.experiments.progress import Options, Progress, RunCheckpoints
+from sb3_dreamer.experiments.workers import training_env
 from sb3_dreamer.nn import ranks
+from sb3_dreamer.settings.validation import merged
 from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.utils.imports import import_classes
 
-# Every evaluation meets the same episodes, whose seeds no training environment is likely to have.
-_EVALUATION_SEED = 2**30
-
-
-@dataclass(frozen=True)
-class Options:
-    seed: int | None
-    device: str
-    checkpoint_every: int
-    eval_every: int
-    eval_episodes: int
-    log_every: int
-    videos: Literal["none", "eval", "all"]
-    save_episodes: bool
-    quiet: bool
-
-
-def filmable(env_id: str, options: Mapping[str, Any]) -> gym.Env:
-    return Camera(make_env(env_id, **{key: x for key, x in options.items() if key != "subprocess"}))
-
-
-class _Checkpoints(ResumeCallback):
-    """Also keeps the run's clock, and its latest model where users look for it."""
-
-    def __init__(self, folder: RunFolder, every: int) -> None:
-        super().__init__(folder.checkpoints, every)
-        self.latest, self.started = folder.model, time.monotonic()
-
-    def seconds(self) -> float:
-        """The time that the run has taken, in all of its parts."""
-        return self._notes.get("seconds", 0) + time.monotonic() - self.started
-
-    def _save(self) -> None:
-        self._notes["seconds"], self.started = self.seconds(), time.monotonic()
-        super()._save()
-        if not ranks.rank():
-            self.model.save(self.latest)
-
-
-class _Progress(BaseCallback):
-    """Logs and evaluates at intervals, and at the end."""
-
-    model: Dreamer
-
-    def __init__(
-        self, folder: RunFolder, env: gym.Env, total: int, options: Options, clock: _Checkpoints, deterministic: bool
-    ) -> None:
-        super().__init__()
-        self.deterministic = deterministic
-        self.folder, self.env, self.total, self.options, self.clock = folder, env, total, options, clock
-        self.best = max((row["mean_return"] for row in read_lines(folder.evaluations)), default=-np.inf)
-        self.reports = ReportCallback(sys.maxsize, folder.reports)
-
-    def _init_callback(self) -> None:
-        self.reports.init_callback(self.model)
-
-    def _on_step(self) -> bool:
-        model, options, last = self.model, self.options, self.num_timesteps >= self.total
-        evaluating = options.eval_episodes and (last or passed(model, options.eval_every))
-        if evaluating:
-            self._evaluate()
-        if evaluating or last or passed(model, options.log_every):
-            self.logger.record("time/memory_mb", round(resident_mb()))
-            self.logger.record("time/seconds", round(self.clock.seconds(), 1))
-            model.dump_logs()
-        if evaluating and options.videos != "none":
-            self.reports.report()
-        return True
-
-    def _evaluate(self) -> None:
-        model, folder, options, steps = self.model, self.folder, self.options, self.num_timesteps
-        if options.videos != "none":
-            self.env.get_wrapper_attr("film_next_episode")(folder.videos / f"eval_{steps}.gif")
-        if options.videos == "all":
-            self.training_env.env_method("film_next_episode", folder.videos / f"train_{steps}.gif", indices=0)
-        returns, lengths = [], []
-        for i in range(options.eval_episodes):
-            episode = play(model, self.env, _EVALUATION_SEED + i, self.deterministic)
-            returns.append(float(episode.reward.sum(dtype=float)))
-            lengths.append(len(episode.reward))
-            if options.save_episodes:
-                write_episode(folder.path / "episodes" / f"{steps:010d}_{i}.npz", episode, model.policy)
-        mean = float(np.mean(returns))
-        if mean > self.best:
-            self.best = mean
-            model.save(folder.best_model)
-        row = {"steps": steps, "seconds": round(self.clock.seconds(), 1), "mean_return": mean}
-        append_line(folder.evaluations, row | {"returns": returns, "lengths": lengths})
-        self.logger.record("eval/mean_reward", mean)
-        self.logger.record("eval/mean_ep_length", float(np.mean(lengths)))
+_OF_EVALUATIONS = ("eval_env_kwargs", "deterministic_eval")
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
@@ -155,27 +60,43 @@ def _changes(before: Config, config: Config, env: VecEnv) -> dict[str, Any]:
     return changes
 
 
-def _model(config: Config, folder: RunFolder, env: VecEnv, checkpoints: _Checkpoints, options: Options) -> Dreamer:
-    if folder.record.exists() and (other := folder.read()["env"]) != config.env_id:
-        raise ValueError(f"{folder.path} holds a run on {other}, not {config.env_id}. Give another --run-dir.")
+def _changes_of_the_run(notes: dict[str, Any], config: Config, env: VecEnv, seed: int | None) -> dict[str, Any]:
+    if "given" not in notes:
+        raise ValueError("The folder's checkpoints are a script's, and not of `train`. Give another --run-dir.")
+    changes = _changes(Config(config.env_id, notes["given"], {}), config, env)
+    return changes | ({"seed": seed} if seed != notes["seed"] else {})
+
+
+def _model(config: Config, folder: RunFolder, env: VecEnv, checkpoints: RunCheckpoints, options: Options) -> Dreamer:
     common: dict[str, Any] = {"device": options.device, "verbose": int(not options.quiet)}
-    changes: dict[str, Any] = {}
-
-    def revised(notes: dict[str, Any]) -> dict[str, Any]:
-        changes.clear()
-        changes.update(_changes(Config(config.env_id, notes["given"], {}), config, env))
-        changes.update({"seed": options.seed} if options.seed != notes["seed"] else {})
-        return common | changes
-
     for group in ("policy_kwargs", "replay_buffer_kwargs"):
         import_classes(config.arguments().get(group) or {})
-    model = checkpoints._load_latest(env, revised)
-    checkpoints._notes |= {"given": config.values, "seed": options.seed}
+    changes = functools.partial(_changes_of_the_run, config=config, env=env, seed=options.seed)
+    model = checkpoints.load_latest(env, lambda notes: common | changes(notes))
     if model is None:
-        return Dreamer(config["policy"], env, seed=options.seed, **common, **config.arguments())
-    if model.verbose:
-        print(f"Resuming at step {model.num_timesteps:,}." + (f" Changed: {changes}" if changes else ""))
+        model = Dreamer(config["policy"], env, seed=options.seed, **common, **config.arguments())
+    elif model.num_timesteps >= config["n_timesteps"]:
+        _refuse_changes(folder, checkpoints.notes, config, options.seed, changes(checkpoints.notes))
+    elif model.verbose:
+        changed = changes(checkpoints.notes)
+        print(f"Resuming at step {model.num_timesteps:,}." + (f" Changed: {changed}" if changed else ""))
+    checkpoints.notes |= {"given": config.values, "seed": options.seed}
     return model
+
+
+def _refuse_changes(
+    folder: RunFolder, before: Mapping[str, Any], config: Config, seed: int | None, known: Iterable[str] = ()
+) -> None:
+    """For a run with no step left, whose results would pass for those of the new settings."""
+    old, new = before["given"] | {"seed": before["seed"]}, config.values | {"seed": seed}
+    # A value that the run has used is no change, though it was not given, as in the run's own config.yml.
+    used = merged(folder.read()["resolved"] if folder.record.exists() else {}, old)
+    changed = {*differences(used, merged(used, new)), *(old.keys() - new.keys()), *known}
+    if changed := changed - {"n_timesteps", *_OF_EVALUATIONS}:
+        raise ValueError(
+            f"{folder.path} holds a finished run with another {' and '.join(sorted(changed))}. Give another --run-dir "
+            "for a new run, or more --steps to go on with the change."
+        )
 
 
 def _logger(folder: RunFolder, steps: int, quiet: bool) -> Logger:
@@ -188,36 +109,53 @@ def _logger(folder: RunFolder, steps: int, quiet: bool) -> Logger:
     return Logger(str(folder.path), outputs if quiet else [*outputs, HumanOutputFormat(sys.stdout)])
 
 
+def _check_without_checkpoints(config: Config, folder: RunFolder, seed: int | None) -> None:
+    """Such a run cannot go on, and a new one would replace its results. So it must be the run that is asked for."""
+    if (
+        not folder.model.exists()
+        or Dreamer.load(folder.model, device="cpu", verbose=0).num_timesteps < config["n_timesteps"]
+    ):
+        raise FileExistsError(
+            f"{folder.path} holds a run's results, but its checkpoints are gone, so it cannot go on. Give another "
+            "--run-dir, or delete this one to start again."
+        )
+    _refuse_changes(folder, folder.read(), config, seed)
+
+
 def train(config: Config, folder: RunFolder, options: Options) -> bool:
     """Trains until the run has its `n_timesteps`. Returns whether it has, or was stopped by SIGTERM."""
     torchrun.join(options.device)
-    total, checkpoints = config["n_timesteps"], _Checkpoints(folder, options.checkpoint_every)
-    foreign = [path for path in folder.path.glob("*") if path != folder.checkpoints and path.suffix != ".tmp"]
-    if not ranks.all_agree(folder.record.exists() or not foreign):
+    if not ranks.all_agree(not folder.holds_other_files()):
         raise FileExistsError(f"{folder.path} holds files, and is not a run's folder. Give an empty or a new one.")
+    if folder.record.exists() and (other := folder.read()["env"]) != config.env_id:
+        raise ValueError(f"{folder.path} holds a run on {other}, not {config.env_id}. Give another --run-dir.")
+    if not ranks.all_agree(not folder.has_lost_its_checkpoints()):
+        _check_without_checkpoints(config, folder, options.seed)
+        return True
+    total, resume = config["n_timesteps"], ResumeCallback(folder.checkpoints, options.checkpoint_every)
+    resume.checkpoints = checkpoints = RunCheckpoints(folder)
     with ExitStack() as stack:
-        checkpoints._take_folder()
-        stack.callback(checkpoints._release_folder)
-        with config.making_env():
-            make = functools.partial(filmable, config.env_id, config.env_options())
-            subprocess = config["env_kwargs"].get("subprocess", False)
-            env = stack.enter_context(closing(make_env(make, n_envs=config["n_envs"], subprocess=subprocess)))
+        checkpoints.lock()
+        stack.callback(checkpoints.unlock)
+        env = stack.enter_context(training_env(config))
         with config.located():
             model = _model(config, folder, env, checkpoints, options)
-        callbacks: list[BaseCallback] = [checkpoints]
+        # A checkpoint comes before its step's evaluation, which can be made again.
+        callbacks: list[BaseCallback] = [resume]
+        left = max(0, total - model.num_timesteps)
         ranks.all_agree(True)  # No rank reads the record any more.
         if not ranks.rank():
             with config.making_env(evaluation=True):
                 held_out = stack.enter_context(filmable(config.env_id, config.env_options(evaluation=True)))
-            folder.write(config.env_id, options.seed, config.values, _resolved(config, model))
+            if left or not folder.record.exists():
+                folder.write(config.env_id, options.seed, config.values, _resolved(config, model), model.num_timesteps)
+            if not left:
+                model.save(folder.model)  # A crash may have come between the last checkpoint and its copy.
             folder.rewind(model.num_timesteps)
             model.set_logger(stack.enter_context(closing(_logger(folder, model.num_timesteps, options.quiet))))
-            callbacks.insert(0, _Progress(folder, held_out, total, options, checkpoints, config["deterministic_eval"]))
-        checkpoints.started = time.monotonic()
-        model.learn(max(0, total - model.num_timesteps), callbacks, log_interval=None, reset_num_timesteps=False)
-        if not ranks.rank():
-            model.save(folder.model)
-    return model.num_timesteps >= total
+            callbacks.append(Progress(folder, held_out, config, options, resume, checkpoints))
+        model.learn(left, callbacks, log_interval=None, reset_num_timesteps=False)
+    return model.num_timesteps >= total and not resume.terminated
 
 
 def _resolved(config: Config, model: Dreamer) -> dict[str, Any]:

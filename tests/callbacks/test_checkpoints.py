@@ -4,13 +4,16 @@ import random
 import signal
 import subprocess
 import sys
+import threading
 import time
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 from gymnasium import spaces
+from stable_baselines3.common.callbacks import EvalCallback, EveryNTimesteps
 
 from sb3_dreamer import Dreamer, ResumeCallback, make_env
 from sb3_dreamer.experiments.folder import read_lines
@@ -140,6 +143,74 @@ def test_sigterm_saves_and_stops(tmp_path):
     assert checkpoints.terminated
     assert ResumeCallback(tmp_path).load().num_timesteps == 13
     assert signal.getsignal(signal.SIGTERM) is handler
+
+
+class Eventful(Counter):
+    """Calls the functions in its step number 13."""
+
+    def __init__(self, *events):
+        super().__init__()
+        self.events = events
+
+    def step(self, action):
+        for event in self.events if len(self.actions) == 12 else ():
+            event()
+        return super().step(action)
+
+
+def sending(number):
+    return lambda: signal.raise_signal(number)
+
+
+def hang():
+    time.sleep(60)
+    pytest.fail("The step was not interrupted.")
+
+
+def lose_a_worker():
+    raise EOFError
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("where", ["step", "evaluation", "worker", "twice"])
+def test_a_signal_leaves_a_checkpoint_whatever_keeps_the_step_from_ending(tmp_path, monkeypatch, number, where):
+    monkeypatch.setattr("sb3_dreamer.utils.stop_signals.GRACE_SECONDS", 100 if where == "twice" else 0.01)
+    env = Eventful(sending(number), {"worker": lose_a_worker, "twice": sending(number)}.get(where, hang))
+    callbacks = [EvalCallback(make_env(lambda: env, n_envs=1), eval_freq=12, verbose=0)] * (where == "evaluation")
+    handlers, threads = [signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)], threading.active_count()
+    model, checkpoints = tiny(Counter() if callbacks else env), ResumeCallback(tmp_path)
+    with pytest.raises(KeyboardInterrupt) if number == signal.SIGINT else nullcontext():
+        model.learn(100, [*callbacks, checkpoints])
+    resumed = ResumeCallback(tmp_path).load()
+    assert (resumed.num_timesteps, checkpoints.terminated) == (12 + (where == "twice"), number == signal.SIGTERM)
+    assert not changed(training_state(model), training_state(resumed))
+    assert [signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)] == handlers
+    assert threading.active_count() <= threads
+
+
+def test_a_lost_worker_leaves_a_checkpoint_and_other_errors_do_not(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        tiny(Eventful(lambda: 1 / 0)).learn(100, ResumeCallback(tmp_path))
+    with pytest.raises(EOFError):
+        tiny(Eventful(lose_a_worker)).learn(100, ResumeCallback(tmp_path))
+    assert ResumeCallback(tmp_path).load().num_timesteps == 12
+
+
+@pytest.mark.parametrize(("number", "seen", "steps"), [(signal.SIGTERM, 1, 13), (signal.SIGINT, 0, 20)])
+def test_the_programs_own_handlers_still_get_their_signals(tmp_path, number, seen, steps):
+    """That of SIGTERM waits for the checkpoint, and that of Ctrl-C decides what it means."""
+    calls = []
+    previous = signal.signal(number, lambda *_: calls.append(len(list(tmp_path.glob("model-*")))))
+    try:
+        model = tiny(Eventful(sending(number))).learn(20, ResumeCallback(tmp_path))
+    finally:
+        signal.signal(number, previous)
+    assert (calls, model.num_timesteps) == ([seen], steps)
+
+
+def test_the_end_is_saved_inside_a_callback_that_does_not_pass_it_on(tmp_path):
+    tiny().learn(9, EveryNTimesteps(4, ResumeCallback(tmp_path)))
+    assert ResumeCallback(tmp_path).load().num_timesteps == 9
 
 
 # Forks for each start, which saves importing torch twenty times. It prints the child's pid, and later its status.

@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import shutil
@@ -70,6 +71,7 @@ def test_steps_is_the_total_and_a_resumed_run_forgets_what_followed_its_checkpoi
     train(run, steps=60)
     rows = [row for row in read_lines(run / "metrics.jsonl") if "time/fps" in row or "lost" in row]
     assert [row["steps"] for row in rows] == [10, 20, 30, 40, 50, 60]
+    assert read_lines(run / "metrics.abandoned.jsonl") == [{"steps": 50, "lost": 1}]
     assert rows[4]["time/seconds"] >= rows[3]["time/seconds"]
     assert Dreamer.load(run / "model.zip")._n_updates == tiny().learn(60)._n_updates
 
@@ -81,6 +83,8 @@ def test_a_changed_setting_is_applied_and_one_that_is_dropped_goes_back(run):
     assert model.lr_schedule(0.5) == pytest.approx(5e-4)
     model = Dreamer.load(train(run, steps=60) / "model.zip")
     assert (model.settings, model.lr_schedule(0.5)) == (tiny().settings, tiny().learning_rate)
+    earlier = json.loads((run / "run.json").read_text())["earlier"]
+    assert [(part["until_steps"], part["given"].get("gamma")) for part in earlier] == [(40, None), (50, 0.5)]
 
 
 @pytest.mark.parametrize(
@@ -92,10 +96,54 @@ def test_a_changed_setting_is_applied_and_one_that_is_dropped_goes_back(run):
     ],
 )
 def test_a_change_that_cannot_be_applied_is_refused_and_nothing_is_lost(run, more, message):
-    before = {path: path.read_bytes() for path in run.rglob("*.*")}
+    before = contents(run)
     with pytest.raises(SystemExit, match=message):
         train(run, *more, steps=50)
-    assert {path: path.read_bytes() for path in run.rglob("*.*")} == before
+    assert contents(run) == before
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*.*")}
+
+
+@pytest.mark.parametrize("deleted", [None, "checkpoints", "checkpoints/*.zip"])
+@pytest.mark.parametrize("other", ["gamma=0.5", "--seed=1", "env_kwargs.g=3", "policy_kwargs.optimizer_kwargs.eps=1"])
+def test_a_finished_run_is_not_passed_off_as_one_with_other_settings(run, deleted, other):
+    for path in run.glob(deleted or "nothing"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    before = contents(run)
+    with pytest.raises(SystemExit, match=f"finished run with another {re.search('[a-z_]+', other)[0]}"):
+        train(run, other)
+    assert contents(run) == before
+
+
+def test_a_run_without_its_checkpoints_is_finished_or_refused_and_never_started_over(run):
+    shutil.rmtree(run / "checkpoints")
+    before = contents(run)
+    main(["train", "--env=Pendulum-v1", f"--run-dir={run}", f"--config={run / 'config.yml'}", "--quiet"])
+    for _ in range(2):
+        with pytest.raises(SystemExit, match="its checkpoints are gone"):
+            train(run, steps=60)
+        assert contents(run) == before
+        (run / "model.zip").unlink(missing_ok=True)
+        before.pop(run / "model.zip", None)
+
+
+def test_the_best_model_of_steps_that_a_crash_has_cost_is_kept(run):
+    with (run / "evaluations.jsonl").open("a") as file:
+        file.write('{"steps": 45, "mean_return": 1.0}\n')
+    (run / "best_model.zip").write_text("the best")
+    (run / "evaluations.jsonl").write_text(
+        (run / "evaluations.jsonl").read_text().replace('return": -', 'return": -99')
+    )
+    train(run, steps=50)
+    assert [row["steps"] for row in read_lines(run / "evaluations.jsonl")] == [20, 40, 50]
+    assert (run / "best_model.zip").read_text() == "the best"
+
+
+def test_a_run_that_ends_with_a_whole_rollout_is_evaluated_once_at_its_end(tmp_path):
+    train(tmp_path, "train_freq=[1, episode]", steps=14)
+    assert [row["steps"] for row in read_lines(tmp_path / "evaluations.jsonl")] == [18]
 
 
 def test_a_folder_with_other_files_is_left_alone(tmp_path):
@@ -143,25 +191,19 @@ def test_enjoy_needs_the_environment_of_a_lone_model(tmp_path, capsys):
     assert "Episode 2" in capsys.readouterr().out
 
 
-def test_plot_joins_seeds_and_tells_settings_apart(run):
+def test_plot_joins_seeds_and_tells_settings_apart(run, capsys):
     train(run.parent / "seed", "--seed=1")
     train(run.parent / "other", "gamma=0.5")
     axes = curves.figure(list(curves.read_curves(run.parent, "eval/mean_reward")), "eval/mean_reward").axes[0]
-    lines = {line.get_label(): line.get_ydata() for line in axes.lines}
+    lines = {line.get_label(): line.get_ydata() for line in axes.lines if not line.get_label().startswith("_")}
     returns = [[row["mean_return"] for row in read_lines(x / "evaluations.jsonl")] for x in (run, run.parent / "seed")]
     assert lines.keys() == {"Dreamer (2 seeds)", "gamma=0.5 (1 seed)"}
     assert lines["Dreamer (2 seeds)"] == pytest.approx(np.mean(returns, 0))
-    main(["plot", str(run.parent), "--against=seconds", f"--output={run / 'plot.png'}"])
+    main(["plot", str(run.parent), str(run), "--against=seconds", f"--output={run / 'plot.png'}"])
+    assert "3 runs are drawn" in capsys.readouterr().out
     assert Image.open(run / "plot.png").size == (450, 325)
     with pytest.raises(SystemExit, match="Did you mean 'train/kl'"):
         main(["plot", str(run), "--metric=train/k"])
-
-
-def test_the_interval_is_that_of_the_mean():
-    values = np.random.default_rng(0).normal(size=(400, 2))
-    _, mean, low, high = curves.summary([np.array([0, 1])] * 400, values)
-    assert high - mean == pytest.approx(1.96 * values.std(0) / 20, rel=0.1)
-    assert mean - low == pytest.approx(1.96 * values.std(0) / 20, rel=0.1)
 
 
 def test_published_scores_stand_at_the_agents_steps():
@@ -172,8 +214,14 @@ def test_published_scores_stand_at_the_agents_steps():
 
 def test_the_report_is_one_page_in_which_names_stay_text(finished, tmp_path):
     main(["report", str(finished), f"--output={tmp_path / 'report.html'}"])
-    page = (tmp_path / "report.html").read_text()
-    assert re.findall("<h2>(.*?)</h2>", page)[:6] == ["Returns", "Videos", "Dreams", "Training", "Diagnostics", "Cost"]
+    page = (tmp_path / "report.html").read_text("utf-8")
+    sections = ["Returns", "Videos", "Dreams", "Open-loop accuracy", "Training", "Diagnostics", "Cost"]
+    assert re.findall("<h2>(.*?)</h2>", page)[:7] == sections
+    last = next(
+        row for row in read_lines(finished / "metrics.jsonl")[::-1] if "held_out/open_loop/reward/error_2" in row
+    )
+    error, baseline, coverage = (last[f"held_out/open_loop/reward/{x}_2"] for x in ("error", "baseline", "coverage"))
+    assert f"<td>reward</td><td>2</td><td>{error:.3g}</td><td>{baseline:.3g}</td><td>{coverage:.0%}</td>" in page
     assert set(re.findall(r'src="(.{10})', page)) == {"data:image"}
     assert "&lt;b&gt;&amp;" in page
     assert "<b>" not in page
@@ -242,9 +290,16 @@ def test_the_real_zoo_trains_continues_and_enjoys(tmp_path, env_id, capsys):
     assert "zoo" not in repr(gym.registry[env_id].entry_point)
 
 
-def test_the_real_zoo_searches(tmp_path, capsys):
-    (tmp_path / "my.yml").write_text(json.dumps({"CartPole-v1": TINY}))
-    search = ["-optimize", "--n-trials", "2", "--no-optim-plots", "--eval-episodes", "1"]
-    zoo(tmp_path, "train", "CartPole-v1", "-conf", str(tmp_path / "my.yml"), "-n", "20", *search)
-    assert "Number of finished trials:  2" in capsys.readouterr().out
-    assert next((tmp_path / "dreamer").glob("report_*.csv")).read_text().count("COMPLETE") == 2
+def test_the_real_zoo_searches_in_threads_and_trains_with_a_trials_settings(tmp_path, capsys):
+    (tmp_path / "my.yml").write_text(json.dumps({"CartPole-v1": TINY | {"env_kwargs": {"time_limit": 3}}}))
+    common = ["-conf", str(tmp_path / "my.yml"), "--storage", str(tmp_path / "study.log"), "--study-name", "tuning"]
+    search = ["--optimize", "--n-trials", "3", "--n-jobs", "2", "--no-optim-plots", "--eval-episodes", "1"]
+    zoo(tmp_path, "train", "CartPole-v1", *common, "-n", "12", *search)
+    assert "Number of finished trials:  3" in capsys.readouterr().out
+    with next((tmp_path / "dreamer").glob("report_*.csv")).open() as file:
+        trials = list(csv.DictReader(file))
+    assert [(trial["state"], trial["value"]) for trial in trials] == [("COMPLETE", "3.0")] * 3
+    zoo(tmp_path, "train", "CartPole-v1", *common, "-n", "2", "--trial-id", "1")
+    model = Dreamer.load(next(tmp_path.glob("dreamer/*/CartPole-v1.zip")))
+    for name in ("learning_rate", "gamma", "horizon", "batch_length", "train_ratio"):
+        assert getattr(model.settings, name) == pytest.approx(float(trials[1][f"params_{name}"]))

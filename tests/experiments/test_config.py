@@ -210,7 +210,7 @@ def test_all_faults_of_an_entry_are_named_at_once(file):
 
 @pytest.mark.parametrize("algorithm", [sb3.SAC, sb3.PPO, sb3.TD3, sb3.DQN, sb3.A2C])
 def test_every_argument_of_sb3s_algorithms_is_taken_or_gets_its_advice(algorithm):
-    lacking = inspect.signature(algorithm).parameters.keys() - {"train_freq", *inspect.signature(Dreamer).parameters}
+    lacking = inspect.signature(algorithm).parameters.keys() - inspect.signature(Dreamer).parameters.keys()
     with pytest.raises(ValueError, match="Unknown key") as caught:
         tiny(**dict.fromkeys(lacking, 1))
     assert {line.split("'")[1]: line.split(". ", 1)[1] for line in str(caught.value).splitlines()} == {

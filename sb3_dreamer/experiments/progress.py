@@ -1,0 +1,156 @@
+"""What a run writes into its folder as it goes: checkpoints, logs, evaluations and reports."""
+
+import sys
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_dreamer.algorithm.logs import passed
+from sb3_dreamer.benchmarks.clock import resident_mb
+from sb3_dreamer.callbacks.checkpoint_folder import CheckpointFolder
+from sb3_dreamer.callbacks.checkpoints import ResumeCallback
+from sb3_dreamer.callbacks.report import ReportCallback
+from sb3_dreamer.data.episodes import write_episode
+from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.experiments.config import Config
+from sb3_dreamer.experiments.folder import RunFolder, abandoned, append_line, each_line
+from sb3_dreamer.experiments.playing import play
+from sb3_dreamer.nn import ranks
+from sb3_dreamer.replay.buffer import Episode
+from sb3_dreamer.reports.open_loop import shortened
+from sb3_dreamer.utils.interrupts import uninterrupted
+
+# Every evaluation meets the same episodes, whose seeds no training environment is likely to have.
+_EVALUATION_SEED = 2**30
+_REPORTED_EPISODES, _REPORTED_STEPS = 5, 200
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int | None
+    device: str
+    checkpoint_every: int
+    eval_every: int
+    eval_episodes: int
+    log_every: int
+    videos: Literal["none", "eval", "all"]
+    save_episodes: bool
+    quiet: bool
+
+
+class RunCheckpoints(CheckpointFolder):
+    """Also keeps the run's clock, and its latest model where users look for it."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__(folder.checkpoints)
+        self.latest, self.started = folder.model, time.monotonic()
+
+    def start_clock(self, logged: float) -> None:
+        """`logged` is the last time in the logs, which an evaluation may have taken past the checkpoint's."""
+        self.notes["seconds"], self.started = max(self.notes.get("seconds", 0), logged), time.monotonic()
+
+    def seconds(self) -> float:
+        """The time that the run has taken, in all of its parts."""
+        return self.notes.get("seconds", 0) + time.monotonic() - self.started
+
+    def save(self, model: Dreamer) -> None:
+        self.start_clock(self.seconds())
+        with uninterrupted():
+            super().save(model)
+            if not ranks.rank():
+                model.save(self.latest)
+
+
+class Progress(BaseCallback):
+    """Logs and evaluates at intervals, and at the end. What a stop has cut short is done when the run resumes."""
+
+    model: Dreamer
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        env: gym.Env,
+        config: Config,
+        options: Options,
+        resume: ResumeCallback,
+        clock: RunCheckpoints,
+    ) -> None:
+        super().__init__()
+        self.folder, self.env, self.options = folder, env, options
+        self.total, self.deterministic = config["n_timesteps"], config["deterministic_eval"]
+        self.resume, self.clock = resume, clock
+        self.reports = ReportCallback(sys.maxsize, folder.reports)
+        self.best, self.evaluated_at, self.logged_at = -np.inf, 0, 0
+
+    def _init_callback(self) -> None:
+        self.reports.init_callback(self.model)
+
+    def _on_training_start(self) -> None:
+        seconds = 0
+        for row in each_line(self.folder.metrics):
+            if "time/seconds" in row:
+                self.logged_at, seconds = row["steps"], row["time/seconds"]
+        self.clock.start_clock(seconds)
+        for row in each_line(self.folder.evaluations):
+            self.evaluated_at, self.best = row["steps"], max(self.best, row["mean_return"])
+        # The best model may come from steps that a crash has cost.
+        self.best = max([self.best, *(row["mean_return"] for row in each_line(abandoned(self.folder.evaluations)))])
+        self._do_what_is_due(last=self.model.num_timesteps >= self.total)
+
+    def _on_step(self) -> bool:
+        # With `train_freq`, a run goes on to the end of its last rollout.
+        self._do_what_is_due(last=self.model.num_timesteps >= self.total and not self.model.trainer.in_rollout)
+        return not self._stopping()
+
+    def _do_what_is_due(self, last: bool) -> None:
+        model, options, steps = self.model, self.options, self.model.num_timesteps
+        if options.eval_episodes and steps > self.evaluated_at and (last or passed(model, options.eval_every)):
+            self._evaluate()
+        elif steps > self.logged_at and (last or passed(model, options.log_every)):
+            self._log()
+
+    def _stopping(self) -> bool:
+        return bool(self.resume.signals.received)
+
+    def _log(self) -> None:
+        self.logger.record("time/memory_mb", round(resident_mb()))
+        self.logger.record("time/seconds", round(self.clock.seconds(), 1))
+        self.model.dump_logs()
+
+    def _evaluate(self) -> None:
+        model, folder, options, steps = self.model, self.folder, self.options, self.model.num_timesteps
+        if options.videos != "none":
+            self.env.get_wrapper_attr("film_next_episode")(folder.videos / f"eval_{steps}.gif")
+        if options.videos == "all":
+            self.training_env.env_method("film_next_episode", folder.videos / f"train_{steps}.gif", indices=0)
+        returns, lengths, reported = [], [], list[Episode]()
+        for i in range(options.eval_episodes):
+            episode = play(model, self.env, _EVALUATION_SEED + i, self.deterministic, abandon=self._stopping)
+            if self._stopping():
+                return
+            returns.append(float(episode.reward.sum(dtype=float)))
+            lengths.append(len(episode.reward))
+            if i < _REPORTED_EPISODES:
+                reported.append(shortened(episode, _REPORTED_STEPS))
+            if options.save_episodes:
+                write_episode(folder.path / "episodes" / f"{steps:010d}_{i}.npz", episode, model.policy)
+        self._record(returns, lengths)
+        if options.videos != "none":
+            self.reports.report_open_loop(reported)
+            self.reports.report()
+
+    @uninterrupted()
+    def _record(self, returns: list[float], lengths: list[int]) -> None:
+        mean = float(np.mean(returns))
+        if mean > self.best:
+            self.best = mean
+            self.model.save(self.folder.best_model)
+        row = {"steps": self.model.num_timesteps, "seconds": round(self.clock.seconds(), 1), "mean_return": mean}
+        append_line(self.folder.evaluations, row | {"returns": returns, "lengths": lengths})
+        self.logger.record("eval/mean_reward", mean)
+        self.logger.record("eval/mean_ep_length", float(np.mean(lengths)))
+        self._log()

@@ -1,0 +1,117 @@
+"""Runs that are stopped, and several seeds."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from sb3_dreamer import Dreamer
+from sb3_dreamer.cli import main
+from sb3_dreamer.experiments.folder import read_lines
+from tests.support import TINY, changed, training_state
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs process groups")
+WORKERS = "n_envs=2", "env_kwargs.subprocess=true"
+
+
+def command(folder, *more):
+    often = ["--steps=30", "--eval-every=10", "--eval-episodes=2", "--log-every=5", "--videos=none", "--quiet"]
+    settings = [f"{key}={json.dumps(value)}" for key, value in TINY.items()]
+    where = ["--env=tests.experiments.stopping:Stopping-v0", f"--run-dir={folder}", "--device=cpu"]
+    return ["train", *where, *often, "--set", *settings, *more]
+
+
+def in_a_group_of_its_own(arguments):
+    """The exit code and the errors. Their pipe stays open for as long as any process of the run lives."""
+    options = {"cwd": Path(__file__).parents[2], "stderr": subprocess.PIPE, "text": True, "process_group": 0}
+    with subprocess.Popen([sys.executable, "-m", "sb3_dreamer", *arguments], **options) as process:
+        try:
+            errors = process.communicate(timeout=300)[1]
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, 9)
+    return process.returncode, errors
+
+
+def steps(folder):
+    return Dreamer.load(folder / "model.zip").num_timesteps
+
+
+def assert_complete(folder, logged=(5, 10, 15, 20, 25, 30)):
+    assert [(row["steps"], row["lengths"]) for row in read_lines(folder / "evaluations.jsonl")] == [
+        (step, [5, 5]) for step in (10, 20, 30)
+    ]
+    metrics = read_lines(folder / "metrics.jsonl")
+    assert tuple(row["steps"] for row in metrics) == logged
+    assert [row["steps"] for row in metrics if "eval/mean_reward" in row] == [10, 20, 30]
+    assert steps(folder) == 30
+
+
+@posix
+@pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143)])
+@pytest.mark.parametrize(
+    ("group", "at", "hang", "reached"),
+    [("eval_env_kwargs", 2, False, 10), ("eval_env_kwargs", 30, True, 30), ("env_kwargs", 20, False, 20)],
+    ids=["in_an_evaluation", "in_the_last_one_that_hangs", "just_before_one"],
+)
+def test_a_stopped_run_resumes_and_misses_no_evaluation(tmp_path, monkeypatch, name, code, group, at, hang, reached):
+    monkeypatch.setattr("sb3_dreamer.utils.stop_signals.GRACE_SECONDS", 0.01 if hang else 100)
+    with pytest.raises(SystemExit) as stop:
+        main(command(tmp_path, f"{group}=dict(at={at}, name={name!r}, hang={hang})"))
+    assert (stop.value.code, steps(tmp_path)) == (code, reached)
+    assert len(read_lines(tmp_path / "evaluations.jsonl")) == reached // 10 - 1
+    main(command(tmp_path))
+    assert_complete(tmp_path)
+
+
+@posix
+@pytest.mark.medium
+@pytest.mark.parametrize(
+    ("stop", "code", "reached", "message"),
+    [
+        ("name='SIGTERM', group=True", 143, 14, ""),
+        ("name='SIGINT', group=True, hang=True", 130, 12, ""),
+        ("name='SIGKILL'", 1, 12, "The process of an environment has died: number"),
+    ],
+    ids=["whole_group", "hanging_workers", "dead_worker"],
+)
+def test_a_run_with_workers_ends_with_a_checkpoint_and_leaves_no_process(tmp_path, stop, code, reached, message):
+    stopping = f"env_kwargs=dict(at=7, {stop})", "eval_env_kwargs.at=None"
+    ended, errors = in_a_group_of_its_own(command(tmp_path, *WORKERS, *stopping))
+    assert (ended, steps(tmp_path)) == (code, reached), errors
+    assert message in errors
+    assert "Traceback" not in errors
+    main(command(tmp_path, "n_envs=2"))
+    assert_complete(tmp_path, (6, 10, 16, 20, 26, 30))
+
+
+@posix
+@pytest.mark.medium
+def test_seeds_stop_together_and_resume_and_each_is_the_run_of_its_seed(tmp_path, capsys):
+    stopping = command(tmp_path, "env_kwargs=dict(at=13, group=True)", "--seeds", "1", "2", "--jobs=1")
+    assert in_a_group_of_its_own(stopping)[0] == 143
+    assert ([path.name for path in tmp_path.iterdir()], steps(tmp_path / "seed-1")) == (["seed-1"], 13)
+    (tmp_path / "seed-0").mkdir()
+    (tmp_path / "seed-0" / "notes.txt").touch()
+    with pytest.raises(SystemExit, match=r"finished: seed 0 with exit code 1\. "):
+        main([word for word in command(tmp_path, "--seeds", "0", "1", "2", "--jobs=2") if word != "--quiet"])
+    assert "Seed 2: return 15 at step 30" in capsys.readouterr().out
+    for seed in (1, 2):
+        assert_complete(tmp_path / f"seed-{seed}")
+    main(command(tmp_path / "alone", "--seed=2"))
+    assert not changed(*(training_state(Dreamer.load(tmp_path / name / "model.zip")) for name in ("alone", "seed-2")))
+
+
+@pytest.mark.parametrize(
+    ("more", "ranks", "message"),
+    [(["--jobs=2"], 1, "without --seeds"), (["--seeds", "1"], 2, "torchrun"), (["--seeds", "1"], 1, "a run's folder")],
+)
+def test_what_does_not_go_with_seeds_is_refused(tmp_path, monkeypatch, more, ranks, message):
+    monkeypatch.setenv("WORLD_SIZE", str(ranks))
+    (tmp_path / "run.json").touch()
+    with pytest.raises(SystemExit, match=message):
+        main(command(tmp_path, *more))
