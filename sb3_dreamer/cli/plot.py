@@ -1,4 +1,4 @@
-"""Draw the learning curves of runs. Runs that differ by their seed alone are one line, with a 95 percent interval."""
+"""Draw the learning curves of runs. Runs that differ by their seed alone are one line: their interquartile mean."""
 
 import argparse
 from pathlib import Path
@@ -20,7 +20,10 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.published and arguments.against != "steps":
         raise ValueError("--published needs --against steps: the published scores have no times.")
-    curves = [curve for source in dict.fromkeys(arguments.sources) for curve in read_curves(source, arguments.metric)]
+    # A run that is named twice, or with a folder around it, must not pass for two seeds.
+    given = {source.resolve(): source for source in arguments.sources}
+    sources = [source for path, source in given.items() if path.is_file() or given.keys().isdisjoint(path.parents)]
+    curves = [curve for source in sources for curve in read_curves(source, arguments.metric)]
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
     figure(curves, arguments.metric, arguments.against, arguments.published).savefig(arguments.output, dpi=100)
     print(f"{len(curves)} runs are drawn in {arguments.output}.")

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,10 +11,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
+from scipy import stats
 
 from sb3_dreamer.envs.dm_control import ACTION_REPEAT
-from sb3_dreamer.experiments.folder import RunFolder, read_lines
+from sb3_dreamer.experiments.folder import RunFolder, each_line, read_columns
 from sb3_dreamer.settings.validation import suggestion
+
+_MOST_POINTS = 500
+# The resamples of fewer runs give little but their least and their greatest, so the runs themselves are drawn.
+_FEWEST_FOR_AN_INTERVAL = 5
 
 
 class Curve(NamedTuple):
@@ -42,20 +48,21 @@ def read_curves(path: Path, metric: str) -> Iterator[Curve]:
     records = sorted(path.glob("**/run.json"))
     if not records:
         raise FileNotFoundError(f"There is no run in {path}.")
-    for folder in (RunFolder(record.parent) for record in records):
-        record, every = folder.read(), read_lines(folder.metrics)
-        rows = [row for row in every if isinstance(row.get(metric), int | float)]
-        if not rows:
-            raise ValueError(
-                f"{folder.path} has not logged {metric!r}. {suggestion(metric, {k for row in every for k in row})}"
-            )
-        timed = np.array([(row["steps"], row["time/seconds"]) for row in every if "time/seconds" in row])
-        steps, values = np.array([(row["steps"], row[metric]) for row in rows], float).T
+    folders = [RunFolder(record.parent) for record in records]
+    logs = [read_columns(folder.metrics, {metric, "time/seconds"}.__contains__) for folder in folders]
+    if not any(metric in log for log in logs):
+        logged = {key for folder in folders for row in each_line(folder.metrics) for key in row}
+        raise ValueError(f"{path} has not logged {metric!r}. {suggestion(metric, logged)}")
+    for folder, log in zip(folders, logs, strict=True):
+        if metric not in log:
+            warnings.warn(f"{folder.path} is left out, because it has not logged {metric!r}.", stacklevel=2)
+            continue
+        record, (steps, values) = folder.read(), log[metric]
         run, settings = record["resolved"], _flat(record["given"])
         settings.pop("n_timesteps", None)
         pixels = run["env_kwargs"].get("pixels", run["policy"] == "CnnPolicy")
         repeat = run["env_kwargs"].get("action_repeat") or ACTION_REPEAT
-        yield Curve(record["env"], pixels, repeat, settings, steps, np.interp(steps, *timed.T), values)
+        yield Curve(record["env"], pixels, repeat, settings, steps, np.interp(steps, *log["time/seconds"]), values)
 
 
 def _from_bench(path: Path) -> Iterator[Curve]:
@@ -68,13 +75,30 @@ def _from_bench(path: Path) -> Iterator[Curve]:
         raise ValueError(f"{path} is neither a run's folder nor a file of `sb3-dreamer bench --learning`.") from None
 
 
-def summary(xs: Sequence[np.ndarray], ys: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-    """Where all seeds have data: the mean, and the ends of its 95% bootstrap interval."""
-    grid = np.unique(np.concatenate(xs))
-    grid = grid[(grid >= max(x[0] for x in xs)) & (grid <= min(x[-1] for x in xs))]
-    values = np.array([np.interp(grid, x, y) for x, y in zip(xs, ys, strict=True)])
-    weights = np.random.default_rng(0).multinomial(len(xs), [1 / len(xs)] * len(xs), 2000) / len(xs)
-    return grid, values.mean(0), *np.percentile(weights @ values, [2.5, 97.5], axis=0)
+def thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """No more points than a picture can show, each the mean of its neighbours."""
+    edges = np.linspace(0, len(x), min(len(x), _MOST_POINTS) + 1).round().astype(int)
+    return np.add.reduceat(x, edges[:-1]) / np.diff(edges), np.add.reduceat(y, edges[:-1]) / np.diff(edges)
+
+
+def aligned(runs: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """Points of the horizontal axis where all runs have data, and the (runs, points) values there."""
+    grid = np.unique(np.concatenate([x for x, _ in runs]))
+    grid = grid[(grid >= max(x[0] for x, _ in runs)) & (grid <= min(x[-1] for x, _ in runs))]
+    if len(grid) > _MOST_POINTS:
+        grid = np.linspace(grid[0], grid[-1], _MOST_POINTS)
+    return grid, np.array([np.interp(grid, x, y) for x, y in runs])
+
+
+def interquartile_mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
+    """The mean without the lowest and the highest quarter, which is rounded down to whole runs."""
+    return stats.trim_mean(values, 0.25, axis)
+
+
+def interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ends of the interquartile mean's 95% percentile bootstrap interval, over the runs."""
+    options = {"n_resamples": 2000, "batch": 50, "method": "percentile", "rng": np.random.default_rng(0)}
+    return tuple(stats.bootstrap((values,), interquartile_mean, **options).confidence_interval)
 
 
 def published(task: str, pixels: bool) -> dict[str, list[tuple[int, float]]]:
@@ -93,15 +117,25 @@ def _label(curve: Curve, others: Sequence[Curve]) -> str:
     return ", ".join(f"{key}={x}" if key else x for key, x in own) or "Dreamer"
 
 
+def _draw_seeds(axes: Axes, runs: Sequence[tuple[np.ndarray, np.ndarray]], label: str) -> None:
+    x, values = aligned(runs)
+    label = f"{label} ({len(runs)} seed{'s' * (len(runs) > 1)})".replace("$", r"\$")
+    (line,) = axes.plot(
+        x, interquartile_mean(values) if len(x) else [], label=label, marker="." if len(x) < 30 else None
+    )
+    if len(runs) >= _FEWEST_FOR_AN_INTERVAL and len(x):
+        axes.fill_between(x, *interval(values), color=line.get_color(), alpha=0.2, linewidth=0)
+    elif len(runs) > 1:
+        for run in runs:
+            axes.plot(*run, color=line.get_color(), alpha=0.4, linewidth=0.7, marker="_" if len(run[0]) < 2 else None)
+
+
 def _draw(axes: Axes, curves: Sequence[Curve], against: str, with_published: bool) -> None:
     groups: dict[str, list[Curve]] = {}
     for curve in curves:
         groups.setdefault(_label(curve, curves), []).append(curve)
     for label, seeds in groups.items():
-        x, mean, low, high = summary([getattr(curve, against) for curve in seeds], [curve.values for curve in seeds])
-        label = f"{label} ({len(seeds)} seed{'s' * (len(seeds) > 1)})".replace("$", r"\$")
-        (line,) = axes.plot(x, mean, label=label, marker="." if len(x) < 30 else None)
-        axes.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+        _draw_seeds(axes, [thinned(getattr(curve, against), curve.values) for curve in seeds], label)
     end = max(curve.steps[-1] for curve in curves) * curves[0].repeat
     for method, scores in published(curves[0].task, curves[0].pixels).items() if with_published else ():
         steps, returns = np.array([score for score in scores if score[0] <= end] or scores[:1]).T
