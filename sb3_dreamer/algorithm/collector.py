@@ -129,7 +129,7 @@ class Collector:
                     array[i] = stored[key][i] if last is None else last[key][0]
         terminal = done & [not info.get("TimeLimit.truncated", False) for info in infos]
         if terminal.any() and not self.policy.settings.model_kwargs.continue_head:
-            warnings.warn(_UNSEEN_ENDS, stacklevel=5)
+            warnings.warn(_UNSEEN_ENDS, stacklevel=6)
         steps = Steps(stored, starts, packed, action, arrival, reward, done, terminal, action_masks=legal)
         idle = np.array([info.get(ONLY_RESET, False) for info in infos], bool)
         steps = steps.of(np.flatnonzero(~idle)) if idle.any() else steps
@@ -157,7 +157,7 @@ class Collector:
 
     def _last_observation(self, info: dict[str, Any], normalizer: VecNormalize | None) -> Arrays | None:
         if (last := info.get("terminal_observation")) is None:
-            warnings.warn(_NO_LAST_OBSERVATION, stacklevel=6)
+            warnings.warn(_NO_LAST_OBSERVATION, stacklevel=7)
             return None
         return self._encode(last if normalizer is None else normalizer.unnormalize_obs(last), 1, "terminal_observation")
 

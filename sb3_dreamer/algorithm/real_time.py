@@ -116,5 +116,5 @@ class RealTimeCollector:
             warnings.warn(
                 f"Near timestep {timestep}, an action missed its beat of {1 / self.metronome.period:g} Hz. "
                 "time/missed_beats counts these. If there are many, free a core, or lower real_time_hz or size.",
-                stacklevel=6,
+                stacklevel=7,
             )
