@@ -396,7 +396,7 @@ class Dreamer(BaseAlgorithm):
         summary.check_memory(self.replay_buffer, steps)
         self.trainer.plan_run(steps)
         if self.verbose >= 1:
-            print(summary.COMPILATION[self.learner.runtime.level])
+            print(summary.COMPILATION[self.learner.planned_level])
 
     def _alternate(self, callback: BaseCallback, total_timesteps: int, log_interval: int | None) -> None:
         """Rollouts, and between them the updates that they have earned."""

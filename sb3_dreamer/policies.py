@@ -142,7 +142,7 @@ class DreamerPolicy(BasePolicy):
         allowed = None if legal is None else torch.as_tensor(legal, device=device)
         arguments = feature, action, tensors, torch.as_tensor(starts, device=device), noise, explore, task, allowed
         with torch.inference_mode(), threads_for(self.agent.update_work):
-            return tuple(x.cpu().numpy() for x in (runtime or self.draws).run(self.agent.act, *arguments))
+            return tuple(x.cpu().numpy() for x in (runtime or self.draws).run_pass(self.agent.act, *arguments))
 
     def obeying(self, action: Tensor, legal: np.ndarray | None, draws: Runtime) -> np.ndarray:
         """Encoded actions, with a random legal choice in place of each illegal one that noise has brought in."""

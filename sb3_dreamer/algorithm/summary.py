@@ -14,7 +14,7 @@ from sb3_dreamer.utils.memory import memory_limit
 
 COMPILATION = {
     Level.NOTHING: "Running without torch.compile.",
-    Level.LOOPS: "Compiling the loops of the update. The first time, that can take a minute.",
+    Level.LOOPS: "The update's loops will be compiled. The first time, that can take a minute.",
     Level.EVERYTHING: "Compiling the whole update. The first time, that can take a few minutes.",
 }
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -163,7 +162,7 @@ class Trainer:
         self, gradients: Gradients, logger: Logger, source: tuple[SequenceReplayBuffer, np.ndarray] | None
     ) -> None:
         """Applies the gradients if they are finite, and refreshes the stored states of the `source` rows."""
-        metrics = dict(zip(gradients.metrics, torch.stack([*gradients.metrics.values()]).tolist(), strict=True))
+        metrics, states = gradients.to_host()
         logger.record_mean("train/skipped", metrics["skipped"])
         if metrics.pop("skipped"):
             self._count_skipped(metrics)
@@ -172,7 +171,7 @@ class Trainer:
             self.learner.apply(gradients)
             if source is not None:
                 buffer, rows = source
-                buffer.refresh(rows, {key: x.cpu().numpy() for key, x in gradients.states.items()})
+                buffer.refresh(rows, states)
             self.n_updates, self.skipped_in_a_row = self.n_updates + 1, 0
             self.learner.maintain(self.n_updates, gradients.spec)
         for key, value in metrics.items():

@@ -1,4 +1,4 @@
-"""Runs an update's hot functions through `torch.compile`, where that works."""
+"""Runs an update's hot functions through `torch.compile` where that works and pays, and whole passes as CUDA graphs."""
 
 import enum
 import importlib
@@ -6,11 +6,22 @@ import sys
 import types
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
+from sb3_dreamer.learner.cuda_graphs import GraphCache
 from sb3_dreamer.nn.runtime import Result, Runtime
+from sb3_dreamer.settings import Settings
+
+# From where compiling the loops repays its time. A CPU's gain grows with the replayed steps times the parameters,
+# which are 8e7 in an update of the `fast` preset.
+_CPU_BREAK_EVEN = 4e11
+# A GPU's grows with the steps of the loops, however wide they are. This is an estimate, at 0.3 ms a step.
+_GPU_BREAK_EVEN = 2e5
+# One function serves every kind of rollout, and each shape of batch.
+_MAX_VARIANTS = 32
 
 
 class Level(enum.IntEnum):
@@ -18,7 +29,20 @@ class Level(enum.IntEnum):
 
     NOTHING = 0
     LOOPS = 1
+    """The steps through time, and functions that take their rows in pieces."""
     EVERYTHING = 2
+    """On a CPU this takes twice as long to compile, for a few percent more, so only `compile=True` asks for it."""
+
+
+def level_for(settings: Settings, device: torch.device, parameters: int, updates: float) -> Level:
+    """How much to compile for so many updates. No clock has a say, so that a seed gives the same run every time."""
+    if settings.compile != "auto":
+        return Level.EVERYTHING if settings.compile else Level.NOTHING
+    if device.type == "cpu":
+        repaid = updates * settings.batch_size * settings.batch_length * parameters >= _CPU_BREAK_EVEN
+    else:
+        repaid = updates * (settings.batch_length + settings.horizon) >= _GPU_BREAK_EVEN
+    return Level.LOOPS if repaid else Level.NOTHING
 
 
 def missing_compiler(device: torch.device) -> str | None:
@@ -51,10 +75,17 @@ def _options(device: torch.device) -> dict[str, Any]:
     return options
 
 
+def _compiling_backward_too() -> AbstractContextManager[None]:
+    from torch._functorch import config
+
+    return config.patch(force_non_lazy_backward_lowering=True)
+
+
 class CompilingRuntime(Runtime):
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
         self.level = Level.NOTHING
+        self.graphs: GraphCache | None = None
         self._compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
         self._required = self._gave_up = False
 
@@ -69,6 +100,14 @@ class CompilingRuntime(Runtime):
                 self._give_up(reason)
             else:
                 self.level = level
+                self.forget_graphs()
+
+    def forget_graphs(self) -> None:
+        if self.graphs is not None:
+            self.graphs.clear()
+
+    def run_pass(self, function: Callable[..., Result], *args: Any) -> Result:
+        return function(*args) if self.graphs is None else self.graphs.run(function, *args)
 
     def run(self, function: Callable[..., Result], *args: Any) -> Result:
         return self._run_compiled(function, args) if self.level >= Level.EVERYTHING else function(*args)
@@ -80,13 +119,19 @@ class CompilingRuntime(Runtime):
         if isinstance(function, types.MethodType):
             return self._run_compiled(function.__func__, (function.__self__, *args))
         if function not in self._compiled:
-            options = _options(self.device)
             # The recompile limit counts per function. Isolated, other models do not use it up.
             self._compiled[function] = torch.compile(  # type: ignore[call-overload]
-                function, fullgraph=True, dynamic=False, options=options, isolate_recompiles=True
+                function,
+                fullgraph=True,
+                dynamic=False,
+                options=_options(self.device),
+                recompile_limit=_MAX_VARIANTS,
+                isolate_recompiles=True,
             )
         try:
-            return self._compiled[function](*args)
+            # Else the backward pass is compiled when it first runs, where a failure would leave half an update.
+            with _compiling_backward_too():
+                return self._compiled[function](*args)
         except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
             cause = str(error).strip().partition("\n")[0]
             self._give_up(f"compiling {function.__qualname__} failed ({cause})")

@@ -1,6 +1,5 @@
 """One update: a batch in, metrics and fresh states out."""
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -13,8 +12,8 @@ from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.exploration import Explorer
 from sb3_dreamer.learner.attachment import Attachment
-from sb3_dreamer.learner.compilation import CompilingRuntime, Level
-from sb3_dreamer.learner.cuda_graphs import Graphed, upload
+from sb3_dreamer.learner.compilation import CompilingRuntime, Level, level_for
+from sb3_dreamer.learner.cuda_graphs import GraphCache, upload
 from sb3_dreamer.learner.precision import choose_precision
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import set_product_dtype
@@ -28,12 +27,9 @@ from sb3_dreamer.settings.validation import checked
 from sb3_dreamer.world.model import Named
 from sb3_dreamer.world.specs import Batch
 
-# The work from which each level of compilation repays its time on two CPU cores, in replayed steps times parameters.
-# An update of the `fast` preset is about 8e7.
-_BREAK_EVEN = {Level.LOOPS: 4e11, Level.EVERYTHING: 8e11}
 _KINDS: dict[type, Network] = {Actor: "actor", Critic: "critic", Explorer: "explorer"}
-# Each CUDA graph holds the memory of a whole update.
-_MAX_GRAPHS = 4
+# Under `compile="auto"`, a model's first updates do not wait for the compiler, so that a fault shows at once.
+_UNCOMPILED_UPDATES = 10
 _WORLD = frozenset({"posterior", "prior", "decoder", "heads"})
 
 
@@ -45,6 +41,13 @@ class Gradients(NamedTuple):
     metrics: Named
     states: Named
     """The batch's posterior states, packed."""
+
+    def to_host(self) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        """The metrics and the states. This is the one place where an update waits for its device."""
+        states = {key: x.to("cpu", non_blocking=True) for key, x in self.states.items()}
+        # This copy is queued behind those, and waited for.
+        values = torch.stack([*self.metrics.values()]).tolist()
+        return dict(zip(self.metrics, values, strict=True)), {key: x.numpy() for key, x in states.items()}
 
 
 def _kind(part: nn.Module) -> Network:
@@ -69,19 +72,14 @@ class Learner:
         for name, inner in self._inner.items():
             self.runtime.descents[inner] = self.optimizers[name].descend
         self.parameter_count = sum(sum(optimizer.sizes) for optimizer in self.optimizers.values())
-        self._shared = False
+        self.planned_level, self._updates, self._shared = Level.NOTHING, 0, False
         # A graph replays kernels alone, so it would drop whatever a user's own code does in Python.
         built_in = isinstance(self.settings.exploration, str) and isinstance(self.settings.representation, str)
         built_in &= self.settings.policy_kwargs.features_extractor_class is None
-        self.uses_graphs = (
-            device.type == "cuda" and self.settings.compile is not False and built_in and ranks.count() == 1
-        )
-        self._graphs: dict[tuple[Any, ...], Graphed] = {}
+        if device.type == "cuda" and self.settings.compile is not False and built_in and ranks.count() == 1:
+            self.runtime.graphs = GraphCache(agent, self.runtime.generator)
         self.freeze(self.expanded(self.settings.model_kwargs.frozen))
         self.set_learning_rate(self.settings.learning_rate)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_graphs": {}}
 
     def _add_optimizer(self, name: str, part: nn.Module) -> None:
         taken = {p for optimizer in self.optimizers.values() for p in optimizer.parameters}
@@ -101,7 +99,7 @@ class Learner:
                 f"{name!r} shares parameters with the model or another attached module, which a saved file could not "
                 "restore. Attach modules with a common part as one, which returns a dict of losses."
             )
-        self.attachments[name], self.uses_graphs = attachment.to(self.device), False
+        self.attachments[name], self.runtime.graphs = attachment.to(self.device), None
         self._add_optimizer(f"attached_{name}", attachment)
         self._shared = False
 
@@ -120,7 +118,7 @@ class Learner:
             for parameter in optimizer.parameters:
                 parameter.requires_grad_(parameter not in fixed)
             optimizer.follow_freezing()
-        self._graphs.clear()
+        self.runtime.forget_graphs()
 
     def update_spec(self, explore: bool, override: RewardOverride | None = None) -> UpdateSpec:
         if override is not None:
@@ -147,17 +145,11 @@ class Learner:
             self.optimizers[name].learning_rate.fill_(rate * ratios[_kind(part)])
 
     def plan(self, total_updates: float) -> None:
-        """Turns compilation on if it was asked for, or if this many updates, past and planned, repay it.
-
-        The choice never depends on a clock, so that a seed gives the same run every time.
-        """
-        settings = self.settings
-        work = total_updates * settings.batch_size * settings.batch_length * self.parameter_count
-        if settings.compile is True:
-            self.runtime.raise_level(Level.EVERYTHING, required=True)
-        elif settings.compile == "auto":
-            repaid = (level for level, least in _BREAK_EVEN.items() if work >= least)
-            self.runtime.raise_level(max(repaid, default=Level.NOTHING), required=False)
+        """Turns compilation on if it was asked for, or if this many updates, past and planned, repay it."""
+        level = level_for(self.settings, self.device, self.parameter_count, total_updates)
+        self.planned_level = max(self.planned_level, level)
+        if self.settings.compile is True:
+            self.runtime.raise_level(level, required=True)
 
     @default_modes()
     def batch(self, windows: Windows) -> Batch:
@@ -180,35 +172,27 @@ class Learner:
             # Not when the model is built: one rank alone may load a model in order to predict with it.
             ranks.copy_from_first([*self.agent.state_dict().values(), *self.state_dict().values()])
             self._shared = True
-        compute = functools.partial(self._gradients, spec=spec)
-        with threads_for(self.agent.update_work):
-            return self._graphed("gradients", spec, batch.reward.shape, compute)(batch)
+        if self.settings.compile == "auto" and self._updates >= _UNCOMPILED_UPDATES:
+            self.runtime.raise_level(self.planned_level, required=False)
+        return self._run(self._gradients, batch, spec)
 
     @default_modes()
     def apply(self, gradients: Gradients) -> None:
         """The second half. If a gradient is not finite, no weight moves."""
-        step = functools.partial(self._apply, spec=gradients.spec)
-        with threads_for(self.agent.update_work):
-            self._graphed("apply", gradients.spec, None, step)(gradients.finite)
+        self._run(self._apply, gradients.finite, gradients.spec)
 
     @default_modes()
     def maintain(self, updates: int, spec: UpdateSpec) -> None:
         """What only some updates are followed by, given how many the model has made in its life."""
+        self._updates = updates
         with threads_for(self.agent.update_work):
             for name in (*self._stepping(spec), *(self._inner if spec.world else ())):
                 self.optimizers[name].maintain(updates)
 
-    def _graphed(
-        self, name: str, spec: UpdateSpec, shape: Any, function: Callable[..., Result]
-    ) -> Callable[..., Result]:
-        """`function`, or the graph that stands for it as long as spec, shape and compilation stay the same."""
-        if not self.uses_graphs or spec.override is not None:
-            return function
-        case = name, spec, shape, self.runtime.level
-        self._graphs[case] = self._graphs.pop(case, None) or Graphed(function, self.runtime.generator)
-        if len(self._graphs) > _MAX_GRAPHS:
-            del self._graphs[next(iter(self._graphs))]
-        return self._graphs[case]
+    def _run(self, half: Callable[[Any, UpdateSpec], Result], tensors: Any, spec: UpdateSpec) -> Result:
+        with threads_for(self.agent.update_work):
+            # A graph would drop whatever the user's reward function does in Python.
+            return half(tensors, spec) if spec.override else self.runtime.run_pass(half, tensors, spec)
 
     def _gradients(self, batch: Batch, spec: UpdateSpec) -> Gradients:
         optimizers = {name: self.optimizers[name] for name in self._stepping(spec)}
@@ -245,3 +229,6 @@ class Learner:
             raise RuntimeError(f"The optimiser state does not fit this model: {', '.join(sorted(odd)[:5])}.")
         for key in own.keys() & state.keys():
             own[key].copy_(state[key])
+        self._updates = max(
+            int(optimizer.steps) for name, optimizer in self.optimizers.items() if name not in self._inner
+        )

@@ -37,7 +37,11 @@ def all_gather(x: Tensor) -> Tensor:
 
 
 def all_reduce_min(number: int) -> int:
-    return number if count() == 1 else int(all_gather(torch.tensor([number])).min())
+    if count() == 1:
+        return number
+    # Such as "cpu:gloo,cuda:nccl". A group that the user's program has made may have NCCL alone.
+    devices = [entry.partition(":")[0] for entry in dist.get_backend_config().split(",")]
+    return int(all_gather(torch.tensor([number], device="cpu" if "cpu" in devices else devices[0])).min())
 
 
 def all_agree(condition: bool) -> bool:
@@ -45,5 +49,6 @@ def all_agree(condition: bool) -> bool:
 
 
 def copy_from_first(tensors: Iterable[Tensor]) -> None:
-    for tensor in tensors if count() > 1 else ():
-        dist.broadcast(tensor.detach(), 0)
+    if count() > 1:
+        for tensor in tensors:
+            dist.broadcast(tensor.detach(), 0)

@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 @contextmanager
 def default_modes() -> Iterator[None]:
-    """Torch as it starts, whatever the caller has set: float32, gradients on, and no inference mode or autocast."""
+    """Whatever the caller has set: true float32, gradients on, and no inference mode or autocast."""
     with ExitStack() as stack:
         # This turns gradients on too.
         stack.enter_context(torch.inference_mode(False))
@@ -22,7 +22,24 @@ def default_modes() -> Iterator[None]:
             torch.set_default_dtype(torch.float32)
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
             stack.enter_context(torch.autocast(kind, enabled=False))
+        stack.enter_context(_without_tf32())
         yield
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Unless told not to, cuDNN rounds the inputs of a float32 convolution to TF32."""
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    if before[0] != "tf32":
+        yield
+        return
+    # torch has an old flag and two new ones, and parts of it raise an error if they disagree.
+    try:
+        cudnn.allow_tf32, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = False, "ieee", "ieee"
+        yield
+    finally:
+        cudnn.allow_tf32, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = True, *before
 
 
 class SelfTrained(nn.Module):
@@ -49,6 +66,13 @@ class Runtime:
 
     def run_step(self, function: Callable[..., Result], *args: Any) -> Result:
         """As `run`, for the body of a loop. Those are the first functions to repay compiling."""
+        return function(*args)
+
+    def run_pass(self, function: Callable[..., Result], *args: Any) -> Result:
+        """Calls a step of acting or a half of an update, which a GPU may replay without running its Python.
+
+        The next such call may overwrite the results.
+        """
         return function(*args)
 
     def run_rows(self, function: Callable[..., Result], *args: Any, floats_per_row: int) -> Result:

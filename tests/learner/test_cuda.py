@@ -1,6 +1,8 @@
 """CUDA graphs and prefetching. On a CPU, a recording of torch's operations stands in for the graph."""
 
 import contextlib
+import copy
+import gc
 import io
 from unittest import mock
 
@@ -9,10 +11,11 @@ import pytest
 import torch
 from gymnasium import spaces
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from sb3_dreamer import Dreamer
 from sb3_dreamer.exploration import EXPLORATIONS
+from sb3_dreamer.learner.cuda_graphs import GraphCache
+from sb3_dreamer.nn.layers import Linear
 from sb3_dreamer.world.model import REPRESENTATIONS
 from tests.support import Samples, changed, tiny, training_state
 
@@ -22,7 +25,7 @@ VARIANTS = [*({"exploration": name} for name in EXPLORATIONS), *({"representatio
 
 
 def tensors(tree):
-    return [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor)]
+    return [x for x in (tree if isinstance(tree, list | tuple) else [tree]) if isinstance(x, torch.Tensor)]
 
 
 class Recording(TorchDispatchMode):
@@ -43,7 +46,7 @@ class Recording(TorchDispatchMode):
                 self.overwritten += [(x, x.clone()) for x in tensors(given)]
         result = function(*args, **kwargs or {})
         if not function.is_view and torch.Tag.inplace_view not in function.tags:
-            self.operations.append((function, args, kwargs or {}, result))
+            self.operations.append((function, args, kwargs or {}, tensors(result)))
         return result
 
     def __exit__(self, *error):
@@ -56,7 +59,7 @@ class Recording(TorchDispatchMode):
     def replay(self):
         Recording.replays += 1
         for function, args, kwargs, recorded in self.operations:
-            for old, new in zip(tensors(recorded), tensors(function(*args, **kwargs)), strict=True):
+            for old, new in zip(recorded, tensors(function(*args, **kwargs)), strict=True):
                 old.copy_(new)
 
 
@@ -65,36 +68,63 @@ def recorded(monkeypatch):
     monkeypatch.setattr(Recording, "replays", 0)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Recording)
     monkeypatch.setattr(torch.cuda, "graph", lambda graph, **options: graph)
-    for name in ("Stream", "current_stream"):
-        monkeypatch.setattr(torch.cuda, name, mock.Mock())
-    for name in ("stream", "device"):
-        monkeypatch.setattr(torch.cuda, name, lambda _: contextlib.nullcontext())
+    monkeypatch.setattr(torch.cuda, "device", lambda _: contextlib.nullcontext())
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: mock.Mock())
+    # A full collection takes longer than these models' training.
+    monkeypatch.setattr(gc, "collect", lambda: 0)
+    # A copy from a GPU has memory of its own.
+    monkeypatch.setattr(torch.Tensor, "cpu", torch.Tensor.clone)
+    streams = [mock.Mock()]
+
+    @contextlib.contextmanager
+    def stream(chosen):
+        depth = len(streams)
+        streams.append(chosen)
+        try:
+            yield
+        finally:
+            del streams[depth:]
+
+    monkeypatch.setattr(torch.cuda, "stream", stream)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: streams[-1])
+    return streams
 
 
-def trained(graphs, actions=BOX, **arguments):
-    model = tiny(Samples(SEEN, actions), train_ratio=6, learning_rate=lambda left: 1e-2 * left, **arguments)
-    model.learner.uses_graphs = graphs
-    return model.learn(40)
+def trained(graphs, actions=BOX, steps=24, **arguments):
+    model = tiny(
+        Samples(copy.deepcopy(SEEN), actions),
+        train_ratio=12,
+        learning_rate=lambda left: 1e-2 * (0.1 + left),
+        **arguments,
+    )
+    runtime = model.learner.runtime
+    runtime.graphs = GraphCache(model.policy.agent, runtime.generator) if graphs else None
+    return model.learn(steps)
 
 
-@pytest.mark.parametrize("actions", [BOX, CHOICE])
+@pytest.mark.parametrize("actions", [BOX, CHOICE], ids=["box", "choice"])
 def test_replaying_a_captured_update_trains_as_calling_it_does(recorded, actions):
-    arguments = {"exploration": "disag", "explore_until": 24}
+    arguments = {"exploration": "disag", "explore_until": 13, "steps": 18}
     graphed, plain = (trained(graphs, actions, **arguments) for graphs in (True, False))
-    # Each of the two halves warms up three times with the explorer, and three times without.
-    assert Recording.replays == 2 * (plain._n_updates - 6) > 0
+    # Acting, and each half of the update, warm up three times with the explorer and three times without.
+    assert Recording.replays == (18 - 6) + 2 * (plain._n_updates - 6)
     assert not changed(training_state(graphed), training_state(plain))
 
 
-def test_another_batch_size_is_captured_anew(recorded):
-    graphed, plain = trained(True), trained(False)
+@pytest.mark.parametrize("change", ["moved weights", "a freeze"])
+def test_a_graph_that_no_longer_fits_is_captured_anew(recorded, change):
+    graphed, plain = trained(True, steps=12), trained(False, steps=12)
     for model in (graphed, plain):
-        model.train(5, batch_size=2)
+        if change == "a freeze":
+            model.freeze("decoder")
+        else:
+            model.policy.load_from_vector(0.9 * model.policy.parameters_to_vector())
+        model.learn(5, reset_num_timesteps=False)
     assert not changed(training_state(graphed), training_state(plain))
 
 
 def test_batches_of_two_shapes_in_turn_keep_a_graph_each(recorded):
-    graphed, plain = trained(True), trained(False)
+    graphed, plain = trained(True, steps=12), trained(False, steps=12)
     before = Recording.replays
     for model in (graphed, plain):
         for _ in range(5):
@@ -105,11 +135,30 @@ def test_batches_of_two_shapes_in_turn_keep_a_graph_each(recorded):
     assert not changed(training_state(graphed), training_state(plain))
 
 
-def test_a_failed_capture_warns_and_training_goes_on(recorded, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "graph", mock.Mock(side_effect=RuntimeError("not permitted\nand more")))
-    with pytest.warns(UserWarning, match="without a CUDA graph, which is slower: not permitted$"):
-        model = trained(True)
-    assert not changed(training_state(model), training_state(trained(False)))
+def test_a_failed_capture_names_its_cause_and_leaves_all_as_it_was(recorded, monkeypatch):
+    collecting = []
+
+    @contextlib.contextmanager
+    def spoiled(graph, stream, **options):
+        """As torch's own, it raises a second error on leaving, before it has put the stream back."""
+        recorded.append(stream)
+        collecting.append(gc.isenabled())
+        try:
+            with mock.patch.object(Linear, "forward", side_effect=RuntimeError("not permitted\nand more")), graph:
+                yield
+        finally:
+            raise RuntimeError("failed due to a previous error")
+
+    monkeypatch.setattr(torch.cuda, "graph", spoiled)
+    with pytest.warns(UserWarning, match="without a CUDA graph") as caught:
+        model = trained(True, steps=12)
+    # Acting and the first half fail within. The second half fails only on leaving.
+    causes = [str(warning.message).partition("slower: ")[2] for warning in caught]
+    assert causes == ["not permitted", "not permitted", "failed due to a previous error"]
+    assert len(recorded) == 1
+    assert collecting == [False] * 3
+    assert gc.isenabled()
+    assert not changed(training_state(model), training_state(trained(False, steps=12)))
 
 
 def test_a_prefetched_batch_is_used_once_and_only_while_it_fits():
@@ -131,7 +180,7 @@ def test_a_prefetched_batch_is_used_once_and_only_while_it_fits():
 @pytest.mark.filterwarnings("error:Dreamer runs without")
 def test_a_real_graph_trains_as_plain_launches_do(actions, arguments):
     graphed, plain = (trained(graphs, actions, device="cuda", **arguments) for graphs in (True, False))
-    assert all(captured.graph is not None for captured in graphed.learner._graphs.values())
+    assert all(captured.graph is not None for captured in graphed.learner.runtime.graphs.graphs.values())
     start = tiny(Samples(SEEN, actions), **arguments).policy.parameters_to_vector()
     found, expected = (model.policy.parameters_to_vector() - start for model in (graphed, plain))
     assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)

@@ -138,13 +138,57 @@ def test_auto_uses_bfloat16_only_where_the_cpu_has_it(monkeypatch, capabilities,
 
 @pytest.mark.parametrize(
     ("choice", "steps", "level"),
-    [("auto", 5000, Level.NOTHING), ("auto", 30_000, Level.LOOPS), ("auto", 1e6, Level.EVERYTHING), (False, 1e6, 0)],
+    [("auto", 5000, Level.NOTHING), ("auto", 30_000, Level.LOOPS), ("auto", 1e6, Level.LOOPS), (False, 1e6, 0)],
 )
-def test_auto_compiles_only_what_a_run_repays(monkeypatch, choice, steps, level):
+def test_auto_compiles_only_what_a_run_repays(choice, steps, level):
+    model = Dreamer("MlpPolicy", "Pendulum-v1", compile=choice, device="cpu").learn(steps, lambda *_: False)
+    assert model.learner.planned_level == level
+
+
+def test_on_a_gpu_auto_goes_by_the_number_of_updates_and_not_by_the_models_size():
+    settings, gpu = tiny().settings, torch.device("cuda")
+    assert compilation.level_for(settings, gpu, 10**9, 1000) == Level.NOTHING
+    assert compilation.level_for(settings, gpu, 10**3, 100_000) == Level.LOOPS
+
+
+def test_auto_starts_uncompiled_and_a_loaded_model_goes_on_as_it_was(monkeypatch):
     monkeypatch.setattr(compilation, "missing_compiler", lambda device: None)
     monkeypatch.setattr(torch, "compile", lambda function, **options: function)
-    model = Dreamer("MlpPolicy", "Pendulum-v1", compile=choice, device="cpu").learn(steps, lambda *_: False)
-    assert model.learner.runtime.level == level
+    model = tiny(train_ratio=0).learn(12)
+    model.learner.plan(1e12)
+    model.train(10)
+    assert model.learner.runtime.level == Level.NOTHING
+    model.save(file := io.BytesIO(), include=["replay_buffer"])
+    for each in (model, Dreamer.load(file, device="cpu")):
+        each.learner.plan(1e12)
+        each.train(1)
+        assert each.learner.runtime.level == Level.LOOPS
+
+
+def test_a_backward_pass_that_does_not_compile_is_run_as_it_is(monkeypatch):
+    from torch._dynamo.backends.common import aot_autograd
+
+    def refuse(graph, inputs):
+        raise RuntimeError("no kernel for this")
+
+    real, backend = torch.compile, aot_autograd(fw_compiler=lambda graph, inputs: graph, bw_compiler=refuse)
+    monkeypatch.setattr(compilation, "missing_compiler", lambda device: None)
+    monkeypatch.setattr(torch, "compile", lambda function, options, **more: real(function, backend=backend, **more))
+    compiling, x = compilation.CompilingRuntime(CPU), torch.randn(3, requires_grad=True)
+    compiling.raise_level(Level.LOOPS, required=False)
+    with pytest.warns(UserWarning, match="runs without torch.compile"):
+        compiling.run_step(lambda x: x.sin().sum(), x).backward()
+    torch.testing.assert_close(x.grad, x.cos())
+
+
+def test_convolutions_are_not_rounded_to_tf32_and_the_users_setting_stays():
+    model, seen, cudnn = tiny(), set(), torch.backends.cudnn
+    model.policy.agent.world.encoder.register_forward_hook(
+        lambda *_: seen.add((cudnn.allow_tf32, cudnn.conv.fp32_precision))
+    )
+    model.learn(12).predict(np.zeros(3, np.float32))
+    assert seen == {(False, "ieee")}
+    assert (cudnn.allow_tf32, cudnn.conv.fp32_precision) == (True, "tf32")
 
 
 @pytest.mark.parametrize("fault", ["no compiler", "a broken one"])
@@ -159,10 +203,10 @@ def test_without_a_compiler_auto_says_so_once_and_true_raises(monkeypatch, fault
         monkeypatch.setattr(torch, "compile", lambda function, **options: broken)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model = tiny().learn(1e9, lambda local, _: local["self"].num_timesteps <= 20)
+        model = tiny(train_ratio=12).learn(1e9, lambda local, _: local["self"].num_timesteps <= 20)
     (message,) = [str(w.message) for w in caught if "compile" in str(w.message)]
     assert "\n" not in message
-    assert not changed(training_state(model), training_state(tiny(compile=False).learn(20)))
+    assert not changed(training_state(model), training_state(tiny(compile=False, train_ratio=12).learn(20)))
     with pytest.raises(RuntimeError, match="compile=True cannot be followed"):
         tiny(compile=True).learn(20)
 
@@ -181,13 +225,3 @@ def test_an_update_never_reads_a_tensor_on_the_host(gradient, exploration):
         update(learner, batch, explore=True)
     assert "mm" in seen
     assert not seen & {"_local_scalar_dense", "item", "nonzero", "masked_select", "is_nonzero", "equal"}
-
-
-def test_an_update_keeps_every_tensor_on_its_device():
-    # The meta device has no values, and refuses to mix with CPU tensors as a GPU does.
-    model, meta = tiny(Samples(SEEN, MIXED), exploration="disag", train_ratio=0).learn(20), torch.device("meta")
-    learner = Learner(model.policy.agent.to(meta), CPU)
-    learner.device = meta
-    learner.runtime.uniform = learner.runtime.normal = lambda *shape: torch.empty(shape, device=meta)
-    metrics, states = update(learner, learner.batch(model.replay_buffer.sample(3)), explore=True)
-    assert {x.device for x in (metrics | states).values()} == {meta}
