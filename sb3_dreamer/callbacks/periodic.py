@@ -68,4 +68,4 @@ class PeriodicReport(BaseCallback):
                 width, height = Image.open(io.BytesIO(picture.data)).size
                 image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=picture.data)
                 summary = Summary(value=[Summary.Value(tag=f"{source}/{name}", image=image)])
-                output.writer._get_file_writer().add_summary(summary, steps)
+                output.writer.file_writer.add_summary(summary, steps)

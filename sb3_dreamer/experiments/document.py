@@ -32,7 +32,7 @@ class _Loader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         """Leaves a faulty alias to whoever reads its entry. As in the standard, an anchor may be defined anew."""
         event = self.peek_event()
         if not isinstance(event, yaml.AliasEvent):
