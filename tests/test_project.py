@@ -16,6 +16,8 @@ EXAMPLES = {
     "own_encoder": ({"steps": 264}, "in 96 numbers"),
     "own_explorer": ({"steps": 270}, "The heat maps are in"),
     "real_time": ({"seconds": 0.2}, "4 actions"),
+    "own_representation": ({"steps": 270}, "Mean return: "),
+    "stock": ({"steps": 270, "episodes": 2}, "The optimum is 1"),
     "own_environment": ({"steps": 270}, "'speed': array("),
 }
 

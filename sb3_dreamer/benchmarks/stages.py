@@ -9,9 +9,11 @@ from sb3_dreamer.behavior.imagination import imagine
 from sb3_dreamer.benchmarks.clock import median_ms, now
 from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.utils.allocator import keeping_freed_memory
 from sb3_dreamer.world.specs import Batch
 
 
+@keeping_freed_memory()
 def stage_ms(learner: Learner, batch: Batch, seconds: float) -> dict[str, float]:
     """Each stage runs on its own, with its backward pass. Imagination's is part of "actor and critic"."""
     rounds = [_one_round(learner, batch)]

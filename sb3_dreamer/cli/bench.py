@@ -1,4 +1,4 @@
-"""Measure this machine's speed at updating, acting and sampling, or with --learning at learning."""
+"""Measure this machine's speed at updating, acting and sampling, or with --learning or --suite at learning."""
 
 import argparse
 import functools
@@ -16,7 +16,9 @@ from rich.console import Console
 from rich.table import Table
 
 from sb3_dreamer.benchmarks import learning, replay, workloads
+from sb3_dreamer.benchmarks.suites import SUITES
 from sb3_dreamer.cli.arguments import add_device, count
+from sb3_dreamer.cli.bench_suite import run_suite
 from sb3_dreamer.utils.version import __version__
 
 _ROWS = {
@@ -49,21 +51,35 @@ _LEARNING: dict[str, Any] = {
     "episodes": 10,
     "pixels": False,
 }
+_SUITE: dict[str, Any] = {
+    "tasks": None,
+    "seeds": [1, 2, 3],
+    "compare": None,
+    "folder": Path("runs/bench"),
+    "jobs": None,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="default: auto")
     parser.add_argument(
-        "--compile", action=argparse.BooleanOptionalAction, help="default: on, and with --learning as Dreamer decides"
+        "--compile", action=argparse.BooleanOptionalAction, help="default: on, and in training as Dreamer decides"
     )
     add_device(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to this file")
-    parser.add_argument("--learning", action="store_true", help="train Dreamer and a baseline at their defaults")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--learning", action="store_true", help="train Dreamer and a baseline at their defaults")
+    mode.add_argument("--suite", choices=SUITES, help="score Dreamer on these tasks, of which --tasks may pick some")
 
     def add(group: Any, name: str, text: str, **options: Any) -> None:
-        default = (_SPEED | _LEARNING)[name]
+        default = (_SUITE | _SPEED | _LEARNING)[name]
         shown = " ".join(map(str, default)) if isinstance(default, list) else default
-        group.add_argument(f"--{name.replace('_', '-')}", help=f"{text} (default: {shown})", default=None, **options)
+        group.add_argument(
+            f"--{name.replace('_', '-')}",
+            help=text if default is None else f"{text} (default: {shown})",
+            default=None,
+            **options,
+        )
 
     speed, curves = parser.add_argument_group("without --learning"), parser.add_argument_group("with --learning")
     add(speed, "workloads", "what to time", nargs="*", choices=workloads.WORKLOADS, metavar="NAME")
@@ -83,15 +99,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(curves, "every", "the steps between evaluations", type=count)
     add(curves, "episodes", "the episodes of an evaluation", type=count)
     add(curves, "pixels", "learn from rendered frames", action="store_true")
+    suite = parser.add_argument_group("with --suite, which also takes --tasks and --seeds")
+    text = "also run with these settings, as for `train --set`; repeat the flag for further variants"
+    add(suite, "compare", text, nargs="+", action="append", metavar="KEY=VALUE")
+    add(suite, "folder", "where finished runs are kept, so that the same command goes on from them", type=Path)
+    add(suite, "jobs", "runs side by side, on one thread each (default: one for each core)", type=count)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    own, other = (_LEARNING, _SPEED) if arguments.learning else (_SPEED, _LEARNING)
-    if unused := [name for name in other if getattr(arguments, name) is not None]:
-        where = "with" if arguments.learning else "without"
-        raise SystemExit(f"--{unused[0].replace('_', '-')} would be ignored {where} --learning.")
+    own = _SUITE if arguments.suite else _LEARNING if arguments.learning else _SPEED
+    others = [name for name in _SPEED | _LEARNING | _SUITE if name not in own] + ["json"] * bool(arguments.suite)
+    if unused := [name for name in others if getattr(arguments, name) is not None]:
+        where = "with --learning" if arguments.learning else "without --learning"
+        where = "with --suite" if arguments.suite else where if unused[0] in _SPEED | _LEARNING else "without --suite"
+        raise SystemExit(f"--{unused[0].replace('_', '-')} would be ignored {where}.")
     chosen = own | {name: value for name in own if (value := getattr(arguments, name)) is not None}
-    compile = ("auto" if arguments.learning else True) if arguments.compile is None else arguments.compile
+    compile = (True if own is _SPEED else "auto") if arguments.compile is None else arguments.compile
     options = {"precision": arguments.precision, "compile": compile, "device": arguments.device}
     record = options | {
         "sb3_dreamer": __version__,
@@ -101,6 +124,8 @@ def run(arguments: argparse.Namespace) -> None:
     }
     console = Console()
     console.print(", ".join(f"{key} {value}" for key, value in record.items()))
+    if arguments.suite:
+        return run_suite(console, options, arguments.suite, **chosen)
     _write(arguments.json, record)
     # The file is brought up to date after each measurement, so that an interruption loses only the last.
     for results in (_learning if arguments.learning else _speed)(console, options, **chosen):

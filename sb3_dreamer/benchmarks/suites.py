@@ -1,0 +1,65 @@
+"""The sets of tasks on which the defaults are judged, and what others have scored there."""
+
+import csv
+from pathlib import Path
+from typing import NamedTuple
+
+from sb3_dreamer.benchmarks import tasks  # noqa: F401  (registers them)
+
+
+class Trial(NamedTuple):
+    task: str
+    steps: int
+    episodes: int = 10
+    """Of an evaluation."""
+    pixels: bool = False
+    optimum: float | None = None
+    """The expected return of the best policy, where it is known."""
+
+    @property
+    def name(self) -> str:
+        return self.task + " from pixels" * self.pixels
+
+    def published(self) -> dict[str, float]:
+        """By method, the mean return after as many steps. published.csv names the sources."""
+        with Path(__file__).with_name("published.csv").open(encoding="utf-8") as file:
+            rows = [row for row in csv.DictReader(file) if (row["trial"], int(row["steps"])) == (self.name, self.steps)]
+        return {row["method"]: float(row["mean_return"]) for row in rows}
+
+
+def _control(names: str, steps: int, pixels: bool = False) -> list[Trial]:
+    """A step of dm-control is two of the simulator's."""
+    return [Trial(f"dm_control/{name}-v0", steps, 5, pixels) for name in names.split()]
+
+
+_SMALL = [
+    Trial("sb3_dreamer/Gamble-v0", 3000, 2000, optimum=3.0),
+    Trial("sb3_dreamer/Ruin-v0", 3000, 200, optimum=0.1),
+    Trial("sb3_dreamer/Stock-v0", 10_000, 400, optimum=124.75),
+    Trial("sb3_dreamer/Cue8-v0", 5000, 100, optimum=1.0),
+    Trial("Pendulum-v1", 3000),
+    Trial("CartPole-v1", 6000, optimum=500.0),
+    Trial("MiniGrid-DoorKey-5x5-v0", 10_000, 20),
+]
+
+SUITES = {
+    "quick": [*_SMALL, *_control("cartpole-swingup cheetah-run", 10_000)],
+    "full": [
+        *_SMALL,
+        Trial("FrozenLake-v1", 20_000, 400),
+        Trial("sb3_dreamer/Cue30-v0", 20_000, 100, optimum=1.0),
+        *_control("cartpole-swingup cartpole-swingup_sparse walker-walk cheetah-run reacher-easy", 50_000),
+        *_control("finger-spin hopper-stand quadruped-walk", 50_000),
+        *_control("cartpole-swingup walker-walk cheetah-run reacher-easy", 50_000, pixels=True),
+        Trial("Hopper-v5", 50_000),
+        Trial("HalfCheetah-v5", 50_000),
+        Trial("LunarLander-v3", 50_000),
+    ],
+    # No choice of the defaults may rest on these.
+    "held-out": [
+        Trial("Blackjack-v1", 5000, 2000),
+        Trial("Acrobot-v1", 10_000),
+        Trial("InvertedPendulum-v5", 5000, optimum=1000.0),
+        *_control("ball_in_cup-catch walker-stand", 25_000),
+    ],
+}

@@ -1,0 +1,52 @@
+"""`bench --suite`: from the command line to the scoreboard."""
+
+from pathlib import Path
+from typing import Any
+
+import psutil
+from rich.console import Console
+
+from sb3_dreamer.benchmarks import scoreboard
+from sb3_dreamer.benchmarks.scoreboard import Job
+from sb3_dreamer.benchmarks.suites import SUITES, Trial
+from sb3_dreamer.envs import make_env
+from sb3_dreamer.experiments import config
+from sb3_dreamer.settings.validation import suggestion
+
+
+def run_suite(
+    console: Console,
+    options: dict[str, Any],
+    suite: str,
+    tasks: list[str] | None,
+    seeds: list[int],
+    compare: list[list[str]] | None,
+    folder: Path,
+    jobs: int | None,
+) -> None:
+    trials = _trials(suite, tasks)
+    variants = {"defaults": options} | {" ".join(changes): options | _arguments(changes) for changes in compare or ()}
+    for trial in trials:
+        # A missing package shows here, and not hours into the suite.
+        make_env(trial.task, trial.pixels).close()
+    work = [Job(trial, seed, *item) for seed in dict.fromkeys(seeds) for trial in trials for item in variants.items()]
+    for job in scoreboard.run(work, folder, jobs or psutil.cpu_count(logical=False) or 1):
+        last = scoreboard.curve(job, folder)[-1]["return"]
+        console.print(f"{job.trial.name}, {job.variant}, seed {job.seed}: {last:.4g}", markup=False)
+    console.print(scoreboard.table(work, folder))
+
+
+def _trials(suite: str, tasks: list[str] | None) -> list[Trial]:
+    known = {trial.task for trial in SUITES[suite]}
+    if unknown := [task for task in tasks or () if task not in known]:
+        raise SystemExit(f"The suite {suite} has no task {unknown[0]}. {suggestion(unknown[0], known)}")
+    return [trial for trial in SUITES[suite] if tasks is None or trial.task in tasks]
+
+
+def _arguments(changes: list[str]) -> dict[str, Any]:
+    """`Dreamer`'s, from what `train --set` takes."""
+    changed = config.load("", changes=changes)
+    arguments = changed.arguments()
+    if others := changed.values.keys() - arguments.keys() or {"seed"} & arguments.keys():
+        raise SystemExit(f"--compare cannot change {min(others)}, which belongs to the suite.")
+    return arguments

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from rich.console import Console
+
+from examples.stock import optimum
+from sb3_dreamer.benchmarks import scoreboard, suites
+from sb3_dreamer.benchmarks.suites import SUITES, Trial
+from sb3_dreamer.benchmarks.tasks import Stock
+from sb3_dreamer.cli import main
+from sb3_dreamer.experiments.curves import read_curves
+
+
+@pytest.mark.medium
+def test_a_suite_compares_settings_and_goes_on_from_its_finished_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(suites.SUITES, "quick", [Trial("sb3_dreamer/Ruin-v0", 10, 2, optimum=0.1)])
+    monkeypatch.setenv("COLUMNS", "200")
+    command = ["bench", "--suite", "quick", "--seeds", "1", "--folder", str(tmp_path), "--jobs", "1"]
+    main(command)
+    (first,) = tmp_path.iterdir()
+    written = first.stat().st_mtime_ns
+    main([*command, "--compare", "gamma=0.5", "policy_kwargs.units=8"])
+    assert first.stat().st_mtime_ns == written
+    assert len([curve for path in tmp_path.iterdir() for curve in read_curves(path, "")]) == 2
+    output = capsys.readouterr().out
+    assert output.count("defaults, seed 1") == output.count("gamma=0.5 policy_kwargs.units=8, seed 1") == 1
+    assert "optimum 0.1" in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--suite quick --tasks Pendulum-v0", "Pendulum-v1"),
+        ("--suite quick --compare n_envs=2", "cannot change n_envs"),
+        ("--suite quick --compare gama=0.9", "gamma"),
+        ("--suite quick --steps 5", "--steps would be ignored with --suite"),
+        ("--learning --jobs 2", "--jobs would be ignored without --suite"),
+    ],
+)
+def test_a_mistake_is_named_before_any_run(arguments, message, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(["bench", *arguments.split()])
+    assert message in f"{stop.value} {capsys.readouterr().err}"
+
+
+def test_the_table_gives_the_last_return_and_not_the_best(monkeypatch):
+    trial = Trial("dm_control/cheetah-run-v0", 50_000)
+    returns = {1: [700, 100], 2: [300, 500], 3: [410, 400]}
+    monkeypatch.setattr(scoreboard, "curve", lambda job, _: [{"return": x, "seconds": 90} for x in returns[job.seed]])
+    console = Console(width=200, record=True)
+    console.print(scoreboard.table([scoreboard.Job(trial, seed, "[b]", {}) for seed in returns], None))
+    (row,) = (line for line in console.export_text().splitlines() if "cheetah" in line)
+    assert [cell.strip() for cell in row.split("│")[3:8]] == ["[b]", "400", "100; 500; 400", "2 of 3", "1.5"]
+    assert "DreamerV3 308" in row
+
+
+def test_an_interval_needs_five_seeds():
+    # Student's t for four degrees of freedom is 2.776, and the standard error is 0.707.
+    assert scoreboard.spread([1, 2, 3, 4, 5]) == "mean 3 ± 2"
+    assert scoreboard.spread([1, 2, 3, 4]) == "1; 2; 3; 4"
+
+
+def test_no_held_out_task_is_in_another_suite():
+    assert not {t.task for t in SUITES["held-out"]} & {t.task for t in SUITES["quick"] + SUITES["full"]}
+
+
+def test_the_stock_optimum_is_what_its_policy_earns():
+    (orders, value), shop, profits = optimum(Stock()), Stock(), []
+    for seed in range(300):
+        (stock,), _ = shop.reset(seed=seed)
+        for _ in range(shop.days):
+            (stock,), profit, *_ = shop.step(orders[int(stock)])
+            profits.append(profit)
+    assert np.sum(profits) / 300 == pytest.approx(value, rel=0.02)
+    assert {t.optimum for t in SUITES["quick"] if "Stock" in t.task} == {round(value, 2)}
