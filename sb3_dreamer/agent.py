@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from sb3_dreamer.behavior.actor import Actor, action_noise, with_task
 from sb3_dreamer.behavior.actor_critic import Stream, actor_critic_losses
+from sb3_dreamer.behavior.average import Average
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.behavior.imagination import Imagined, checked_reward, score_rollout
 from sb3_dreamer.exploration import Intrinsic, Strategy, strategy_for
@@ -72,6 +73,13 @@ class Agent(nn.Module):
             for module in self.modules():
                 if isinstance(module, Actor | Critic) and module.slow is not None:
                     module.slow.move(module.online, 1.0)
+        updates = settings.actor_critic_kwargs.average_updates
+        self.average = Average(self.world, self.actor, updates) if updates else None
+
+    @property
+    def settled(self) -> "Agent | Average":
+        """Holds the `world` and the `actor` whose answers users get: the averaged ones, if there are any."""
+        return self if self.average is None else self.average
 
     def draw(self, rows: int, runtime: Runtime) -> tuple[Tensor, Tensor]:
         """The random numbers for one call of `act`."""
@@ -88,14 +96,16 @@ class Agent(nn.Module):
         task: Tensor | None = None,
         legal: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The next carry and the action to take in it. Without `draws`, both are modes.
+        """The next carry and the action to take in it. Without `draws`, both are modes, of the averaged networks.
 
         An actor chooses among the `legal` actions, or without them among those that the world model expects to be.
         """
         latent_noise, noise = draws or (None, None)
-        carry = self.world.step(carry, previous_action, observation, is_first, latent_noise)
-        seen, legal = with_task(carry, task, self.actor.task_size), self.world.legal(carry) if legal is None else legal
-        return carry, self._strategy(explore).act(self.actor, seen, noise, legal)
+        networks = self.settled if draws is None and not explore else self
+        world, actor = networks.world, networks.actor
+        carry = world.step(carry, previous_action, observation, is_first, latent_noise)
+        seen, legal = with_task(carry, task, actor.task_size), world.legal(carry) if legal is None else legal
+        return carry, self._strategy(explore).act(actor, seen, noise, legal)
 
     def losses(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Outcome:
         """Every loss term of one update. The sum of their means is what is minimised."""
@@ -138,11 +148,17 @@ class Agent(nn.Module):
         for name, part in self.groups(spec).items():
             if isinstance(part, Actor | Critic) and part.slow is not None:
                 part.slow.follow(part.online, apply, steps[name])
+        if spec.world:
+            self.world.regularize(apply)
+        if self.average is not None:
+            self.average.follow(self.world, self.actor, apply)
 
     def reset_task_statistics(self) -> None:
         """Forgets the scale of the task's returns and its entropy weight, which mean nothing under another reward."""
         self.critic.reset_scales()
         self.actor.temperature.reset()
+        if self.average is not None:
+            self.average.count.zero_()
 
     def groups(self, spec: UpdateSpec) -> dict[str, nn.Module]:
         """The parts that an update trains. Each that has parameters gets an optimiser of its own."""
@@ -156,9 +172,10 @@ class Agent(nn.Module):
     def parts(self) -> dict[str, list[nn.Module]]:
         """What can be frozen, by name."""
         world, rssm = self.world, self.world.rssm
+        prior = [part for part in (rssm.priors, rssm.shared_posterior) if part is not None]
         return {
-            "posterior": [world.encoder, *(part for part in rssm.children() if part is not rssm.priors)],
-            "prior": [rssm.priors],
+            "posterior": [world.encoder, *(part for part in rssm.children() if part not in prior)],
+            "prior": prior,
             "decoder": [world.representation],
             "heads": [head for head in (world.reward_head, world.continue_head, world.mask_head) if head is not None],
             "behavior": [self.actor, self.critic, self.exploration],

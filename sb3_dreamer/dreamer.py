@@ -223,7 +223,7 @@ class Dreamer(BaseAlgorithm):
             self.observation_space, self.action_space = adapted_space(vec_env.observation_space), vec_env.action_space
             self._normalized_keys = normalized_keys(self._vec_normalize_env)
             self._specs = read_specs(vec_env, readings(arguments), self.replay_normalizer, policy == "CnnPolicy")
-            traits = traits_of(ActionCodec(self.action_space).spec, offers_masks(vec_env))
+            traits = traits_of(self._specs, ActionCodec(self.action_space).spec, offers_masks(vec_env))
             self.env = None if is_spaces_only(env) else vec_env
         self.settings = resolve(arguments, traits)
         self.learning_rate = learning_rate if callable(learning_rate) else self.settings.learning_rate

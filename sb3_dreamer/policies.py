@@ -78,7 +78,7 @@ class DreamerPolicy(BasePolicy):
     def reconfigure(self, settings: Settings) -> None:
         """Takes on settings that differ only in what no network is built from."""
         self.settings = self.agent.settings = settings
-        self.agent.world.gamma = settings.gamma
+        self.agent.world.gamma = self.agent.settled.world.gamma = settings.gamma
 
     @default_modes()
     def predict(

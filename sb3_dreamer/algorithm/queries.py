@@ -31,7 +31,7 @@ def imagine(
     policy: DreamerPolicy, observations: Any, actions: Any, deterministic: bool, samples: int | None
 ) -> Prediction:
     """See `Dreamer.imagine`."""
-    given, world = sequences.read(policy, observations, actions), policy.agent.world
+    given, world = sequences.read(policy, observations, actions), policy.agent.settled.world
     if len(given.action) < (watched := given.observed_steps):
         raise ValueError(f"{watched} observations need at least {watched} actions, so that one is left to predict.")
     tiled = given.tiled(samples or 1)

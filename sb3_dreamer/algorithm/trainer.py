@@ -8,7 +8,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_dreamer.agent import RewardOverride, UpdateSpec
-from sb3_dreamer.algorithm.batches import Feeder
+from sb3_dreamer.algorithm.batches import draw_windows
 from sb3_dreamer.learner.learner import Gradients, Learner
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import default_modes
@@ -34,7 +34,7 @@ class Trainer:
     """
 
     def __init__(self, learner: Learner) -> None:
-        self.learner, self.feeder = learner, Feeder(learner, ahead=learner.device.type == "cuda")
+        self.learner = learner
         self.lifetime_steps = 0
         """The steps of all calls of `learn`, which `reset_num_timesteps` does not touch."""
         self.n_updates = self.skipped_in_a_row = 0
@@ -134,10 +134,9 @@ class Trainer:
         """Makes updates from the replay. With `override` they train the task's actor and critic for that reward."""
         spec = self._prepare(updates, rate, override)
         for _ in range(updates):
-            rows, batch = self.feeder.take(buffer, batch_size, normalizer, self.n_updates)
-            gradients = self.learner.gradients(batch, spec)
-            self.feeder.prefetch(buffer, batch_size, normalizer, self.n_updates + 1)
-            self._finish(gradients, logger, (buffer, rows))
+            windows = draw_windows(buffer, batch_size, normalizer, self.settings.schedule_kwargs, self.n_updates)
+            gradients = self.learner.gradients(self.learner.batch(windows), spec)
+            self._finish(gradients, logger, (buffer, windows.rows))
         self._record(rate, logger)
 
     @keeping_freed_memory()

@@ -50,12 +50,16 @@ def actor_critic_losses(
     objectives: list[Tensor] = []
 
     for stream in streams:
-        critic = stream.critic
+        critic, reward = stream.critic, _reward(stream, imagined, settings, runtime)
+        # A predicted reward is never quite 0, so only the replayed ones show how large a sparse reward is.
+        as_replayed = stream.reward is None and options.reward_momentum == 1
+        critic.output.calibrate(world.clipped(observed.batch.reward) if as_replayed else reward)
         with frozen(critic):
             value = runtime.run_rows(critic.target, feature.flatten(0, 1), floats_per_row=width).view(len(feature), -1)
-        targets = _targets(stream, imagined, value, start_discount, settings, runtime)
+        targets = _targets(imagined, reward, value, start_discount, settings)
+        critic.output.track(targets.returns)
 
-        scale, steps = critic.return_scale(targets.returns), len(targets.outcome)
+        scale, steps = critic.return_scale(targets.returns, critic.output.unit), len(targets.outcome)
         advantage = stream.weight * (targets.outcome - value[:steps].detach())
         advantage = advantage / scale if options.scale_returns else advantage
         objective = share * advantage if share else 0
@@ -81,16 +85,23 @@ def actor_critic_losses(
     return losses, metrics
 
 
-def _targets(
-    stream: Stream, imagined: Imagined, value: Tensor, start_discount: Tensor, settings: Settings, runtime: Runtime
-) -> Targets:
-    options, scaled = settings.actor_critic_kwargs, stream.critic.reward_scale
-    if stream.reward is None and options.targets != "v3":
-        reward = scaled(torch.cat([imagined.start_reward[None], imagined.reward]))
-        return COUNTING_OWN_REWARD[options.targets](imagined, reward, start_discount, value, options.return_lambda)
+def _reward(stream: Stream, imagined: Imagined, settings: Settings, runtime: Runtime) -> Tensor:
+    """For states 1 to H, or from state 0 on if a value counts the reward of its own state."""
+    if stream.reward is not None:
+        reward = stream.reward(imagined, runtime)
+    elif settings.actor_critic_kwargs.targets == "v3":
+        reward = imagined.reward
+    else:
+        reward = torch.cat([imagined.start_reward[None], imagined.reward])
+    return stream.critic.reward_scale(reward)
+
+
+def _targets(imagined: Imagined, reward: Tensor, value: Tensor, start_discount: Tensor, settings: Settings) -> Targets:
+    options = settings.actor_critic_kwargs
     # A reward that belongs to a step has none for state 0, so its values are always counted as V3's are.
-    reward = imagined.reward if stream.reward is None else stream.reward(imagined, runtime)
-    return v3_targets(imagined, scaled(reward), value, options.return_lambda)
+    if len(reward) < len(value):
+        return v3_targets(imagined, reward, value, options.return_lambda)
+    return COUNTING_OWN_REWARD[options.targets](imagined, reward, start_discount, value, options.return_lambda)
 
 
 def _replay_loss(
@@ -107,5 +118,6 @@ def _replay_loss(
             bootstrap = value
         discount, goes_on = settings.gamma * ~batch.is_terminal[1:], ~batch.is_last
         returns = lambda_returns(batch.reward[1:], discount, bootstrap[1:], options.return_lambda * goes_on[1:])
+    critic.output.track(returns)
     errors = runtime.run(critic.errors, feature[:-1].flatten(0, 1), returns.flatten())
     return options.replay_scale * goes_on[:-1] * errors.view_as(returns)

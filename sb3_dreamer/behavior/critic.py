@@ -26,6 +26,7 @@ class Critic(nn.Module):
 
     def reset_scales(self) -> None:
         self.return_scale.percentiles.zero_()
+        self.output.reset()
         if isinstance(self.reward_scale, RewardScale):
             self.reward_scale.size.fill_(1)
 

@@ -25,7 +25,7 @@ def move_towards(average: Tensor, value: Tensor, rate: Tensor | float) -> None:
 
 
 class ReturnScale(nn.Module):
-    """The range between moving averages of the 5th and 95th percentile, and at least 1."""
+    """The range between moving averages of the 5th and 95th percentile, and at least `least`."""
 
     percentiles: Tensor
     levels: Tensor
@@ -36,13 +36,13 @@ class ReturnScale(nn.Module):
         self.register_buffer("levels", torch.tensor([0.05, 0.95]), persistent=False)
 
     @torch.no_grad()
-    def forward(self, returns: Tensor) -> Tensor:
+    def forward(self, returns: Tensor, least: Tensor | float = 1.0) -> Tensor:
         """Takes in a batch of returns, and gives the scale with them included."""
         ordered = ranks.all_gather(returns.flatten()).sort().values
         position = self.levels * (len(ordered) - 1)
         quantiles = ordered[position.floor().long()].lerp(ordered[position.ceil().long()], position.frac())
         move_towards(self.percentiles, quantiles, 0.01)
-        return (self.percentiles[1] - self.percentiles[0]).clamp(min=1)
+        return (self.percentiles[1] - self.percentiles[0]).clamp(min=least)
 
 
 class RewardScale(nn.Module):

@@ -20,6 +20,7 @@ from sb3_dreamer.reports.dreams import own_pictures, pictures, within_one_episod
 from sb3_dreamer.reports.open_loop import end_to_end, open_loop_accuracy
 from sb3_dreamer.reports.pictures import horizons
 from sb3_dreamer.settings.validation import Count, Several, checked
+from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.specs import Batch, Observed
 
 _WINDOWS, _SHOWN = 32, 4
@@ -79,10 +80,15 @@ class ReportCallback(PeriodicReport):
     def report_open_loop(self, episodes: Sequence[Episode]) -> None:
         """The figures by horizon alone, of held-out episodes that were played already. `report` logs them."""
         batch, draws = end_to_end(self.model.policy, episodes), self._draws()
-        self._open_loop("held_out", self.model.policy.agent.world.observe(batch, draws, training=False), draws)
+        self._open_loop("held_out", self._world.observe(batch, draws, training=False), draws)
+
+    @property
+    def _world(self) -> WorldModel:
+        """The one that `imagine` answers with."""
+        return self.model.policy.agent.settled.world
 
     def _open_loop(self, source: str, observed: Observed, draws: Runtime) -> None:
-        world, ahead = self.model.policy.agent.world, self.length - self.watched
+        world, ahead = self._world, self.length - self.watched
         found = open_loop_accuracy(world, observed.batch, observed.feature, self.watched, ahead, draws)
         for name, by_horizon in found.items():
             for horizon, figures in by_horizon.items():
@@ -119,7 +125,7 @@ class ReportCallback(PeriodicReport):
 
     @torch.no_grad()
     def _report(self, source: str, batch: Batch, draws: Runtime) -> None:
-        world = self.model.policy.agent.world
+        world = self._world
         observed = world.observe(batch, draws, training=False)
         figures: dict[str, Any] = diagnostics(world, batch, observed.feature, observed.posterior)
         for function in self.functions:

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, get_args, get_type_hints
 
+from sb3_dreamer.configure.ignored import OF_CATEGORICALS
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
 from sb3_dreamer.exploration.disagreement import Disagreement
 from sb3_dreamer.settings import PolicySettings, Settings
@@ -25,7 +26,7 @@ from sb3_dreamer.settings.validation import (
 )
 from sb3_dreamer.world.model import REPRESENTATIONS
 from sb3_dreamer.world.representation import Representation
-from sb3_dreamer.world.specs import ActionSpec
+from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 
 # What an SB3 `ActionNoise` leaves of a preset's own noise.
 NO_NOISE = {"amount": 0, "floor": 0, "evaluation": 0}
@@ -38,9 +39,10 @@ def readings(arguments: Mapping[str, Any]) -> PolicySettings:
     return build(PolicySettings, {k: policy[k] for k in ("observations", "bernoulli") if k in policy}, "policy_kwargs")
 
 
-def traits_of(action: ActionSpec, masks: bool = False) -> set[str]:
+def traits_of(observations: Mapping[str, ObservationSpec], action: ActionSpec, masks: bool) -> set[str]:
     """All that a preset may know of an environment."""
-    return {"discrete", *["masked"] * masks} if action.groups else {"continuous"}
+    traits = {"discrete", *["masked"] * masks} if action.groups else {"continuous"}
+    return traits | {"vectors"} if all(spec.kind == "vector" for spec in observations.values()) else traits
 
 
 def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Settings:
@@ -53,6 +55,8 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
     values: dict[str, Any] = {"policy_kwargs": {"action_masks": "masked" in traits}}
     explorer = given["exploration"] if isinstance(given.get("exploration"), str) else ""
     traits = [*traits, given.get("representation", ""), explorer, explorer.partition("_")[0]]
+    if as_mapping(given.get("model_kwargs", {}), "model_kwargs").keys() & set(OF_CATEGORICALS.split()):
+        traits = [trait for trait in traits if trait != "vectors"]
     for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():
         if not needed or needed in traits:
             values = merged(values, layer)

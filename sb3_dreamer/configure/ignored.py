@@ -11,6 +11,7 @@ from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 # Whether a reason holds, the reason, and the keys that it leaves without effect.
 Rules = list[tuple[bool, str, str]]
 
+OF_CATEGORICALS = "classes unimix evaluate_mean"
 _DECODER = "decoder_layers decoder_input decoder_output decoder_kernels decode_terminals"
 _SCALES = "vector_scale symbols_scale image_scale"
 
@@ -48,8 +49,9 @@ def _model_rules(settings: Settings) -> Rules:
     return [
         (model.cell != "block", f"cell is {model.cell!r}", "blocks"),
         ("gru" not in model.cell, f"cell is {model.cell!r}", "cell_layers"),
-        (model.latent != "categorical", f"latent is {model.latent!r}", "classes unimix evaluate_mean"),
+        (model.latent != "categorical", f"latent is {model.latent!r}", OF_CATEGORICALS),
         (model.latent == "categorical", "latent is 'categorical'", "latent_std latent_min_std"),
+        (not settings.schedule_kwargs.newest_first, "newest_first is off, so no window is new", "overfit_decay"),
         (not binned, "neither reward_output nor critic_output has bins", "bins bin_limit"),
         (
             not model.continue_head,

@@ -43,7 +43,7 @@ class DreamEnv(VecEnv):
             raise ValueError(
                 "dream_env starts from replayed states, but the replay holds none. Call load_replay_buffer()."
             )
-        self.policy, self.world, self.length = policy, policy.agent.world, length
+        self.policy, self.world, self.length = policy, policy.agent.settled.world, length
         self.replay, self.as_batch = replay, as_batch
         super().__init__(n_envs, policy.observation_space, policy.action_space)
         self.draws, self.steps = Runtime(policy.device), np.zeros(n_envs, int)

@@ -33,6 +33,8 @@ class Standalone(nn.Module):
         self.agent = copy.deepcopy(policy.agent).cpu().requires_grad_(False)
         set_product_dtype(self.agent, torch.float32, 0)
         # Else the file would carry their weights.
+        self.agent.world, self.agent.actor = self.agent.settled.world, self.agent.settled.actor
+        self.agent.average = None
         del self.agent.critic, self.agent.world.representation, self.agent.exploration
         self.observations, self.actions = policy.observation_codec, policy.action_codec
         self.masked = policy.settings.policy_kwargs.action_masks

@@ -12,9 +12,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch.utils.tensorboard import SummaryWriter
 
 from sb3_dreamer.algorithm import torchrun
-from sb3_dreamer.algorithm.env_setup import offers_masks
+from sb3_dreamer.algorithm.env_setup import offers_masks, read_specs
 from sb3_dreamer.callbacks.checkpoints import ResumeCallback
-from sb3_dreamer.configure.arguments import resolve, to_plain, traits_of
+from sb3_dreamer.configure.arguments import readings, resolve, to_plain, traits_of
 from sb3_dreamer.configure.ignored import reasons
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments.config import Config
@@ -41,7 +41,8 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any
 
 def _changes(before: Config, config: Config, env: VecEnv) -> dict[str, Any]:
     """What `Dreamer.load` must change. Both configs are resolved now, so a new release's defaults change nothing."""
-    traits = traits_of(ActionCodec(env.action_space).spec, offers_masks(env))
+    specs = read_specs(env, readings(config.arguments()), None, needs_image=False)
+    traits = traits_of(specs, ActionCodec(env.action_space).spec, offers_masks(env))
 
     def resolved(config: Config) -> dict[str, Any]:
         arguments = config.arguments()

@@ -66,7 +66,8 @@ class Learner:
         self.attachments: dict[str, Attachment] = {}
         self.optimizers: dict[str, Optimizer] = {}
         self._trained: dict[str, nn.Module] = {}
-        self._inner = {name: part for name, part in agent.named_modules() if isinstance(part, SelfTrained)}
+        trained = (item for item in agent.named_modules() if not item[0].startswith("average."))
+        self._inner = {name: part for name, part in trained if isinstance(part, SelfTrained)}
         for name, part in (self._inner | agent.groups(UpdateSpec(explore=True))).items():
             self._add_optimizer(name, part)
         for name, inner in self._inner.items():
@@ -161,9 +162,9 @@ class Learner:
             start = self.agent.world.rssm.unpack({key: tensor(x) for key, x in windows.start.items()})
         else:
             start = torch.zeros(windows.reward.shape[1], self.agent.sizes.feature, device=self.device)
-        masks = None if windows.action_masks is None else tensor(windows.action_masks)
+        masks, fresh = (None if x is None else tensor(x) for x in (windows.action_masks, windows.fresh))
         observation = {key: tensor(x) for key, x in windows.observation.items()}
-        return Batch._make((observation, *map(tensor, rows), start, masks))
+        return Batch._make((observation, *map(tensor, rows), start, masks, fresh))
 
     @default_modes()
     def gradients(self, batch: Batch, spec: UpdateSpec) -> Gradients:

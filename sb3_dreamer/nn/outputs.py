@@ -6,11 +6,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.distributions import symexp, symlog
+
+# What a usual reward measures on the adaptive bins, which are about even up to 1, and grow by a factor beyond.
+_FINENESS = 2
 
 
 class Output(nn.Module, ABC):
     size = 1
+    unit: Tensor
+    """The size of a usual reward, as far as this output knows."""
+
+    def __init__(self, adapts: bool = False) -> None:
+        super().__init__()
+        self.register_buffer("unit", torch.ones(()), persistent=adapts)
 
     @abstractmethod
     def mean(self, raw: Tensor) -> Tensor:
@@ -19,6 +29,15 @@ class Output(nn.Module, ABC):
     @abstractmethod
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
         """(..., n): the loss against each of n targets, (..., n), which get no gradient."""
+
+    def calibrate(self, rewards: Tensor) -> None:
+        """Takes in an update's rewards, before the update reads this output."""
+
+    def track(self, targets: Tensor) -> None:
+        """Takes in targets. They count from the next `calibrate` on."""
+
+    def reset(self) -> None:
+        """Lets the next rewards and targets replace those taken in so far."""
 
 
 class Normal(Output):
@@ -64,8 +83,8 @@ class TwoHot(Output):
 
     bins: Tensor
 
-    def __init__(self, count: int, limit: float) -> None:
-        super().__init__()
+    def __init__(self, count: int, limit: float, adapts: bool = False) -> None:
+        super().__init__(adapts)
         self.size, self.limit = count, limit
         half = self._from_symlog(torch.linspace(-limit, 0, count // 2 + 1))
         self.register_buffer("bins", torch.cat([half, -half[:-1].flip(0)]), persistent=False)
@@ -83,14 +102,17 @@ class TwoHot(Output):
         return ((probs - offset) * self.bins).sum(-1)
 
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
-        targets = targets.detach()
-        position = (symlog(targets) / self.limit + 1) * (self.size // 2)
-        # A NaN must spoil the loss, and not the index.
-        below = position.nan_to_num().clamp(0, self.size - 2).long()
-        share = self._share(targets, self.bins[below], self.bins[below + 1]).clamp(0, 1)
+        below, share = self._locate(targets.detach())
         log_probs = raw.log_softmax(-1).gather(-1, torch.cat([below, below + 1], -1))
         lower, upper = log_probs.chunk(2, -1)
         return (share - 1) * lower - share * upper
+
+    def _locate(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The bin below each target, and the share that goes to the one above."""
+        position = (symlog(targets) / self.limit + 1) * (self.size // 2)
+        # A NaN must spoil the loss, and not the index.
+        below = position.nan_to_num().clamp(0, self.size - 2).long()
+        return below, self._share(targets, self.bins[below], self.bins[below + 1]).clamp(0, 1)
 
     def _share(self, targets: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
         return (targets - lower) / (upper - lower)
@@ -109,7 +131,54 @@ class SymlogTwoHot(TwoHot):
         return super()._share(symlog(targets), lower, upper)
 
 
+class AdaptiveTwoHot(TwoHot):
+    """As `TwoHot`, whose prediction is the expected target, but fit for short runs and for rewards of any size.
+
+    The bins scale with the mean size of the rewards that are not 0. And the logits are added to the log of how often
+    each bin has been a target. Without that, a young network's stray mass on the huge outer bins would swamp the mean.
+    """
+
+    frequency: Tensor
+    log_prior: Tensor
+    least: Tensor
+    counts: Tensor
+    """Of the batches that went into `unit`, and into `frequency`."""
+
+    def __init__(self, count: int, limit: float) -> None:
+        super().__init__(count, limit, adapts=True)
+        self.register_buffer("counts", torch.zeros(2))
+        self.register_buffer("frequency", (self.bins == 0).float())
+        # A bin that no target has reached adds next to nothing to the mean, however far out it is.
+        self.register_buffer("least", 1e-8 / (1 + self.bins.abs()), persistent=False)
+        self.register_buffer("log_prior", (self.frequency + self.least).log())
+
+    def mean(self, raw: Tensor) -> Tensor:
+        return (raw + self.log_prior).softmax(-1) @ (self.bins * (self.unit / _FINENESS))
+
+    def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
+        return super().loss(raw + self.log_prior, targets * (_FINENESS / self.unit))
+
+    @torch.no_grad()
+    def calibrate(self, rewards: Tensor) -> None:
+        total, paid = ranks.mean(torch.stack([rewards.abs().sum(), (rewards.abs() > 1e-20).sum()]))
+        known = (paid > 0) & total.isfinite()
+        self.counts[0] += known
+        rate = (1 / self.counts[0]).clamp(min=1e-3)
+        self.unit.copy_(torch.where(known, self.unit.lerp(total / paid, rate), self.unit))
+        self.log_prior.copy_((self.frequency + self.least).log())
+
+    @torch.no_grad()
+    def track(self, targets: Tensor) -> None:
+        below, share = self._locate((targets.flatten() * (_FINENESS / self.unit)).nan_to_num())
+        hits = torch.zeros_like(self.frequency).index_add_(0, below, 1 - share).index_add_(0, below + 1, share)
+        self.counts[1] += 1
+        self.frequency.lerp_(ranks.mean(hits / len(share)), (1 / self.counts[1]).clamp(min=2e-3))
+
+    def reset(self) -> None:
+        self.counts.zero_()
+
+
 def make_output(kind: str, bins: int, limit: float) -> Output:
-    binned = {"two_hot": TwoHot, "symlog_two_hot": SymlogTwoHot}
+    binned = {"two_hot": TwoHot, "symlog_two_hot": SymlogTwoHot, "adaptive_two_hot": AdaptiveTwoHot}
     plain: dict[str, type[Normal | Symlog]] = {"normal": Normal, "learned_normal": LearnedNormal, "symlog": Symlog}
     return binned[kind](bins, limit) if kind in binned else plain[kind]()

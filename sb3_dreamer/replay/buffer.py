@@ -73,6 +73,8 @@ class Windows(NamedTuple):
     """The rows' numbers, for `refresh`."""
     action_masks: np.ndarray | None = None
     """The legal actions at each observation, if they are stored. A row that allows none is not known."""
+    fresh: np.ndarray | None = None
+    """(B,): whether each window is new, and here for its first update."""
 
 
 class SequenceReplayBuffer:
@@ -279,7 +281,7 @@ class SequenceReplayBuffer:
         rows = np.empty((self.batch_length + 1, 0), np.int64)
         if self._queue:
             rows = self._trace(np.array([self._queue.popleft() for _ in range(min(batch_size, len(self._queue)))]))
-        draws, fruitless = 2 * batch_size, 0
+        draws, fruitless, fresh = 2 * batch_size, 0, np.arange(batch_size) < rows.shape[1]
         while rows.shape[1] < batch_size:
             found = self._trace(self._drawn_ends(draws)) if self._end else rows
             if not found.size and not self.can_sample():
@@ -294,7 +296,12 @@ class SequenceReplayBuffer:
                     f"batch_length={self.batch_length} stored rows before it. Give every row some chance."
                 )
             rows, draws = np.concatenate([rows, self._aligned(found)], 1)[:, :batch_size], min(2 * draws, 4096)
-        return self._read(rows)
+        return self._read(rows)._replace(fresh=fresh)
+
+    def sample_long(self, count: int, length: int) -> Windows | None:
+        """The sampler's windows, of another length than `batch_length`. None if too few of those are stored yet."""
+        rows = self._trace(self._drawn_ends(4 * count), length)[:, :count] if self._end else np.empty((0, 0))
+        return self._read(rows)._replace(fresh=np.zeros(count, bool)) if rows.shape[1] == count else None
 
     def _drawn_ends(self, count: int) -> np.ndarray:
         ends = np.asarray(self._sampler.draw(self, count))
@@ -322,7 +329,7 @@ class SequenceReplayBuffer:
         observation = {key: read(f"observation/{key}", slots[1:]) for key in self._observation_keys}
         start = {key: read(f"state/{key}", slots[0]) for key in self._state_keys}
         masks = read(MASKS_COLUMN, slots[1:]) if MASKS_COLUMN in self.columns else None
-        return Windows._make((observation, read("action", slots[:-1]), reward, *flags, start, rows[1:], masks))
+        return Windows._make((observation, read("action", slots[:-1]), reward, *flags, start, rows[1:], masks, None))
 
     def refresh(self, rows: np.ndarray, state: Arrays) -> None:
         """Overwrites the recurrent states of sampled rows with those that the current model gives them."""

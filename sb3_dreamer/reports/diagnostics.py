@@ -11,13 +11,15 @@ from sb3_dreamer.world.specs import Batch
 def diagnostics(world: WorldModel, batch: Batch, feature: Tensor, posterior: Tensor) -> dict[str, float]:
     """From (T, B, ...) posterior states. A figure with no step to count is left out."""
     latent, rows, posterior = world.rssm.latent, feature.flatten(0, 1), posterior.flatten(0, 1)
-    prior, entropy = world.rssm.prior(rows[:, : world.rssm.deter]), latent.entropy(posterior)
+    deter = rows[:, : world.rssm.deter]
+    shared, cost = world.rssm.explain(deter, posterior, None)
+    prior, entropy = world.rssm.prior(deter, shared=shared), latent.entropy(posterior)
     reward, true_reward = world.predict(rows)[0], world.clipped(batch.reward.flatten())
     chance, terminal = world.terminal_chance(rows), batch.is_terminal.flatten()
     samples = {
         "posterior_entropy": entropy,
         "prior_entropy": latent.entropy(prior),
-        "latent_cross_entropy": entropy + latent.kl(posterior, prior),
+        "latent_cross_entropy": entropy + latent.kl(posterior, prior) + cost,
         "reward_error": (reward - true_reward).abs(),
         "reward_where_negative": reward[true_reward < 0],
         "reward_where_zero": reward[true_reward == 0],

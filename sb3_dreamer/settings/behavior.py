@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from sb3_dreamer.settings.model import Output
-from sb3_dreamer.settings.validation import FIXED, Count, Decay, Fraction, FrozenDict, Positive, Weight
+from sb3_dreamer.settings.validation import FIXED, Count, Decay, Fraction, FrozenDict, Natural, Positive, Weight
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class ActorCriticSettings:
     """How far a slow copy moves towards its network. 1 is a hard copy."""
     slow_every: Count = 1
     """Updates between those moves."""
+    average_updates: Annotated[Natural, FIXED] = 0
+    """`predict(deterministic=True)` acts with the weights' average over about this many updates. 0 is the last ones."""
     actor_rate: Weight = 1.0
     """An actor's learning rate, as a multiple of `learning_rate`."""
     critic_rate: Weight = 1.0

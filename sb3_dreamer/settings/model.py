@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from sb3_dreamer.settings.validation import FIXED, Count, Decay, Fraction, Natural, Positive, Range, Weight
 
-Output = Literal["two_hot", "symlog_two_hot", "symlog", "normal", "learned_normal"]
+Output = Literal["two_hot", "adaptive_two_hot", "symlog_two_hot", "symlog", "normal", "learned_normal"]
 Part = Literal["posterior", "prior", "decoder", "heads", "world", "behavior"]
 
 
@@ -39,6 +39,8 @@ class ModelSettings:
     """Whether `predict(deterministic=True)` takes categorical variables' probabilities, and not their modes."""
     priors: Annotated[Count, FIXED] = 1
     """Prior networks, of which each step draws one."""
+    shared_noise: Annotated[Natural, FIXED] = 0
+    """Normal draws that the prior reads, so that its variables can vary together. Without, spreads are too small."""
     prior_layers: Annotated[Count, FIXED] = 2
     """Hidden layers of a prior."""
     posterior_layers: Annotated[Count, FIXED] = 1
@@ -71,6 +73,8 @@ class ModelSettings:
     """Dropout on the embedding, in training."""
     head_dropout: Decay = 0.0
     """Dropout on the replayed states that the heads and the representation read."""
+    overfit_decay: Annotated[Decay, FIXED] = 0.0
+    """The most weight decay of the RSSM and the heads. It sets in when new steps are predicted worse than old ones."""
     vector_scale: Weight = 1.0
     """Weight of reconstructing a vector."""
     symbols_scale: Weight = 1.0

@@ -1,7 +1,8 @@
 """Presets and sizes: each is the settings in which it differs from the schema's defaults.
 
 A preset is a stack of layers, each named by what must hold for it to apply: "continuous" if all actions are, "discrete"
-if any is, the name of the representation or of the explorer, or the explorer's family, "disag" or "empow".
+if any is, "vectors" if all observations are, the name of the representation or of the explorer, or the explorer's
+family, "disag" or "empow".
 """
 
 from typing import Any
@@ -47,20 +48,24 @@ _FAST: recipes.Layers = {
             "latent": "normal",
             "classes": 8,
             "prior_layers": 1,
-            "reward_output": "symlog_two_hot",
+            "reward_output": "adaptive_two_hot",
             "bins": 63,
             "bin_limit": 15,
             "learn_discount": False,
             "vector_scale": 20,
             "image_scale": 0.01,
             "free_nats": 0.1,
+            "shared_noise": 4,
+            "overfit_decay": 0.003,
         },
+        "schedule_kwargs": {"long_every": 4, "long_length": 32},
         "actor_critic_kwargs": {
             "gradient": "auto",
             "target_entropy": -0.5,
             "target_choice_entropy": 0.4,
             "start_stride": 2,
-            "critic_output": "symlog_two_hot",
+            "critic_output": "adaptive_two_hot",
+            "average_updates": 100,
             "slow_rate": 0.15,
             "actor_rate": 0.25,
         },
@@ -70,6 +75,8 @@ _FAST: recipes.Layers = {
         "model_kwargs": {"latent": "categorical", "variables": 16},
         "actor_critic_kwargs": {"actor_optimizer_kwargs": {"precondition_every": 0}},
     },
+    # A few classes would round a number coarsely. A user who sets an option of categorical variables still gets them.
+    "vectors": {"model_kwargs": {"latent": "normal"}},
     "separation": {
         "representation_kwargs": {
             "adversary_scale": 100,

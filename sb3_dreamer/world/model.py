@@ -16,6 +16,7 @@ from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.decoder_free import Inverse, Nothing, Redundancy
 from sb3_dreamer.world.encoder import Encoder
 from sb3_dreamer.world.inputs import Inputs, flat_width
+from sb3_dreamer.world.overfitting import Overfitting
 from sb3_dreamer.world.reconstruction import Reconstruction
 from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.rssm import RSSM, Carry
@@ -68,6 +69,7 @@ class WorldModel(nn.Module):
         self.continue_head = MLP(sizes.feature, units, model.continue_layers, style, 1) if model.continue_head else None
         masked = policy.action_masks and action.groups
         self.mask_head = MLP(sizes.feature, units, 1, style, sum(action.widths[1:]), scale=0.0) if masked else None
+        self.overfitting = Overfitting(model.overfit_decay) if model.overfit_decay else None
         choice = settings.representation
         representation = REPRESENTATIONS[choice] if isinstance(choice, str) else choice
         self.representation: Representation = representation(sizes, settings, **settings.representation_kwargs)
@@ -85,6 +87,12 @@ class WorldModel(nn.Module):
     def update_statistics(self, batch: Batch, replayed: bool) -> None:
         """Takes a batch into the running statistics. Of `replayed` windows, one step each is a fair sample."""
         self.inputs.adapt({key: x[-1] if replayed else x.flatten(0, 1) for key, x in batch.observation.items()})
+
+    def regularize(self, apply: Tensor) -> None:
+        """Follows an optimiser's step, unless the boolean `apply` is false."""
+        if self.overfitting is not None:
+            networks = self.rssm, self.reward_head, self.continue_head
+            self.overfitting.shrink([network for network in networks if network is not None], apply)
 
     def observe(self, batch: Batch, runtime: Runtime, training: bool = True) -> Observed:
         """The posterior states of whole windows."""
@@ -144,10 +152,18 @@ class WorldModel(nn.Module):
         s, batch, read = self.settings, observed.batch, observed.feature
         if s.head_dropout:
             read = dropped(read, s.head_dropout, runtime.uniform(*read.shape))
-        members = self.rssm.draw_members(runtime, *batch.reward.shape)
-        rows = observed.feature, read, observed.posterior, members, batch.reward, batch.is_terminal
+        reward = self.clipped(batch.reward)
+        if torch.is_grad_enabled() and self.reward_head.output.weight.requires_grad:
+            self.reward_output.calibrate(reward)
+            self.reward_output.track(reward)
+        draws = self.rssm.draw_members(runtime, *reward.shape), self.rssm.draw_shared(runtime, *reward.shape)
+        rows = observed.feature, read, observed.posterior, reward, batch.is_terminal, *draws
         losses, metrics = runtime.run(self._latent_losses, *(x if x is None else x.flatten(0, 1) for x in rows))
         losses = {name: x.view_as(batch.reward) for name, x in losses.items()}
+        if self.overfitting is not None:
+            if batch.fresh is not None:
+                self.overfitting.measure(losses["prior"] + losses["reward"], batch.fresh)
+            metrics["overfit_gap"] = self.overfitting.gap.clone()
         if self.mask_head is not None and (legal := batch.action_masks) is not None:
             errors = F.binary_cross_entropy_with_logits(self.mask_head(read), legal.float(), reduction="none")
             losses["masks"] = errors.sum(-1) * legal.any(-1)
@@ -156,16 +172,16 @@ class WorldModel(nn.Module):
         return merge_terms([(self.representation.losses(shown, runtime), {}), (losses, metrics)])
 
     def _latent_losses(
-        self, feature: Tensor, read: Tensor, posterior: Tensor, members: Tensor | None, reward: Tensor, ends: Tensor
+        self, feature: Tensor, read: Tensor, posterior: Tensor, reward: Tensor, ends: Tensor, *draws: Tensor | None
     ) -> tuple[Named, Named]:
         s = self.settings
         reads = {head: read if head in s.gradient_heads else read.detach() for head in ("reward", "continue")}
-        reward_error = self.reward_output.loss(self.reward_head(reads["reward"]), self.clipped(reward)[:, None])
+        reward_error = self.reward_output.loss(self.reward_head(reads["reward"]), reward[:, None])
         losses = {"reward": s.reward_scale * reward_error[:, 0]}
         if self.continue_head is not None:
             label, weight = (self.gamma if s.learn_discount else 1.0) * ~ends, torch.where(ends, s.terminal_weight, 1.0)
             logit = self.continue_head(reads["continue"])[:, 0]
             error = F.binary_cross_entropy_with_logits(logit, label, weight, reduction="none")
             losses["continue"] = s.continue_scale * error
-        kl_losses, metrics = self.rssm.losses(feature, posterior, members)
+        kl_losses, metrics = self.rssm.losses(feature, posterior, *draws)
         return losses | kl_losses, metrics

@@ -7,6 +7,7 @@ one product. A feature is what heads, actors and critics read of it: the same nu
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sb3_dreamer.nn.distributions import one_hot
@@ -25,6 +26,8 @@ class PriorNoise(NamedTuple):
     latent: Tensor | None = None
     member: Tensor | None = None
     """Which of several priors predicts."""
+    shared: Tensor | None = None
+    """The draws through which the prior's variables vary together."""
 
     def at(self, step: int) -> "PriorNoise":
         return PriorNoise(*(None if x is None else x[step] for x in self))
@@ -44,16 +47,19 @@ class RSSM(nn.Module):
     def __init__(self, action_size: int, embed_size: int, settings: ModelSettings, style: Style) -> None:
         super().__init__()
         self.settings, self.latent = settings, LATENTS[settings.latent](settings)
-        self.deter, self.stoch = settings.deter, self.latent.size
+        self.deter, self.stoch, self.shared = settings.deter, self.latent.size, settings.shared_noise
         self.cell = CELLS[settings.cell](self.stoch, action_size, settings, style)
         self.priors = nn.ModuleList(
-            MLP(self.deter, settings.hidden, settings.prior_layers, style, self.latent.width)
+            MLP(self.deter + self.shared, settings.hidden, settings.prior_layers, style, self.latent.width)
             for _ in range(settings.priors)
         )
         self.posterior_deter = self.deter if settings.posterior_reads_state else 0
         self.posterior_input = Linear(self.posterior_deter + embed_size, settings.hidden)
         self.posterior_norm = NormAct(settings.hidden, style)
         self.posterior = MLP(settings.hidden, settings.hidden, settings.posterior_layers - 1, style, self.latent.width)
+        self.shared_posterior = (
+            MLP(self.deter + self.stoch, settings.hidden, 1, style, 2 * self.shared) if self.shared else None
+        )
 
     def prepare(self, previous_action: Tensor, embed: Tensor, is_first: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The inputs of `observe`. They do not depend on the state, so a sequence computes them at once."""
@@ -70,16 +76,29 @@ class RSSM(nn.Module):
         posterior = self.posterior(self.posterior_norm(hidden))
         return torch.cat([deter, self.latent.sample(posterior, noise)], -1), posterior
 
-    def imagine(self, carry: Carry, action: Tensor, noise: Tensor | None, member: Tensor | None = None) -> Carry:
-        """The next carry, without its observation."""
+    def imagine(
+        self,
+        carry: Carry,
+        action: Tensor,
+        noise: Tensor | None,
+        member: Tensor | None = None,
+        shared: Tensor | None = None,
+    ) -> Carry:
+        """The next carry, without its observation. The last three arguments are one step of a `PriorNoise`."""
         deter = self.cell(carry, self.cell.prepare(bounded(action)))
-        return torch.cat([deter, self.latent.sample(self.prior(deter, member), noise)], -1)
+        return torch.cat([deter, self.latent.sample(self.prior(deter, member, shared), noise)], -1)
 
     def prior_noise(self, runtime: Runtime, steps: int, rows: int) -> PriorNoise:
-        return PriorNoise(self.latent.noise(runtime, steps, rows), self.draw_members(runtime, steps, rows))
+        latent, member = self.latent.noise(runtime, steps, rows), self.draw_members(runtime, steps, rows)
+        return PriorNoise(latent, member, self.draw_shared(runtime, steps, rows))
 
-    def prior(self, deter: Tensor, member: Tensor | None = None) -> Tensor:
-        """The prior of each row's `member`, (N,), or of the first."""
+    def draw_shared(self, runtime: Runtime, steps: int, rows: int) -> Tensor | None:
+        return runtime.normal(steps, rows, self.shared) if self.shared else None
+
+    def prior(self, deter: Tensor, member: Tensor | None = None, shared: Tensor | None = None) -> Tensor:
+        """The prior of each row's `member`, (N,), or of the first, given the `shared` draws or their mode."""
+        if self.shared:
+            deter = F.pad(deter, (0, self.shared)) if shared is None else torch.cat([deter, shared], -1)
         if member is None:
             return self.priors[0](deter)
         chosen = one_hot(member, len(self.priors))[..., None]
@@ -97,13 +116,31 @@ class RSSM(nn.Module):
     def unpack(self, packed: dict[str, Tensor]) -> Carry:
         return torch.cat([packed["deter"], self.latent.unpack(packed["stoch"])], -1)
 
+    def explain(self, deter: Tensor, posterior: Tensor, noise: Tensor | None) -> tuple[Tensor | None, Tensor | float]:
+        """The shared draws that would have led the prior to this posterior, and their cost in nats.
+
+        With that cost, the divergence is a variational bound on the one from the prior over all draws.
+        """
+        if self.shared_posterior is None:
+            return None, 0.0
+        s, seen = self.settings, self.latent.mean(posterior)
+        # The balance of the two divergences holds on this path too.
+        seen = seen.detach().lerp(seen, min(s.posterior_scale / max(s.prior_scale, 1e-8), 1))
+        mean, spread = self.shared_posterior(torch.cat([deter, seen], -1)).chunk(2, -1)
+        std = torch.sigmoid(spread) + 0.01
+        cost = 0.5 * (mean.square() + std.square() - 1).sum(-1) - std.log().sum(-1)
+        return mean if noise is None else torch.addcmul(mean, std, noise), cost
+
     def losses(
-        self, feature: Tensor, posterior: Tensor, members: Tensor | None
+        self, feature: Tensor, posterior: Tensor, members: Tensor | None, noise: Tensor | None = None
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Weighted (N,) terms that draw prior and posterior together (KL balancing with free bits), and metrics."""
-        s, prior = self.settings, self.prior(feature[:, : self.deter], members)
+        s, deter = self.settings, feature[:, : self.deter]
+        shared, cost = self.explain(deter, posterior, noise)
+        prior = self.prior(deter, members, shared)
         pairs = {"prior": (posterior.detach(), prior), "posterior": (posterior, prior.detach())}
         kl = {name: self.latent.kl(*pair[:: -1 if s.reverse_kl else 1]) for name, pair in pairs.items()}
+        kl["prior"] = kl["prior"] + cost
         floored = {
             name: (x.mean().expand_as(x) if s.free_nats_on_mean else x).clamp(min=s.free_nats) for name, x in kl.items()
         }

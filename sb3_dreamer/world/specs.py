@@ -100,12 +100,14 @@ class Batch(NamedTuple):
     """(B, F): the state before row 0."""
     action_masks: Tensor | None = None
     """The legal actions at each observation, if the model learns them. A row that allows none is not known."""
+    fresh: Tensor | None = None
+    """(B,): whether each window is new, and here for its first update."""
 
     def select(self, steps: slice, windows: slice | Tensor = slice(None)) -> "Batch":
         """The first steps of some windows."""
         chosen = {key: x[steps, windows] for key, x in self.observation.items()}
         masks = None if self.action_masks is None else self.action_masks[steps, windows]
-        return Batch._make((chosen, *(x[steps, windows] for x in self[1:-2]), self.start[windows], masks))
+        return Batch._make((chosen, *(x[steps, windows] for x in self[1:6]), self.start[windows], masks, None))
 
 
 class Observed(NamedTuple):

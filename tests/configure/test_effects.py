@@ -70,6 +70,8 @@ ELSEWHERE = (
     "evaluate_mean",
     "image_shrink",
     "scale_returns",
+    "average_updates",
+    "overfit_decay",
     "features_extractor_class",
     "features_extractor_kwargs",
     "normalize_images",

@@ -42,10 +42,7 @@ def test_empowerment_follows_its_exact_value_and_leads_from_traps_to_the_open_fl
     assert max(scores["trap"], scores["noisy trap"]) < 0.2
     assert scores["noise source"] < 1.2
     assert shares["trap"] < random["trap"] / 4
-    prefers_floor = shares["floor"] > 1.5 * random["floor"]
-    if name == "empow_step_action" and not prefers_floor:
-        pytest.xfail("An explorer with a planner finds the open floor at the default size, but not yet at this one.")
-    assert prefers_floor
+    assert shares["floor"] > 1.5 * random["floor"]
 
 
 @pytest.mark.slow

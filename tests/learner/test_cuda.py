@@ -1,4 +1,4 @@
-"""CUDA graphs and prefetching. On a CPU, a recording of torch's operations stands in for the graph."""
+"""CUDA graphs. On a CPU, a recording of torch's operations stands in for the graph."""
 
 import contextlib
 import copy
@@ -159,19 +159,6 @@ def test_a_failed_capture_names_its_cause_and_leaves_all_as_it_was(recorded, mon
     assert collecting == [False] * 3
     assert gc.isenabled()
     assert not changed(training_state(model), training_state(trained(False, steps=12)))
-
-
-def test_a_prefetched_batch_is_used_once_and_only_while_it_fits():
-    model = tiny(train_ratio=0, schedule_kwargs={"newest_first": False}).learn(30)
-    feeder, buffer = model.trainer.feeder, model.replay_buffer
-    feeder.ahead, buffer.sample = True, mock.Mock(wraps=buffer.sample)
-    model.train(3)
-    assert buffer.sample.call_count == 4
-    assert feeder.take(buffer, 2, None, 0)[0].shape[1] == 2
-    model.train(1)
-    buffer.reset()
-    with pytest.raises(RuntimeError, match="holds no window"):
-        model.train(1)
 
 
 @pytest.mark.cuda

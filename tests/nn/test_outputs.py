@@ -70,3 +70,43 @@ def test_each_target_has_its_own_loss(kind, loss):
 def test_a_target_that_is_no_number_spoils_the_loss(kind):
     output = make_output(kind, 5, 3.0)
     assert output.loss(torch.zeros(output.size), torch.tensor([math.nan])).isnan().all()
+
+
+def fitted(rewards, steps=300):
+    """The adaptive output's prediction, after its logits have been trained on samples of these rewards."""
+    output, raw = make_output("adaptive_two_hot", 63, 15.0), torch.zeros(63, requires_grad=True)
+    optimizer = torch.optim.Adam([raw], 3e-3)
+    for _ in range(steps):
+        batch = rewards[torch.randint(len(rewards), (512,))]
+        output.calibrate(batch)
+        output.track(batch)
+        optimizer.zero_grad()
+        output.loss(raw, batch).mean().backward()
+        optimizer.step()
+    return output.mean(raw).item()
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e4])
+@pytest.mark.parametrize(("usual", "rare", "count"), [(0, 30, 10), (1, -30, 10), (0, 1, 100), (-1, 1000, 100)])
+def test_the_adaptive_prediction_is_the_expected_reward_at_any_scale(usual, rare, count, scale):
+    rewards = scale * torch.tensor([rare] + [usual] * (count - 1))
+    assert fitted(rewards) == pytest.approx(rewards.mean().item(), rel=0.1)
+
+
+def test_stray_logits_cannot_reach_bins_that_were_never_a_target():
+    output, rewards = make_output("adaptive_two_hot", 63, 15.0), torch.rand(100)
+    for _ in range(2):
+        output.calibrate(rewards)
+        output.track(rewards)
+    means = output.mean(torch.randn(1000, 63))
+    assert 0 < means.min() < means.max() < 1.5
+
+
+@pytest.mark.parametrize("reward", [0.0, math.nan, math.inf])
+def test_the_unit_rests_on_finite_rewards_that_are_not_zero(reward):
+    output = make_output("adaptive_two_hot", 63, 15.0)
+    for rewards in ([reward], [0, 0, -3, 5.0], [reward]):
+        output.calibrate(torch.tensor(rewards))
+        output.track(torch.tensor(rewards))
+    assert output.unit == 4
+    assert output.mean(torch.zeros(63)).isfinite()

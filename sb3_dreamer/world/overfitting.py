@@ -1,0 +1,43 @@
+"""Keeps a world model from learning chance by heart.
+
+The recurrent state tells every replayed step from every other by its history. Replayed dozens of times, a throw of a
+die then looks foreseeable, and the model grows sure of wrong outcomes on new steps. Weight decay stops that, but it
+also wipes out the faint traces from which memory is learned. So weights decay only as far as new steps show the need.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from sb3_dreamer.nn import ranks
+
+_RATE, _MOST = 0.01, 2.5
+# In nats for each step: the gaps at which the decay sets in, and at which it is whole.
+_HARMLESS, _SEVERE = 0.05, 0.3
+
+
+class Overfitting(nn.Module):
+    gap: Tensor
+    """A moving average of how much worse steps are predicted before they have been trained on."""
+
+    def __init__(self, decay: float) -> None:
+        super().__init__()
+        self.decay = decay
+        self.register_buffer("gap", torch.zeros(()))
+
+    @torch.no_grad()
+    def measure(self, errors: Tensor, fresh: Tensor) -> None:
+        """From (T, B) errors in nats, and (B,) whether each window is new. It needs windows of both kinds."""
+        kinds = torch.stack([fresh, ~fresh]).float()
+        new, replayed = ranks.mean(kinds @ errors.mean(0)) / ranks.mean(kinds.sum(1))
+        # One surprising window must not count for many.
+        gap = (new - replayed).clamp(-_MOST, _MOST)
+        self.gap.lerp_(torch.where(gap.isnan(), self.gap, gap), _RATE)
+
+    @torch.no_grad()
+    def shrink(self, networks: Iterable[nn.Module], apply: Tensor) -> None:
+        """Decays the weights that are being trained, unless the boolean `apply` is false."""
+        need = ((self.gap - _HARMLESS) / (_SEVERE - _HARMLESS)).clamp(0, 1)
+        if weights := [p.data for net in networks for p in net.parameters() if p.requires_grad and p.ndim > 1]:
+            torch._foreach_mul_(weights, 1 - self.decay * need * apply)
