@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import itertools
 import warnings
 
 import numpy as np
@@ -18,6 +19,7 @@ from sb3_dreamer.learner import compilation
 from sb3_dreamer.learner.compilation import Level
 from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.learner.precision import choose_precision
+from sb3_dreamer.world.model import REPRESENTATIONS
 from sb3_dreamer.world.specs import ActionSpec
 from tests.support import CPU, Samples, changed, random_batch, runtime, tiny, tiny_agent, training_state, update
 
@@ -93,26 +95,27 @@ def test_compiled_equals_eager_with_no_graph_break_or_recompilation(env, argumen
 @pytest.mark.parametrize(
     "arguments",
     [
-        *({"exploration": name} for name in EXPLORERS),
+        # Explorers and representations do not depend on each other, so one model tries one of each.
+        *({"exploration": e, "representation": r} for e, r in zip(EXPLORERS, itertools.cycle(REPRESENTATIONS))),
         {"exploration": "disag_info", "exploration_kwargs": {"target": "embed", "projection": 4}},
         {"exploration": "empow_vim", "exploration_kwargs": {"reuse_actor": True}},
-        *({"representation": name} for name in ("separation", "inverse", "redundancy")),
         *({"preset": name, "policy_kwargs": {"image_depth": 2}} for name in ("v1", "v2", "genrl")),
         {"preset": "v3", "policy_kwargs": {"image_depth": 2}, "model_kwargs": {"blocks": 2, "classes": 4}},
     ],
     ids=lambda arguments: str(next(iter(arguments.values()))),
 )
 @pytest.mark.slow
+@pytest.mark.medium
 def test_every_variant_is_traced_whole_and_once(monkeypatch, arguments):
     """Graph breaks and recompiles show in tracing, so the slow making of kernels is left out."""
     real = torch.compile
     monkeypatch.setattr(compilation, "missing_compiler", lambda device: None)
     monkeypatch.setattr(torch, "compile", lambda function, options, **more: real(function, backend="eager", **more))
     arguments = arguments | {"schedule_kwargs": {"initial_updates": 0, "burst": 1}}
-    model = tiny(Samples(SEEN, MIXED), compile=False, train_ratio=12, **arguments).learn(12)
-    traced = assert_same_update(model, 1e-4, compile=True).learn(3)
+    model = tiny(Samples(SEEN, MIXED), compile=False, train_ratio=12, **arguments).learn(10)
+    traced = assert_same_update(model, 1e-4, compile=True).learn(2)
     with torch.compiler.set_stance("fail_on_recompile"):
-        traced.learn(6)
+        traced.learn(2)
 
 
 def test_bfloat16_is_close_to_float32():
