@@ -40,7 +40,8 @@ class GraphCache:
         if addresses != self._addresses:
             self.graphs, self._addresses = {}, addresses
         case = function, *((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in tree_leaves(args))
-        graphed = self.graphs[case] = self.graphs.pop(case, None) or Graphed(function, self.generator)
+        graphed = self.graphs.pop(case) if case in self.graphs else Graphed(function, self.generator)
+        self.graphs[case] = graphed
         if len(self.graphs) > _MAX_GRAPHS:
             del self.graphs[next(iter(self.graphs))]
         differentiates = torch.is_grad_enabled()
