@@ -14,6 +14,8 @@ from sb3_dreamer import Dreamer
 class Fourier(BaseFeaturesExtractor):
     """Random Fourier features (Rahimi and Recht 2007), which stay fixed, and a layer on top that is trained."""
 
+    radius: Tensor
+
     def __init__(self, observation_space: spaces.Box, features_dim: int = 128, waves: int = 64) -> None:
         super().__init__(observation_space, features_dim)
         # As in SB3, vectors arrive in the environment's own units, and images as (N, C, H, W) between 0 and 1.

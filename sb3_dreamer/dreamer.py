@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
@@ -117,8 +118,9 @@ class Dreamer(BaseAlgorithm):
     :param horizon: The steps of an imagined rollout.
     :param gamma: The discount.
     :param action_noise: A dict of `kind`, `amount`, `half_life`, `floor` and `evaluation`, or an SB3 `ActionNoise`.
-    :param replay_buffer_class: A subclass of `SequenceReplayBuffer`.
-    :param replay_buffer_kwargs: `folder` keeps the replay on disk, and `compress` compresses its frames.
+    :param replay_buffer_class: A subclass of `SequenceReplayBuffer`, or SB3's `HerReplayBuffer` for goals.
+    :param replay_buffer_kwargs: `folder` keeps the replay on disk, `compress` compresses its frames, and
+        `sampler_class` chooses windows. `HerReplayBuffer` also takes `n_sampled_goal` and `goal_selection_strategy`.
     :param policy_kwargs: The shapes of encoder, decoder, actor and critic, and how observation keys are read.
     :param model_kwargs: The latent state, the heads and the world model's loss.
     :param actor_critic_kwargs: Learning in imagination.
@@ -171,7 +173,7 @@ class Dreamer(BaseAlgorithm):
         horizon: int | None = None,
         gamma: float | None = None,
         action_noise: ActionNoise | dict[str, Any] | None = None,
-        replay_buffer_class: type[SequenceReplayBuffer] | None = None,
+        replay_buffer_class: type[SequenceReplayBuffer | HerReplayBuffer] | str | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         policy_kwargs: dict[str, Any] | None = None,
         model_kwargs: dict[str, Any] | None = None,
@@ -288,7 +290,8 @@ class Dreamer(BaseAlgorithm):
 
     def _new_buffer(self) -> SequenceReplayBuffer:
         options = dict(self.replay_buffer_kwargs or {})
-        return replay_setup.new_buffer(self.policy, self.n_envs, self.replay_buffer_class, options)
+        buffer = replay_setup.new_buffer(self.policy, self.n_envs, self.replay_buffer_class, options)
+        return replay_setup.with_env(buffer, self.env, self.policy)
 
     @property
     def _parts(self) -> persistence.Parts:
@@ -478,7 +481,8 @@ class Dreamer(BaseAlgorithm):
         updates = checked(gradient_steps, Natural, "gradient_steps")
         size = checked(batch_size, Count | None, "batch_size") or self.batch_size
         rate = self.lr_schedule(self._current_progress_remaining)
-        self.trainer.train(updates, self.replay_buffer, size, self.replay_normalizer, rate, self.logger)
+        buffer = replay_setup.with_env(self.replay_buffer, self.env, self.policy)
+        self.trainer.train(updates, buffer, size, self.replay_normalizer, rate, self.logger)
 
     @keeping_freed_memory()
     def learn_offline(
@@ -618,7 +622,8 @@ class Dreamer(BaseAlgorithm):
         if "behavior" in self.settings.model_kwargs.frozen:
             raise ValueError("adapt trains the actor, which is frozen. Call thaw('behavior') first.")
         updates, rate = checked(n_updates, Natural, "n_updates"), self.lr_schedule(1.0)
-        source = self.replay_buffer, self.batch_size, self.replay_normalizer
+        buffer = replay_setup.with_env(self.replay_buffer, self.env, self.policy)
+        source = buffer, self.batch_size, self.replay_normalizer
         override = RewardOverride(reward_fn, self.policy.task_tensor(tasks))
         self.trainer.train(updates, *source, rate, self.logger, override)
 

@@ -6,13 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_dreamer.algorithm.step_results import finite_rewards
 from sb3_dreamer.data.episodes import read_episodes, write_episode
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
+from sb3_dreamer.replay.hindsight import Goals, HindsightReplayBuffer
 from sb3_dreamer.replay.store import Column
 from sb3_dreamer.settings.validation import check_keys
+
+_OPTIONS = ["folder", "compress", "sampler_class", "sampler_kwargs"]
+_HER_OPTIONS = ["n_sampled_goal", "goal_selection_strategy", "copy_info_dict"]
 
 
 def stored_state(policy: DreamerPolicy, feature: np.ndarray) -> dict[str, np.ndarray]:
@@ -20,15 +26,19 @@ def stored_state(policy: DreamerPolicy, feature: np.ndarray) -> dict[str, np.nda
     return {key: x.numpy() for key, x in policy.agent.world.rssm.pack(torch.from_numpy(feature)).items()}
 
 
-def new_buffer(
-    policy: DreamerPolicy, n_envs: int, buffer_class: type[SequenceReplayBuffer] | None, options: dict[str, Any]
-) -> SequenceReplayBuffer:
+def new_buffer(policy: DreamerPolicy, n_envs: int, buffer_class: Any, options: dict[str, Any]) -> SequenceReplayBuffer:
     settings, sizes, codec = policy.settings, policy.agent.sizes, policy.observation_codec
     buffer_class = buffer_class or SequenceReplayBuffer
+    if buffer_class in (HerReplayBuffer, "HerReplayBuffer"):
+        buffer_class = HindsightReplayBuffer
+        check_keys(options, [*_OPTIONS, *_HER_OPTIONS], "replay_buffer_kwargs")
     if not (isinstance(buffer_class, type) and issubclass(buffer_class, SequenceReplayBuffer)):
-        raise TypeError(f"replay_buffer_class must be a subclass of SequenceReplayBuffer, but is {buffer_class}.")
+        raise TypeError(
+            "replay_buffer_class must be a subclass of SequenceReplayBuffer, or SB3's HerReplayBuffer, but is "
+            f"{buffer_class}."
+        )
     if buffer_class is SequenceReplayBuffer:
-        check_keys(options, ["folder", "compress", "sampler_class", "sampler_kwargs"], "replay_buffer_kwargs")
+        check_keys(options, _OPTIONS, "replay_buffer_kwargs")
     state = stored_state(policy, np.zeros(sizes.feature, np.float32))
     buffer = buffer_class(
         settings.buffer_size,
@@ -42,6 +52,13 @@ def new_buffer(
     )
     if settings.policy_kwargs.action_masks:
         buffer.store_action_masks(len(policy.action_codec.mask_order))
+    return buffer
+
+
+def with_env(buffer: SequenceReplayBuffer, env: VecEnv | None, policy: DreamerPolicy) -> SequenceReplayBuffer:
+    """The buffer, which if it relabels goals now has this environment's `compute_reward`."""
+    if isinstance(buffer, HindsightReplayBuffer) and env is not None and getattr(buffer.goals, "env", None) is not env:
+        buffer.goals = Goals(env, policy.observation_codec)
     return buffer
 
 

@@ -47,6 +47,7 @@ def _changes(before: Config, config: Config, env: VecEnv) -> dict[str, Any]:
     def resolved(config: Config) -> dict[str, Any]:
         arguments = config.arguments()
         others = {"stats_window_size": arguments.pop("stats_window_size", 100)}
+        others["replay_buffer_class"] = arguments.pop("replay_buffer_class", None)
         others["replay_buffer_kwargs"] = [arguments.pop("replay_buffer_kwargs", {})]  # Replaced whole, not merged.
         if callable(arguments.get("learning_rate")):
             others["learning_rate"] = config.values["learning_rate"]

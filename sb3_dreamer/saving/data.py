@@ -10,6 +10,7 @@ import cloudpickle
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.her import GoalSelectionStrategy
 
 from sb3_dreamer.saving.files import check_fits
 from sb3_dreamer.spaces.text import Tokens
@@ -103,6 +104,8 @@ def _form(value: Any) -> tuple[str, list[Any]] | None:
             return "deque", [list(value), value.maxlen]
         case dict():
             return "dict", [[list(pair) for pair in value.items()]]
+        case GoalSelectionStrategy():
+            return "str", [value.name.lower()]
         case os.PathLike():
             return "str", [os.fspath(value)]
         case Tokens():

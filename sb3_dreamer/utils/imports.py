@@ -12,6 +12,7 @@ CLASS_KEYS = ("features_extractor_class", "sampler_class")
 # A file that is not trusted may refer to subclasses of these. Building one does only what its author meant.
 _TRUSTED_BASES = {
     "stable_baselines3.common.torch_layers.BaseFeaturesExtractor",
+    "stable_baselines3.her.her_replay_buffer.HerReplayBuffer",
     "sb3_dreamer.replay.samplers.Sampler",
 }
 
@@ -45,7 +46,7 @@ def _imported(name: str) -> Any:
 
 
 def trusted_class(name: str) -> type | None:
-    """The extractor, sampler or torch activation of this dotted name, if it is imported already. No code runs."""
+    """The extractor, sampler, HER or torch activation of this dotted name, if it is imported already. No code runs."""
     if not isinstance(found := _imported(name), type):
         return None
     bases = {f"{base.__module__}.{base.__name__}" for base in found.__mro__}

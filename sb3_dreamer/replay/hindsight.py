@@ -1,0 +1,156 @@
+"""Hindsight experience replay (HER, Andrychowicz et al. 2017) for windows of consecutive rows."""
+
+import bisect
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.her import GoalSelectionStrategy
+
+from sb3_dreamer.replay.buffer import SequenceReplayBuffer, Windows
+from sb3_dreamer.settings.validation import Natural, checked
+from sb3_dreamer.spaces.observations import ObservationCodec
+
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+_PIECE = 4096
+
+
+class Goals:
+    """An environment's `compute_reward`, for goals (N, ...) in the form that the replay stores."""
+
+    def __init__(self, env: VecEnv, codec: ObservationCodec) -> None:
+        self.env, self.codec = env, codec
+        if not {ACHIEVED, DESIRED} <= codec.specs.keys():
+            raise ValueError(
+                f"HerReplayBuffer needs a Dict observation with {ACHIEVED!r} and {DESIRED!r}, but its keys are "
+                f"{', '.join(codec.specs)}."
+            )
+        achieved, desired = codec.specs[ACHIEVED], codec.specs[DESIRED]
+        alike = achieved == desired and np.array_equal(codec.ranges.get(ACHIEVED, 0), codec.ranges.get(DESIRED, 0))
+        if not (alike or (achieved.kind == desired.kind == "vector" and achieved.shape == desired.shape)):
+            raise ValueError(
+                f"HerReplayBuffer puts an {ACHIEVED!r} in the place of a {DESIRED!r}, so they need one space, but "
+                f"have {codec.leaves[ACHIEVED]} and {codec.leaves[DESIRED]}."
+            )
+        if not env.has_attr("compute_reward"):
+            raise ValueError(
+                "HerReplayBuffer needs the environment's compute_reward(achieved_goal, desired_goal, info)."
+            )
+
+    def judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rewards, and whether each goal is reached: whether it pays as much as being right on it."""
+        pairs = {ACHIEVED: np.concatenate([achieved, desired]), DESIRED: np.concatenate([desired, desired])}
+        values, count = list(self.codec.decode(pairs).values()), 2 * len(achieved)
+        if isinstance(self.codec.leaves[DESIRED], spaces.Discrete):
+            values = [x[:, None] for x in values]  # As in SB3.
+        infos: list[dict[str, Any]] = [{} for _ in range(count)]
+        reward = np.asarray(self.env.env_method("compute_reward", *values, infos, indices=[0])[0], np.float32)
+        if reward.size != count or not np.isfinite(reward).all():
+            raise ValueError(
+                f"compute_reward must take batches, and give a finite reward for each of {count} pairs of goals, but "
+                f"gave {reward!r:.80}."
+            )
+        reward, best = reward.reshape(2, -1)
+        return reward, reward >= best
+
+
+class HindsightReplayBuffer(SequenceReplayBuffer):
+    """What SB3's `HerReplayBuffer` stands for here. The arguments are those of SB3 and of `SequenceReplayBuffer`.
+
+    Of `n_sampled_goal + 1` windows, all but one get a goal that their episode achieved, and the rewards for it. A
+    window keeps one goal for each episode in it, since the world model would otherwise learn that goals jump.
+    """
+
+    goals: Goals | None = None
+
+    def __init__(
+        self,
+        *args: Any,
+        n_sampled_goal: int = 4,
+        goal_selection_strategy: GoalSelectionStrategy | str = "future",
+        copy_info_dict: bool = False,
+        **options: Any,
+    ) -> None:
+        strategy: Any = goal_selection_strategy
+        strategy = str(strategy.name if isinstance(strategy, GoalSelectionStrategy) else strategy).lower()
+        self.goal_selection_strategy = checked(
+            strategy, Literal["future", "final", "episode"], "replay_buffer_kwargs['goal_selection_strategy']"
+        )
+        self.n_sampled_goal = checked(n_sampled_goal, Natural, "replay_buffer_kwargs['n_sampled_goal']")
+        if copy_info_dict:
+            raise ValueError(
+                "replay_buffer_kwargs['copy_info_dict'] cannot be followed: compute_reward gets empty infos."
+            )
+        super().__init__(*args, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"goals": None}  # As in SB3, a copy of the replay holds no environment.
+
+    def reset(self) -> None:
+        super().reset()
+        # By slot, the rows of its episode. All of this follows from the stored rows, so no file holds it.
+        self._episodes: dict[int, list[int]] = {}
+        self._indexed = 0
+        # The real steps that reached their goal and terminated, less those that reached it and did not.
+        self._ending_evidence = 0
+
+    def sample(self, batch_size: int) -> Windows:
+        return self._in_hindsight(super().sample(batch_size))
+
+    def sample_long(self, count: int, length: int) -> Windows | None:
+        windows = super().sample_long(count, length)
+        return None if windows is None else self._in_hindsight(windows)
+
+    def _in_hindsight(self, windows: Windows) -> Windows:
+        if self.goals is None:
+            raise ValueError("HerReplayBuffer needs compute_reward. Pass the environment to Dreamer.load(path, env).")
+        self._index_new_rows(self.goals)
+        chosen = np.flatnonzero(self.generator.integers(self.n_sampled_goal + 1, size=windows.rows.shape[1]))
+        if len(chosen):
+            self._relabel(windows, chosen, self.goals)
+        return windows
+
+    def _index_new_rows(self, goals: Goals) -> None:
+        for start in range(max(self._indexed, self.rows.start), self.rows.stop, _PIECE):
+            rows = np.arange(start, min(start + _PIECE, self.rows.stop))
+            is_first, size = self.read("is_first", rows), self.buffer_size
+            _, reached = goals.judge(*(self.read(f"observation/{key}", rows) for key in (ACHIEVED, DESIRED)))
+            self._ending_evidence += int(np.where(self.read("is_terminal", rows), 1, -1)[reached & ~is_first].sum())
+            previous = np.where(is_first, -1, self.read("previous", rows))
+            for row, before in zip(rows.tolist(), previous.tolist(), strict=True):
+                self._episodes[row % size] = episode = self._episodes[before % size] if before in self.rows else []
+                episode.append(row)
+            self._indexed = int(rows[-1]) + 1
+
+    def _goal_row(self, row: int, uniform: float) -> int:
+        """The row whose achieved goal becomes the goal of the steps from `row` on."""
+        episode = self._episodes[row % self.buffer_size]
+        after = {"future": row, "episode": max(episode[0], self.rows.start), "final": episode[-1]}
+        first = min(bisect.bisect(episode, after[self.goal_selection_strategy]), len(episode) - 1)
+        return episode[first + int(uniform * (len(episode) - first))]
+
+    def _relabel(self, windows: Windows, chosen: np.ndarray, goals: Goals) -> None:
+        """Changes these windows in place."""
+        rows, is_first = windows.rows[:, chosen], windows.is_first[:, chosen]
+        # The stored state knows the real goal, so a window starts as an episode does, and writes no state back.
+        is_first[0], windows.rows[:, chosen] = True, -1
+        starts = rows.T[is_first.T].tolist()
+        goal_rows = np.array(list(map(self._goal_row, starts, self.generator.random(len(starts)))))
+        part = is_first.T.cumsum().reshape(rows.T.shape).T - 1
+        achieved, real = (windows.observation[key][:, chosen] for key in (ACHIEVED, DESIRED))
+        goal = self.read(f"observation/{ACHIEVED}", goal_rows)[part]
+
+        flat = (-1, *goal.shape[2:])
+        reward, reached = (x.reshape(rows.shape) for x in goals.judge(achieved.reshape(flat), goal.reshape(flat)))
+        is_terminal = windows.is_terminal[:, chosen] & ~is_first
+        if self._ending_evidence > 0:
+            # Reaching a goal ends an episode here: not at the real goal, then, but at the new one.
+            if is_terminal.any():
+                is_terminal[is_terminal.copy()] = ~goals.judge(achieved[is_terminal], real[is_terminal])[1]
+            for t in range(1, len(rows)):
+                is_first[t] |= is_terminal[t - 1]
+                is_terminal[t] = (is_terminal[t] | reached[t]) & ~is_first[t]
+        windows.observation[DESIRED][:, chosen], windows.reward[:, chosen] = goal, reward * ~is_first
+        windows.is_first[:, chosen], windows.is_terminal[:, chosen] = is_first, is_terminal
+        windows.is_last[:, chosen] |= is_terminal
