@@ -43,7 +43,7 @@ def test_each_prediction_meets_its_own_step_and_none_crosses_a_reset(monkeypatch
 def test_the_error_is_that_of_imagine(monkeypatch):
     model = tiny().learn(40)
     episode = shortened(play(model, Counter(length=4), None), 4)
-    world, batch = model.policy.agent.world, end_to_end(model.policy, [episode])
+    world, batch = model.policy.agent.settled.world, end_to_end(model.policy, [episode])
     monkeypatch.setattr("sb3_dreamer.reports.open_loop.FUTURES", 2000)
     found = open_loop_accuracy(world, batch, world.observe(batch, runtime()).feature, 3, 2, runtime())
     seen = episode.observation["observation"]
