@@ -18,44 +18,39 @@ extra_css:
   - style.css
 
 nav:
-  - Tutorials:
+  - Start:
       - index.md
       - own_environment.md
-      - pixels.md
-      - explore_and_adapt.md
       - from_sb3.md
-  - How-to:
-      - presets.md
-      - troubleshooting.md
+      - how_it_works.md
+  - Guides:
+      - tuning.md
+      - pixels.md
       - exploration.md
-      - representations.md
+      - goals.md
+      - offline.md
       - reports.md
       - reuse.md
       - saving.md
       - long_runs.md
-      - many_devices.md
-      - offline.md
-      - export.md
+      - deploy.md
       - extending.md
-  - Explanation:
-      - how_it_works.md
+  - Results:
+      - results.md
       - speed.md
-      - differences.md
-      - architecture.md
+      - limits.md
   - Reference:
       - api.md
       - settings.md
       - recipes.md
+      - options.md
       - environments.md
       - commands.md
-      - configs.md
       - logs.md
       - formats.md
-      - limits.md
       - compatibility.md
+      - architecture.md
       - papers.md
-  - results.md
-  - contributing.md
 
 markdown_extensions:
   - tables
@@ -63,8 +58,6 @@ markdown_extensions:
       permalink: true
   - pymdownx.highlight
   - pymdownx.superfences
-  - pymdownx.snippets:
-      check_paths: true
 
 validation:
   anchors: warn

@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 
 import pytest
-from PIL import Image
 from stable_baselines3 import PPO
 
+import sb3_dreamer
 from sb3_dreamer import Dreamer, cli
 from sb3_dreamer.experiments import config
 
@@ -42,13 +42,20 @@ def capped(method, position, name, most):
     return short
 
 
+def brief(learn):
+    """Just enough steps for four updates, of which the last has long windows."""
+
+    def short(model, total_timesteps, *args, **kwargs):
+        model.learning_starts = 40
+        return learn(model, min(total_timesteps, 56), *args, **kwargs)
+
+    return short
+
+
 @pytest.mark.parametrize("page", pages_with(lambda page: blocks(page, "python")))
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("frames").mkdir()
-    Image.new("RGB", (8, 8)).save("frames/0.png")
-    # Just enough steps for two updates.
-    monkeypatch.setattr(Dreamer, "learn", capped(Dreamer.learn, 1, "total_timesteps", 264))
+    monkeypatch.setattr(Dreamer, "learn", brief(Dreamer.learn))
     monkeypatch.setattr(Dreamer, "learn_offline", capped(Dreamer.learn_offline, 1, "n_updates", 2))
     monkeypatch.setattr(Dreamer, "adapt", capped(Dreamer.adapt, 2, "n_updates", 2))
     monkeypatch.setattr(PPO, "learn", capped(PPO.learn, 1, "total_timesteps", 1))
@@ -74,7 +81,25 @@ def test_the_first_commands_run(tmp_path, monkeypatch):
 
 
 def test_the_config_gives_what_it_says(tmp_path):
-    (path := tmp_path / "config.yml").write_text(blocks(ROOT / "docs" / "configs.md", "yaml")[0])
+    (path := tmp_path / "config.yml").write_text(blocks(ROOT / "docs" / "commands.md", "yaml")[0])
     chosen = config.load("dm_control/walker-walk-v0", str(path))
     assert (chosen["n_timesteps"], chosen.env_options()) == (100_000, {"pixels": True, "image_size": 32})
     assert chosen.arguments()["policy_kwargs"] == {"units": 256}
+
+
+def test_the_api_page_names_every_export():
+    named = re.findall(r"(?:::: sb3_dreamer\.|`)(\w+)", (ROOT / "docs" / "api.md").read_text("utf-8"))
+    assert set(sb3_dreamer.__all__) <= set(named)
+
+
+def test_the_architecture_page_has_every_folder_and_no_stale_path():
+    text, package = (ROOT / "docs" / "architecture.md").read_text("utf-8"), ROOT / "sb3_dreamer"
+    paths = set(re.findall(r"`(\w+/(?:\w+\.py)?|\w+\.py)`", text))
+    assert {f"{path.parent.name}/" for path in package.glob("*/__init__.py")} <= paths
+    assert [path for path in paths if not ((package / path).exists() or (ROOT / path).exists())] == []
+
+
+def test_the_readme_links_to_pages_that_exist():
+    links = re.findall(r"]\((docs/[^)#]+)", (ROOT / "README.md").read_text("utf-8"))
+    assert links
+    assert [link for link in links if not (ROOT / link).exists()] == []
