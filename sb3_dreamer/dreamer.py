@@ -631,8 +631,8 @@ class Dreamer(BaseAlgorithm):
         """Stops parts from training. Their weights stay bit-identical, and gradients still pass through them.
 
         :param parts: "posterior" (all that gives an observed state: encoder, recurrent cell and posterior), "prior",
-            "decoder" (the representation), "heads" (reward and continue), "world" (those four), or "behavior" (all
-            actors, critics and explorers, which leaves the world model to train alone).
+            "decoder" (the representation), "heads" (reward, continue and masks), "world" (those four), or "behavior"
+            (all actors, critics and explorers, which leaves the world model to train alone).
         """
         if not parts:
             raise ValueError("freeze needs the parts to freeze, such as freeze('world').")
