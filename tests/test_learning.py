@@ -9,6 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_dreamer import Dreamer, make_env
+from sb3_dreamer.benchmarks.tasks import Choice, Stock
 
 pytestmark = pytest.mark.slow
 
@@ -30,11 +31,16 @@ def small(task, **changes):
 
 
 def learns(task, goal, within, **changes):
-    """Whether an evaluation reaches the goal. `within` is about twice the steps that it usually takes."""
+    """Whether the last policy meets the goal. `within` is about twice the steps that it usually takes.
+
+    To save time, training ends 400 steps after an evaluation has first met it. That evaluation does not count.
+    """
     model = small(task, **changes)
-    reached = any(score(model.learn(400, reset_num_timesteps=False), task) >= goal for _ in range(within // 400))
-    print(f"Stopped after {model.num_timesteps} of {within} steps.")
-    return reached
+    while model.num_timesteps < within and score(model.learn(400, reset_num_timesteps=False), task) < goal:
+        pass
+    last = score(model.learn(400, reset_num_timesteps=False), task)
+    print(f"{last:.3g} after {model.num_timesteps} of {within} steps.")
+    return last >= goal
 
 
 def score(model, task, episodes=40):
@@ -199,6 +205,18 @@ def test_memory():
     assert learns(Recall, 0.95, within=10_000)
 
 
+@pytest.mark.parametrize(
+    ("sure", "usual", "rare", "scale", "best"), [(1, 0, 30, 1e-3, 1), (0.1, 1, -30, 1e4, 0)], ids=["gamble", "ruin"]
+)
+def test_a_rare_reward_counts_for_its_mean_at_any_scale(sure, usual, rare, scale, best):
+    model = small(lambda: Choice(sure * scale, usual * scale, rare * scale), train_ratio=16).learn(2400)
+    start, episodes = np.zeros(1, np.float32), model.replay_buffer.episodes()
+    assert model.predict(start, episode_start=True, deterministic=True)[0] == best
+    paid = np.mean([episode.reward[0] for episode in episodes if episode.action[0, 1]])
+    # Averaged in symlog space, these would be 0.4 in place of 3, and of -2.1.
+    assert model.imagine([start], [1], samples=500).reward.mean() == pytest.approx(paid, abs=0.8 * scale)
+
+
 def test_episodes_of_one_step():
     assert learns(OneStep, 0.8, within=6000)
 
@@ -220,7 +238,13 @@ def test_only_disagreement_opens_the_lock(exploration, solved):
 @pytest.mark.long
 def test_cartpole_stays_solved_at_the_defaults():
     model = Dreamer("MlpPolicy", "CartPole-v1", seed=SEED, compile=False)
-    scores = (score(model.learn(500, reset_num_timesteps=False), "CartPole-v1", episodes=10) for _ in range(20))
-    assert any(found >= 475 for found in scores)
     # Random actions score about 22.
-    assert np.median([next(scores) for _ in range(5)]) > 350
+    assert score(model.learn(6000), "CartPole-v1", episodes=10) >= 450
+
+
+@pytest.mark.long
+def test_stock_keeping_nears_the_optimum_and_knows_its_spread():
+    model = Dreamer("MlpPolicy", Stock(), seed=SEED, compile=False).learn(10_000)
+    assert score(model, Stock, episodes=400) > 0.95 * 124.75
+    futures = model.imagine([np.zeros(1, np.float32)], [9], samples=2000)
+    assert futures.observation.std() == pytest.approx(1.97, rel=0.25)

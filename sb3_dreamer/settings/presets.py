@@ -56,7 +56,6 @@ _FAST: recipes.Layers = {
             "image_scale": 0.01,
             "free_nats": 0.1,
             "shared_noise": 4,
-            "overfit_decay": 0.003,
         },
         "schedule_kwargs": {"long_every": 4, "long_length": 32},
         "actor_critic_kwargs": {
@@ -72,7 +71,7 @@ _FAST: recipes.Layers = {
     },
     "discrete": {
         "policy_kwargs": {"norm": "layer"},
-        "model_kwargs": {"latent": "categorical", "variables": 16},
+        "model_kwargs": {"latent": "categorical", "variables": 16, "overfit_decay": 0.003},
         "actor_critic_kwargs": {"actor_optimizer_kwargs": {"precondition_every": 0}},
     },
     # A few classes would round a number coarsely. A user who sets an option of categorical variables still gets them.
