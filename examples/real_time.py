@@ -27,7 +27,7 @@ def main(seconds: float = 300) -> None:
     model = Dreamer("MlpPolicy", env, schedule_kwargs={"real_time_hz": HZ}, seed=0)
     model.learn(round(seconds * HZ))
     on_time = np.mean(np.diff(env.times) < 1.5 / HZ)
-    print(f"{len(env.times)} actions, {on_time:.1%} of them on time, beside {model.trainer.n_updates} updates.")
+    print(f"{len(env.times)} actions, {on_time:.1%} of them on time, beside {model._n_updates} updates.")
     print("Returns:", [round(episode["r"]) for episode in model.ep_info_buffer])
 
 

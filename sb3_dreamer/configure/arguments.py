@@ -55,6 +55,8 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
     values: dict[str, Any] = {"policy_kwargs": {"action_masks": "masked" in traits}}
     explorer = given["exploration"] if isinstance(given.get("exploration"), str) else ""
     traits = [*traits, given.get("representation", ""), explorer, explorer.partition("_")[0]]
+    # A user's representation is told the length of a window, and may build on it.
+    traits += ["one_length"] * ("batch_length" in given or isinstance(given.get("representation"), type))
     if as_mapping(given.get("model_kwargs", {}), "model_kwargs").keys() & set(OF_CATEGORICALS.split()):
         traits = [trait for trait in traits if trait != "vectors"]
     for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():

@@ -88,12 +88,20 @@ def _behavior_rules(settings: Settings, action: ActionSpec) -> Rules:
     ]
 
 
+def _schedule_rules(settings: Settings) -> Rules:
+    schedule, steps = settings.schedule_kwargs, settings.batch_size * settings.batch_length
+    unfit = schedule.long_every > 0 and not 1 < steps // schedule.long_length < settings.batch_size
+    fit = f"long_length must be above batch_length={settings.batch_length}, and at most half of a batch's {steps} steps"
+    return [(unfit, fit, "long_every long_length"), (not schedule.long_every, "long_every is 0", "long_length")]
+
+
 def reasons(settings: Settings, observations: Mapping[str, ObservationSpec], action: ActionSpec) -> dict[str, str]:
     """Why each key of the nested settings that has no effect has none."""
     rules = [
         *_observation_rules(settings, observations)[::-1],
         *_model_rules(settings),
         *_behavior_rules(settings, action),
+        *_schedule_rules(settings),
     ]
     return {key: reason for applies, reason, keys in rules if applies for key in keys.split()}
 
@@ -104,7 +112,7 @@ def refuse_ignored(
     ignored, noise = reasons(settings, observations, action), settings.action_noise
     faults = [
         Fault((group, key), f"{group}[{key!r}] would be ignored, because {ignored[key]}. Leave it out.")
-        for group in ("policy_kwargs", "model_kwargs", "actor_critic_kwargs")
+        for group in ("policy_kwargs", "model_kwargs", "actor_critic_kwargs", "schedule_kwargs")
         for key in arguments.get(group) or ()
         if key in ignored
     ]

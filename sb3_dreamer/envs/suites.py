@@ -13,7 +13,7 @@ _SUITES = {
     "dmlab": r"DMLab/.+",
     "minatar": r"MinAtar/.+",
     "minerl": r"MineRL.+",
-    "vizdoom": r"Vizdoom[\w-]+",
+    "vizdoom": r"vizdoom/[\w-]+",
 }
 
 

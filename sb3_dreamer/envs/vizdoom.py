@@ -111,4 +111,4 @@ def make(env_id: str, size: Size | None, repeat: int | None, **options: Any) -> 
     defaults: dict[str, Any] = {"render_mode": "rgb_array", "frame_skip": repeat}
     if size[0] <= _SMALLEST_SCREEN[0] and size[1] <= _SMALLEST_SCREEN[1]:
         defaults["screen_resolution"] = package.ScreenResolution.RES_160X120
-    return Doom(gym.make(env_id, **defaults | options), size, repeat)
+    return Doom(gym.make(env_id.replace("vizdoom/", "Vizdoom"), **defaults | options), size, repeat)

@@ -299,7 +299,13 @@ class SequenceReplayBuffer:
         return self._read(rows)._replace(fresh=fresh)
 
     def sample_long(self, count: int, length: int) -> Windows | None:
-        """The sampler's windows, of another length than `batch_length`. None if too few of those are stored yet."""
+        """The sampler's windows, of another length than `batch_length`. None if too few of those are stored yet.
+
+        A subclass with a `sample` of its own gives none, unless it overrides this too.
+        """
+        own, base = type(self), SequenceReplayBuffer
+        if own.sample is not base.sample and own.sample_long is base.sample_long:
+            return None
         rows = self._trace(self._drawn_ends(4 * count), length)[:, :count] if self._end else np.empty((0, 0))
         return self._read(rows)._replace(fresh=np.zeros(count, bool)) if rows.shape[1] == count else None
 

@@ -240,7 +240,7 @@ EXAMPLES = {
     "BabyAI-*": "BabyAI-GoToRedBall-v0",
     "MinAtar/*": "MinAtar/Breakout-v1",
     "atari": "ALE/Pong-v5",
-    "Vizdoom*": "VizdoomBasic-v1",
+    "vizdoom/*": "vizdoom/Basic-v1",
     "Crafter*": "CrafterReward-v1",
 }
 

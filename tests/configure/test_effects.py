@@ -148,7 +148,8 @@ def test_what_is_refused_as_ignored_has_no_effect(changes):
     baseline = trained(**changes)
     settings = to_plain(baseline.settings)
     unused = {
-        name: others(name, group_of(settings, name)[name])[0] for name in ignored(baseline) if name != "mean_actions"
+        name: others(name, group_of(settings, name)[name])[0]
+        for name in ignored(baseline).keys() & PATHS.keys() - {"mean_actions"}
     }
     assert unused
     assert torch.equal(weights(trained(**changes | unused)), weights(baseline))

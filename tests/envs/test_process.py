@@ -29,7 +29,7 @@ for name, options in {
     "dm_control/cartpole-swingup-v0": {"pixels": True},
     "MiniGrid-Empty-5x5-v0": {},
     "CrafterReward-v1": {"area": (20, 20)},
-    "VizdoomBasic-v1": {},
+    "vizdoom/Basic-v1": {},
 }.items():
     env = make_env(name, n_envs=1, **options)
     env.reset()

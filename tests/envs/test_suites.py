@@ -29,7 +29,7 @@ def until_the_end(env, action, seed=0):
         ("PongNoFrameskip-v4", {"grayscale": True, "image_size": (84, 48)}, (84, 48, 1), "image"),
         ("MinAtar/Breakout-v1", {}, (10, 10, 4), "symbols"),
         ("CrafterReward-v1", {"image_size": (36, 45), "area": SMALL_WORLD}, (36, 45, 3), "image"),
-        ("VizdoomPredictPosition-v1", {"image_size": (24, 32), "action_repeat": 2}, (24, 32, 3), "image"),
+        ("vizdoom/PredictPosition-v1", {"image_size": (24, 32), "action_repeat": 2}, (24, 32, 3), "image"),
     ],
 )
 def test_a_suite_is_seeded_and_trains(env_id, options, shape, kind):
@@ -104,7 +104,7 @@ def test_crafter_terminates_on_death_alone():
         ("ALE/Pong-v5", {"frameskip": 4}, "skip frames twice"),
         ("ALE/Pong-v5", {"camera": 1}, "has images already"),
         ("MinAtar/Breakout-v1", {"image_size": 64}, "10×10"),
-        ("VizdoomBasic-v1", {"frame_skip": 2}, "called action_repeat"),
+        ("vizdoom/Basic-v1", {"frame_skip": 2}, "called action_repeat"),
     ],
 )
 def test_an_option_that_does_not_fit_is_refused(env_id, options, message):
@@ -147,7 +147,7 @@ def test_minatars_seed_does_not_depend_on_the_episode_before():
 
 def test_vizdoom_tells_a_timeout_from_an_end_and_leaves_no_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with make_env("VizdoomBasic-v1") as env:
+    with make_env("vizdoom/Basic-v1") as env:
         steps, seen, reward, terminated, truncated, _ = until_the_end(env, 0)
         # The scenario lasts 300 tics, each of which costs 1.
         assert (steps, reward, terminated, truncated) == (75, -4, False, True)
@@ -158,14 +158,14 @@ def test_vizdoom_tells_a_timeout_from_an_end_and_leaves_no_files(tmp_path, monke
         # Action 2 moves and does not shoot, also in the form that `predict` gives.
         env.reset(seed=0)
         assert [env.step(np.array(2))[0]["gamevariables"][0] for _ in range(5)] == [50] * 5
-    with make_env("VizdoomHealthGathering-v1") as env:
+    with make_env("vizdoom/HealthGathering-v1") as env:
         assert until_the_end(env, 0)[3:5] == (True, False)
     assert list(tmp_path.iterdir()) == []
 
 
 def test_an_engine_that_has_ended_is_a_lost_connection():
     before = set(psutil.Process().children())
-    with make_env("VizdoomBasic-v1", seed=0) as env:
+    with make_env("vizdoom/Basic-v1", seed=0) as env:
         (engine,) = set(psutil.Process().children()) - before
         engine.terminate()
         with pytest.raises(ConnectionError, match="process of the ViZDoom environment has ended"):
@@ -174,7 +174,7 @@ def test_an_engine_that_has_ended_is_a_lost_connection():
 
 def test_vizdooms_further_buffers_are_made_small_too():
     buffers = {"depth_buffer_enabled": True, "labels_buffer_enabled": True, "screen_format": "GRAY8"}
-    with make_env("VizdoomBasicNotifications-v1", image_size=(30, 40), **buffers) as env:
+    with make_env("vizdoom/BasicNotifications-v1", image_size=(30, 40), **buffers) as env:
         seen = [env.reset(seed=0)[0], env.step(0)[0]]
         assert all(map(env.observation_space.contains, seen))
         assert {key: x.shape for key, x in seen[0].items()} == dict.fromkeys(
