@@ -12,7 +12,7 @@ test: .venv/installed
 	$(PYTEST) -m "not medium and not long"
 
 test-medium: .venv/installed
-	$(PYTEST) -m medium
+	$(PYTEST) -m "medium and not long"
 
 test-long: .venv/installed
 	$(PYTEST) -m long

@@ -11,7 +11,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from sb3_dreamer import Dreamer, make_env
 from sb3_dreamer.benchmarks.tasks import Choice, Stock
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.medium]
 
 SEED = int(os.environ.get("LEARNING_SEED", 0))
 SMALL = {
@@ -186,7 +186,7 @@ def test_pixels():
         pytest.param("v2", Point, -2, marks=pytest.mark.long),
         ("v2", Corridor, 0.95),
         ("v1", Point, -2),
-        pytest.param("empowerment", Point, -2, marks=pytest.mark.medium),
+        ("empowerment", Point, -2),
         ("genrl", Point, -2),
         ("minatar", Corridor, 0.95),
     ],
@@ -229,7 +229,7 @@ def test_termination_is_avoided_and_truncation_is_not(terminates, best):
 
 @pytest.mark.parametrize(
     ("exploration", "solved"),
-    [pytest.param("disag", True, marks=pytest.mark.medium), pytest.param("greedy", False, marks=pytest.mark.long)],
+    [("disag", True), pytest.param("greedy", False, marks=pytest.mark.long)],
 )
 def test_only_disagreement_opens_the_lock(exploration, solved):
     assert learns(Lock, 1, within=10_000, exploration=exploration) == solved

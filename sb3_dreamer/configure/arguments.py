@@ -42,7 +42,8 @@ def readings(arguments: Mapping[str, Any]) -> PolicySettings:
 def traits_of(observations: Mapping[str, ObservationSpec], action: ActionSpec, masks: bool) -> set[str]:
     """All that a preset may know of an environment."""
     traits = {"discrete", *["masked"] * masks} if action.groups else {"continuous"}
-    return traits | {"vectors"} if all(spec.kind == "vector" for spec in observations.values()) else traits
+    is_flat = all(spec.kind == "vector" or len(spec.shape) < 2 for spec in observations.values())
+    return traits | {"flat"} if is_flat else traits
 
 
 def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Settings:
@@ -58,7 +59,7 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
     # A user's representation is told the length of a window, and may build on it.
     traits += ["one_length"] * ("batch_length" in given or isinstance(given.get("representation"), type))
     if as_mapping(given.get("model_kwargs", {}), "model_kwargs").keys() & set(OF_CATEGORICALS.split()):
-        traits = [trait for trait in traits if trait != "vectors"]
+        traits = [trait for trait in traits if trait != "flat"]
     for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():
         if not needed or needed in traits:
             values = merged(values, layer)

@@ -171,8 +171,10 @@ class AdaptiveTwoHot(TwoHot):
     def track(self, targets: Tensor) -> None:
         below, share = self._locate((targets.flatten() * (_FINENESS / self.unit)).nan_to_num())
         hits = torch.zeros_like(self.frequency).index_add_(0, below, 1 - share).index_add_(0, below + 1, share)
-        self.counts[1] += 1
-        self.frequency.lerp_(ranks.mean(hits / len(share)), (1 / self.counts[1]).clamp(min=2e-3))
+        known = ranks.mean(targets.sum()).isfinite()
+        self.counts[1] += known
+        rate = known * (1 / self.counts[1]).clamp(2e-3, 1)
+        self.frequency.lerp_(ranks.mean(hits / len(share)), rate)
 
     def reset(self) -> None:
         self.counts.zero_()

@@ -1,8 +1,8 @@
 """Presets and sizes: each is the settings in which it differs from the schema's defaults.
 
 A preset is a stack of layers, each named by what must hold for it to apply: "continuous" if all actions are, "discrete"
-if any is, "vectors" if all observations are, "one_length" if the user counts on a `batch_length`, the name of the
-representation or of the explorer, or the explorer's family, "disag" or "empow".
+if any is, "flat" if no observation is an image or a grid, "one_length" if the user counts on a `batch_length`, the name
+of the representation or of the explorer, or the explorer's family, "disag" or "empow".
 """
 
 from typing import Any
@@ -74,8 +74,8 @@ _FAST: recipes.Layers = {
         "model_kwargs": {"latent": "categorical", "variables": 16, "overfit_decay": 0.003},
         "actor_critic_kwargs": {"actor_optimizer_kwargs": {"precondition_every": 0}},
     },
-    # A few classes would round a number coarsely. A user who sets an option of categorical variables still gets them.
-    "vectors": {"model_kwargs": {"latent": "normal"}},
+    # Normal variables model numbers and chance better. An option of categorical ones still brings those.
+    "flat": {"model_kwargs": {"latent": "normal"}},
     "one_length": {"schedule_kwargs": {"long_every": 0}},
     "separation": {
         "representation_kwargs": {

@@ -49,8 +49,15 @@ def test_a_gradient_that_is_not_finite_is_skipped_and_raises_if_it_persists():
     model.train(3)
     with pytest.raises(FloatingPointError, match=r"10 updates in a row were skipped.*world_grad_norm"):
         model.train(100)
-    # The observations were finite, so their statistics go on.
-    moved = {name for _, name in changed(before, training_state(model)) if ".inputs.statistics." not in name}
+    # The observations and the replayed rewards were finite, so their statistics go on. A prior lags by one update.
+    going_on = (
+        ".inputs.statistics.",
+        ".reward_output.",
+        "agent.critic.output.unit",
+        "agent.critic.output.counts",
+        "log_prior",
+    )
+    moved = {name for _, name in changed(before, training_state(model)) if not any(x in name for x in going_on)}
     assert moved <= {"agent.exploration.standardizer.count"}
     assert np.array_equal(states, stored(model, "state/deter"))
     hook.remove()

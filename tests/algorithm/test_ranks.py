@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.utils._pytree import tree_map
 
 from sb3_dreamer import Dreamer, ResumeCallback
 from sb3_dreamer.experiments.folder import read_lines
@@ -56,6 +55,7 @@ def learn(folder):
     return [training_state(each) for each in (resumed, *others)], stored(resumed, "reward"), score(resumed, Point)
 
 
+@pytest.mark.medium
 def test_two_ranks_keep_the_same_state_resume_and_learn(tmp_path):
     (states, rewards, found), (other_states, other_rewards, _) = results("learn", tmp_path)
     for own, other in zip(states, other_states, strict=True):
@@ -72,7 +72,7 @@ def update(folder):
     learner.runtime.uniform = lambda *shape: torch.full(shape, 0.6)
     own = slice(4 * ranks.rank(), 4 * ranks.rank() + 8 // ranks.count())
     batch = torch.load(folder / "batch.pt", weights_only=False)
-    batch = tree_map(lambda x: x[:, own], batch)._replace(start=batch.start[own])
+    batch = batch.select(slice(None), own)
     for _ in range(3):
         learner.apply(gradients := learner.gradients(batch, learner.update_spec(True)))
     norms = {key: x.item() for key, x in gradients.metrics.items() if key.endswith(("grad_norm", "scale"))}

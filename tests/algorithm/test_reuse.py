@@ -15,18 +15,20 @@ from tests.support import Samples, changed, tiny, training_state
 # A piece of the name of every weight in each part, and of none outside it.
 PARTS = {
     "posterior": ("world.inputs", "world.encoder", "rssm.cell", "rssm.posterior"),
-    "prior": ("rssm.priors",),
+    "prior": ("rssm.priors", "rssm.shared_posterior"),
     "decoder": ("world.representation",),
-    "heads": ("reward_head", "continue_head"),
+    "heads": ("reward_head", "reward_output", "continue_head"),
     "world": ("agent.world",),
     "behavior": ("agent.actor", "agent.critic", "agent.exploration"),
 }
 
 
 def moved_by(model, action):
+    """Of the trained networks. Their average goes on approaching a weight that has stopped."""
     before = training_state(model)
     action()
-    return {name for part, name in changed(before, training_state(model)) if part == "policy"}
+    moved = changed(before, training_state(model))
+    return {name for part, name in moved if part == "policy" and not name.startswith("agent.average.")}
 
 
 def reloaded(model, **arguments):
@@ -55,7 +57,7 @@ def test_freezing_is_a_setting_too_and_a_part_of_the_world_can_thaw():
     assert model.settings.model_kwargs.frozen == ("behavior", "decoder", "posterior", "prior")
     moved = moved_by(model, lambda: model.train(3))
     assert moved
-    assert all("_head" in name for name in moved)
+    assert all(any(piece in name for piece in PARTS["heads"]) for name in moved)
     with pytest.raises(ValueError, match="Did you mean 'decoder'"):
         model.freeze("decoders")
 

@@ -60,7 +60,8 @@ class Rules(gym.Env):
 )
 @pytest.mark.filterwarnings("ignore:Dreamer is recurrent")  # sb3-contrib's evaluate_policy drops the state.
 def test_no_illegal_action_is_taken_and_every_legal_one_is(space, arguments):
-    env, reports = Rules(space), ReportCallback(40, eval_env=Rules(space), length=4, watched=1)
+    # A report plays the task's actor, whoever collects.
+    env, reports = Rules(space), None if arguments else ReportCallback(80, eval_env=Rules(space), length=4, watched=1)
     model = tiny(env, train_ratio=1, **arguments).learn(80, reports)
     assert len(env.taken) == sum(env.sizes)
     for deterministic in (True, False):
@@ -84,6 +85,7 @@ class Toll(gym.Env):
 
 
 @pytest.mark.slow
+@pytest.mark.medium
 def test_the_masks_are_learned_and_bind_the_actor_in_imagination():
     model = small(lambda: ActionMasker(Toll(), lambda env: np.arange(4) <= env.highest)).learn(2400)
     # Without the masks, the actor would learn to take 3 everywhere.

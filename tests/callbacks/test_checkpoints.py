@@ -229,6 +229,7 @@ for line in sys.stdin:
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.medium
 def test_a_run_that_is_killed_twenty_times_resumes_each_time_and_learns(tmp_path):
     every, folder, chance = 50, tmp_path / "checkpoints", random.Random(0)
     arguments = f"train --env tests.support:Target-v0 --run-dir {tmp_path} --checkpoint-every {every} --log-every 5"

@@ -16,6 +16,7 @@ def bench(tmp_path, arguments):
     return json.loads(path.read_text())
 
 
+@pytest.mark.medium
 def test_bench_prints_the_figures_that_it_writes(tmp_path, capsys):
     chosen = "--workloads fast --explorers disag --replay-sizes 1e3"
     record = bench(tmp_path, f"{chosen} --no-compile --seconds 0 --precision float32")

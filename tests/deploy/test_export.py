@@ -65,9 +65,9 @@ def played(model, env, steps=24):
     ("make", "arguments", "n_envs"),
     [
         (lambda: Samples(action_space=spaces.Box(-2, 6, (2,)), length=10), {"exploration": "disag"}, 1),
-        (lambda: Samples(SEEN, ACTED, 10), {}, 3),
-        (lambda: Samples(SEEN, length=10), {"preset": "v3", "size": "1M"}, 1),
-        (lambda: Rules(spaces.MultiDiscrete([3, 2, 3])), {}, 3),
+        pytest.param(lambda: Samples(SEEN, ACTED, 10), {}, 3, marks=pytest.mark.medium),
+        pytest.param(lambda: Samples(SEEN, length=10), {"preset": "v3", "size": "1M"}, 1, marks=pytest.mark.medium),
+        pytest.param(lambda: Rules(spaces.MultiDiscrete([3, 2, 3])), {}, 3, marks=pytest.mark.medium),
     ],
 )
 def test_the_exported_policy_matches_predict_without_this_package(tmp_path, make, arguments, n_envs):

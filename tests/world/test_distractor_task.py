@@ -93,6 +93,7 @@ def test_separation_masks_the_agent_and_keeps_the_reward_out_of_the_distractor_s
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("representation", "keeps_bars"), [("inverse", False), ("redundancy", True)])
+@pytest.mark.medium
 def test_inverse_keeps_what_actions_move_and_redundancy_all_that_is_seen(representation, keeps_bars):
     figures = measured(trained(representation, 500))
     # The reward alone explains half of the agent's place.
