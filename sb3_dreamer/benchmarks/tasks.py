@@ -70,8 +70,8 @@ class Stock(gym.Env):
         return np.array([self.stock], np.float32), float(profit), False, self.day == self.days, {}
 
 
-gym.register("sb3_dreamer/Gamble-v0", Choice, kwargs={"sure": 1.0, "usual": 0.0, "rare": 30.0})
-gym.register("sb3_dreamer/Ruin-v0", Choice, kwargs={"sure": 0.1, "usual": 1.0, "rare": -30.0})
-gym.register("sb3_dreamer/Cue8-v0", Cue, kwargs={"delay": 8})
-gym.register("sb3_dreamer/Cue30-v0", Cue, kwargs={"delay": 30})
-gym.register("sb3_dreamer/Stock-v0", Stock)
+gym.register("sb3_dreamer/Gamble-v0", f"{__name__}:Choice", kwargs={"sure": 1.0, "usual": 0.0, "rare": 30.0})
+gym.register("sb3_dreamer/Ruin-v0", f"{__name__}:Choice", kwargs={"sure": 0.1, "usual": 1.0, "rare": -30.0})
+gym.register("sb3_dreamer/Cue8-v0", f"{__name__}:Cue", kwargs={"delay": 8})
+gym.register("sb3_dreamer/Cue30-v0", f"{__name__}:Cue", kwargs={"delay": 30})
+gym.register("sb3_dreamer/Stock-v0", f"{__name__}:Stock")

@@ -5,6 +5,7 @@ import os
 import re
 from abc import abstractmethod
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 from stable_baselines3.common.callbacks import BaseCallback
@@ -68,4 +69,5 @@ class PeriodicReport(BaseCallback):
                 width, height = Image.open(io.BytesIO(picture.data)).size
                 image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=picture.data)
                 summary = Summary(value=[Summary.Value(tag=f"{source}/{name}", image=image)])
-                output.writer.file_writer.add_summary(summary, steps)
+                writer: Any = output.writer.file_writer
+                writer.add_summary(summary, steps)

@@ -51,15 +51,15 @@ class WorldModel(nn.Module):
         observations: dict[str, ObservationSpec],
         action: ActionSpec,
         settings: Settings,
-        encoder: nn.Module | None = None,
+        encoder: Any = None,
     ) -> None:
-        """`encoder` is the user's, if any. It has a `size`, and takes the observations as they are, by key."""
+        """`encoder` is the user's module, if any. It has a `size`, and takes the observations as they are, by key."""
         super().__init__()
         self.settings, self.gamma = settings.model_kwargs, settings.gamma
         policy, model = settings.policy_kwargs, self.settings
         units, style = policy.units, Style(policy.norm, policy.activation)
         self.inputs = Inputs(observations, policy)
-        self.encoder: Any = Encoder(self.inputs.specs, policy) if encoder is None else encoder
+        self.encoder = Encoder(self.inputs.specs, policy) if encoder is None else encoder
         self.encodes_raw = encoder is not None
         self.rssm = rssm = RSSM(action.size, self.encoder.size, model, style)
         widths = self.encoder.size, rssm.deter, rssm.stoch, units
@@ -153,7 +153,7 @@ class WorldModel(nn.Module):
         if s.head_dropout:
             read = dropped(read, s.head_dropout, runtime.uniform(*read.shape))
         reward = self.clipped(batch.reward)
-        if torch.is_grad_enabled() and self.reward_head.output.weight.requires_grad:
+        if torch.is_grad_enabled() and next(self.reward_head.parameters()).requires_grad:
             self.reward_output.calibrate(reward)
             self.reward_output.track(reward)
         draws = self.rssm.draw_members(runtime, *reward.shape), self.rssm.draw_shared(runtime, *reward.shape)

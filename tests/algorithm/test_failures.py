@@ -54,7 +54,7 @@ def test_a_gradient_that_is_not_finite_is_skipped_and_raises_if_it_persists():
         ".inputs.statistics.",
         ".reward_output.",
         "agent.critic.output.unit",
-        "agent.critic.output.counts",
+        "critic.output.counts",
         "log_prior",
     )
     moved = {name for _, name in changed(before, training_state(model)) if not any(x in name for x in going_on)}
