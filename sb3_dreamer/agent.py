@@ -172,7 +172,7 @@ class Agent(nn.Module):
     def parts(self) -> dict[str, list[nn.Module]]:
         """What can be frozen, by name."""
         world, rssm = self.world, self.world.rssm
-        prior = [part for part in (rssm.priors, rssm.shared_posterior) if part is not None]
+        prior: list[nn.Module] = [part for part in (rssm.priors, rssm.shared_posterior) if part is not None]
         return {
             "posterior": [world.encoder, *(part for part in rssm.children() if part not in prior)],
             "prior": prior,
