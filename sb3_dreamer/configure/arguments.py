@@ -58,7 +58,9 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
     traits = [*traits, given.get("representation", ""), explorer, explorer.partition("_")[0]]
     # A user's representation is told the length of a window, and may build on it.
     traits += ["one_length"] * ("batch_length" in given or isinstance(given.get("representation"), type))
-    if as_mapping(given.get("model_kwargs", {}), "model_kwargs").keys() & set(OF_CATEGORICALS.split()):
+    traits += ["explorer"] * (given.get("exploration", "greedy") not in ("greedy", "random"))
+    of_categoricals = as_mapping(given.get("model_kwargs", {}), "model_kwargs").keys() & set(OF_CATEGORICALS.split())
+    if of_categoricals or "explorer" in traits:
         traits = [trait for trait in traits if trait != "flat"]
     for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():
         if not needed or needed in traits:

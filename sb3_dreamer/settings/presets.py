@@ -1,8 +1,8 @@
 """Presets and sizes: each is the settings in which it differs from the schema's defaults.
 
 A preset is a stack of layers, each named by what must hold for it to apply: "continuous" if all actions are, "discrete"
-if any is, "flat" if no observation is an image or a grid, "one_length" if the user counts on a `batch_length`, the name
-of the representation or of the explorer, or the explorer's family, "disag" or "empow".
+if any is, "flat" if no observation is an image or a grid, "one_length" if the user counts on a `batch_length`,
+"explorer" if there is a bonus, the name of the representation or of the explorer, or its family, "disag" or "empow".
 """
 
 from typing import Any
@@ -74,8 +74,10 @@ _FAST: recipes.Layers = {
         "model_kwargs": {"latent": "categorical", "variables": 16, "overfit_decay": 0.003},
         "actor_critic_kwargs": {"actor_optimizer_kwargs": {"precondition_every": 0}},
     },
-    # Normal variables model numbers and chance better. An option of categorical ones still brings those.
+    # Normal variables model chance better. An explorer, or an option of categorical ones, keeps those.
     "flat": {"model_kwargs": {"latent": "normal"}},
+    # Bonuses are measured on the state, and these blur it.
+    "explorer": {"model_kwargs": {"shared_noise": 0, "overfit_decay": 0}},
     "one_length": {"schedule_kwargs": {"long_every": 0}},
     "separation": {
         "representation_kwargs": {
