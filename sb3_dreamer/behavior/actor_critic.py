@@ -57,7 +57,7 @@ def actor_critic_losses(
         with frozen(critic):
             value = runtime.run_rows(critic.target, feature.flatten(0, 1), floats_per_row=width).view(len(feature), -1)
         targets = _targets(imagined, reward, value, start_discount, settings)
-        critic.output.track(targets.returns)
+        critic.track(targets.returns)
 
         scale, steps = critic.return_scale(targets.returns, critic.output.unit), len(targets.outcome)
         advantage = stream.weight * (targets.outcome - value[:steps].detach())
@@ -118,6 +118,6 @@ def _replay_loss(
             bootstrap = value
         discount, goes_on = settings.gamma * ~batch.is_terminal[1:], ~batch.is_last
         returns = lambda_returns(batch.reward[1:], discount, bootstrap[1:], options.return_lambda * goes_on[1:])
-    critic.output.track(returns)
+    critic.track(returns)
     errors = runtime.run(critic.errors, feature[:-1].flatten(0, 1), returns.flatten())
     return options.replay_scale * goes_on[:-1] * errors.view_as(returns)

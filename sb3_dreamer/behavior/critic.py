@@ -30,6 +30,11 @@ class Critic(nn.Module):
         if isinstance(self.reward_scale, RewardScale):
             self.reward_scale.size.fill_(1)
 
+    def track(self, returns: Tensor) -> None:
+        """Tells the output of new targets, and of where they may go as the actor learns: towards 0, or further out."""
+        returns = returns.detach().flatten()
+        self.output.track(torch.cat([factor * returns for factor in (0, 0.25, 0.5, 1, 2)]))
+
     def value(self, feature: Tensor) -> Tensor:
         return self.output.mean(self.online(feature))
 

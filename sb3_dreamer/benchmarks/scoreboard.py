@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from rich.markup import escape
-from rich.table import Table
+from rich.table import Column, Table
 from scipy import stats
 
 from sb3_dreamer.benchmarks import learning
@@ -81,7 +81,8 @@ def table(jobs: Sequence[Job], folder: Path) -> Table:
     for job in jobs:
         groups.setdefault((job.trial, job.variant), []).append(curve(job, folder))
     caption = "The last policy's return. A run held if that is within 10% of its best evaluation."
-    board = Table("task", "steps", "settings", "median", "seeds", "held", "minutes", "compare", caption=caption)
+    headers = "task", "steps", "settings", "median", "seeds", "held", "minutes", "compare"
+    board = Table(*(Column(header, overflow="fold") for header in headers), caption=caption)
     for (trial, variant), curves in groups.items():
         last = [points[-1]["return"] for points in curves]
         kept = sum(held([point["return"] for point in points]) for points in curves)
