@@ -209,12 +209,14 @@ def test_memory():
     ("sure", "usual", "rare", "scale", "best"), [(1, 0, 30, 1e-3, 1), (0.1, 1, -30, 1e4, 0)], ids=["gamble", "ruin"]
 )
 def test_a_rare_reward_counts_for_its_mean_at_any_scale(sure, usual, rare, scale, best):
-    model = small(lambda: Choice(sure * scale, usual * scale, rare * scale), train_ratio=16).learn(2400)
+    model = small(lambda: Choice(sure * scale, usual * scale, rare * scale)).learn(2400)
     start, episodes = np.zeros(1, np.float32), model.replay_buffer.episodes()
     assert model.predict(start, episode_start=True, deterministic=True)[0] == best
     paid = np.mean([episode.reward[0] for episode in episodes if episode.action[0, 1]])
     # Averaged in symlog space, these would be 0.4 in place of 3, and of -2.1.
-    assert model.imagine([start], [1], samples=500).reward.mean() == pytest.approx(paid, abs=0.8 * scale)
+    predicted = model.imagine([start], [1], samples=500).reward.mean()
+    print(f"It predicts {predicted:.3g}, and the data's mean is {paid:.3g}.")
+    assert predicted == pytest.approx(paid, abs=0.8 * scale)
 
 
 def test_episodes_of_one_step():

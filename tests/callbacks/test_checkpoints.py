@@ -276,7 +276,8 @@ def test_a_run_that_is_killed_twenty_times_resumes_each_time_and_learns(tmp_path
         wait_for(lambda: saved() > before)
         os.kill(pid, signal.SIGTERM)
         assert int(starter.stdout.readline()) == 128 + signal.SIGTERM
-        start(f"--steps {Dreamer.load(tmp_path / 'model.zip').num_timesteps + 100}")
+        # How far the killed runs got depends on the machine: at least 1,050 steps. Learning takes 1,200 to 1,800.
+        start(f"--steps {max(2400, Dreamer.load(tmp_path / 'model.zip').num_timesteps + 100)}")
         assert int(starter.stdout.readline()) == 0
         starter.stdin.close()
     assert not list(tmp_path.rglob(".*.tmp"))
