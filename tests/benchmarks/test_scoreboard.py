@@ -26,22 +26,6 @@ def test_a_suite_compares_settings_and_goes_on_from_its_finished_runs(tmp_path, 
     assert "optimum 0.1" in output
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("--suite quick --tasks Pendulum-v0", "Pendulum-v1"),
-        ("--suite quick --compare n_envs=2", "cannot change n_envs"),
-        ("--suite quick --compare gama=0.9", "gamma"),
-        ("--suite quick --steps 5", "--steps would be ignored with --suite"),
-        ("--learning --jobs 2", "--jobs would be ignored without --suite"),
-    ],
-)
-def test_a_mistake_is_named_before_any_run(arguments, message, capsys):
-    with pytest.raises(SystemExit) as stop:
-        main(["bench", *arguments.split()])
-    assert message in f"{stop.value} {capsys.readouterr().err}"
-
-
 def test_the_table_gives_the_last_return_and_not_the_best(monkeypatch):
     trial = Trial("dm_control/cheetah-run-v0", 50_000)
     returns = {1: [700, 100], 2: [300, 500], 3: [410, 400]}

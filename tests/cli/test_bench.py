@@ -66,6 +66,11 @@ def test_the_baseline_takes_each_suite(task, baseline):
         ("--steps 100", "--steps would be ignored without --learning"),
         ("--learning --seconds 1", "--seconds would be ignored with --learning"),
         ("--learning --every 0", "at least 1"),
+        ("--suite quick --tasks Pendulum-v0", "Pendulum-v1"),
+        ("--suite quick --compare n_envs=2", "cannot change n_envs"),
+        ("--suite quick --compare gama=0.9", "gamma"),
+        ("--suite quick --steps 5", "--steps would be ignored with --suite"),
+        ("--learning --jobs 2", "--jobs would be ignored without --suite"),
     ],
 )
 def test_a_bad_flag_is_named(arguments, message, capsys):
