@@ -10,10 +10,11 @@ from sb3_dreamer.behavior.actor import Actor, action_noise, with_task
 from sb3_dreamer.behavior.actor_critic import Stream, actor_critic_losses
 from sb3_dreamer.behavior.average import Average
 from sb3_dreamer.behavior.critic import Critic
-from sb3_dreamer.behavior.imagination import Imagined, checked_reward, score_rollout
+from sb3_dreamer.behavior.data_policy import DataPolicy
+from sb3_dreamer.behavior.imagination import Imagined, checked_reward, imagine, score_rollout
 from sb3_dreamer.exploration import Intrinsic, Strategy, strategy_for
 from sb3_dreamer.nn.layers import frozen, use_glorot
-from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.nn.runtime import Runtime, SelfTrained
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, WorldModel, merge_terms
 from sb3_dreamer.world.rssm import Carry
@@ -38,6 +39,10 @@ class UpdateSpec(NamedTuple):
     override: RewardOverride | None = None
     replayed: bool = True
     """Whether the batch is a uniform sample, of which any one step is a fair sample too."""
+    task: bool = True
+    """Whether `behavior` includes the task's actor and critic, or the explorer's alone."""
+    offline: bool = False
+    """Whether the task's actor is held to the replayed actions."""
 
 
 class Outcome(NamedTuple):
@@ -75,6 +80,7 @@ class Agent(nn.Module):
                     module.slow.move(module.online, 1.0)
         updates = settings.actor_critic_kwargs.average_updates
         self.average = Average(self.world, self.actor, updates) if updates else None
+        self.data_policy = DataPolicy(self.sizes, settings) if settings.actor_critic_kwargs.offline_scale else None
 
     @property
     def settled(self) -> "Agent | Average":
@@ -118,13 +124,18 @@ class Agent(nn.Module):
 
     def behavior_losses(self, observed: Observed, spec: UpdateSpec, runtime: Runtime) -> tuple[Named, Named]:
         """The loss terms and metrics of the explorer, and of all actors and critics."""
-        strategy, override = self._strategy(spec.explore), spec.override
+        world, settings, strategy, override = self.world, self.settings, self._strategy(spec.explore), spec.override
         task, tasks = Stream("critic", self.critic, on_replay=True), override and override.tasks
         if override is not None:
             task = Stream("critic", self.critic, reward=lambda imagined, _: self._reward(override, imagined))
-        parts = [(strategy.losses(self.world, self.actor, observed, runtime), strategy.metrics())]
+        parts = [(strategy.losses(world, self.actor, observed, runtime), strategy.metrics())]
         for name, (actor, streams) in strategy.behaviors(self.actor, task).items():
-            parts.append(actor_critic_losses(name, actor, streams, self.world, observed, self.settings, runtime, tasks))
+            if actor is self.actor and not spec.task:
+                continue
+            imagined = imagine(world, actor, observed.feature, settings, runtime, tasks)
+            parts.append(actor_critic_losses(name, actor, streams, world, observed, imagined, settings, runtime))
+            if actor is self.actor and spec.offline and self.data_policy is not None:
+                parts.append((self.data_policy.losses(world, actor, observed, imagined), {}))
         return merge_terms(parts)
 
     def _reward(self, override: RewardOverride, imagined: Imagined) -> Tensor:
@@ -143,8 +154,8 @@ class Agent(nn.Module):
             score_rollout(self.world, actor, feature, action, distribution, None, runtime), runtime
         )
 
-    def update_averages(self, spec: UpdateSpec, apply: Tensor, steps: dict[str, Tensor]) -> None:
-        """Moves the target networks after an update, if the boolean `apply` holds. `steps` counts each group's."""
+    def after_step(self, spec: UpdateSpec, apply: Tensor, steps: dict[str, Tensor]) -> None:
+        """Target networks, weight decay and averaging, if the boolean `apply` holds. `steps` counts each group's."""
         for name, part in self.groups(spec).items():
             if isinstance(part, Actor | Critic) and part.slow is not None:
                 part.slow.follow(part.online, apply, steps[name])
@@ -164,10 +175,16 @@ class Agent(nn.Module):
         """The parts that an update trains. Each that has parameters gets an optimiser of its own."""
         groups: dict[str, nn.Module] = {"world": self.world} if spec.world else {}
         if spec.behavior:
-            groups |= {"actor": self.actor, "critic": self.critic}
+            groups |= {"actor": self.actor, "critic": self.critic} if spec.task else {}
+            groups |= {"data_policy": self.data_policy} if spec.offline and self.data_policy is not None else {}
             parts = self._strategy(spec.explore).named_children()
             groups |= {f"exploration_{name}": part for name, part in parts}
         return groups
+
+    def self_trained(self) -> dict[str, SelfTrained]:
+        """The modules that step an optimiser of their own inside an update, by their path."""
+        modules = *self.world.named_modules(prefix="world"), *self.exploration.named_modules(prefix="exploration")
+        return {name: module for name, module in modules if isinstance(module, SelfTrained)}
 
     def parts(self) -> dict[str, list[nn.Module]]:
         """What can be frozen, by name."""

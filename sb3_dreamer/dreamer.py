@@ -30,6 +30,8 @@ from sb3_dreamer.agent import RewardOverride
 from sb3_dreamer.algorithm import logs, persistence, queries, replay_setup, summary, torchrun
 from sb3_dreamer.algorithm.collector import Acting, Collected, Collector
 from sb3_dreamer.algorithm.env_setup import as_vec_env, check_rollouts, fitted, is_spaces_only, offers_masks, read_specs
+from sb3_dreamer.algorithm.forecast import Forecast
+from sb3_dreamer.algorithm.held_out import HeldOut
 from sb3_dreamer.algorithm.queries import Prediction
 from sb3_dreamer.algorithm.real_time import RealTimeCollector
 from sb3_dreamer.algorithm.trainer import Trainer
@@ -100,6 +102,7 @@ class Dreamer(BaseAlgorithm):
         "empow_step", "empow_open", "empow_state", "empow_action", "empow_step_action", "empow_vim" or a subclass of
         `Explorer`.
     :param exploration_kwargs: `intrinsic_weight`, `task_weight`, `shared_behavior` and the explorer's own options.
+        `{"task_weight": "auto"}` is for a task whose reward is hard to find: the explorer gives way once it is found.
     :param explore_until: The number of steps, over the model's whole life, after which the task's actor collects and
         the explorer stops training. None means never.
     :param representation: What the state is trained to keep: "reconstruction", "separation", "inverse", "redundancy",
@@ -112,7 +115,7 @@ class Dreamer(BaseAlgorithm):
     :param batch_size: The windows in an update.
     :param batch_length: The steps in a window.
     :param train_ratio: Replayed steps per collected step. Each step brings
-        `train_ratio / (batch_size * batch_length)` updates.
+        `train_ratio / (batch_size * batch_length)` updates. The default falls in long runs, and a given one never.
     :param train_freq: The length of a rollout, as in SB3: a number of steps, `(n, "step")` or `(n, "episode")`. The
         updates that it earns are made after it, and `learn` ends only with a whole one. The default is one step.
     :param horizon: The steps of an imagined rollout.
@@ -225,6 +228,7 @@ class Dreamer(BaseAlgorithm):
             self.observation_space, self.action_space = adapted_space(vec_env.observation_space), vec_env.action_space
             self._normalized_keys = normalized_keys(self._vec_normalize_env)
             self._specs = read_specs(vec_env, readings(arguments), self.replay_normalizer, policy == "CnnPolicy")
+            self._specs = replay_setup.with_goal_marked(self._specs, replay_buffer_class, arguments)
             traits = traits_of(self._specs, ActionCodec(self.action_space).spec, offers_masks(vec_env))
             self.env = None if is_spaces_only(env) else vec_env
         self.settings = resolve(arguments, traits)
@@ -405,14 +409,17 @@ class Dreamer(BaseAlgorithm):
         """Rollouts, and between them the updates that they have earned."""
         with ExitStack() as stack:
             source: Collector | RealTimeCollector = self._collector
+            train: Callable[[int], None] = self.train
             if (hz := self.settings.schedule_kwargs.real_time_hz) is not None:
                 stack.callback(setattr, self, "_last_obs", None)  # The world moves on until the next `learn`.
                 source = stack.enter_context(
                     RealTimeCollector(self._collector, hz, total_timesteps, self.logger).running()
                 )
-            self.trainer.catch_up(self.replay_buffer, self.train, source.has_steps_waiting)
+            elif self.verbose >= 1 and total_timesteps < sys.maxsize:
+                train = Forecast(train, self.trainer, total_timesteps - self.num_timesteps)
+            self.trainer.catch_up(self.replay_buffer, train, source.has_steps_waiting)
             while self.num_timesteps < total_timesteps and self._collect_rollout(source, callback, log_interval):
-                self.trainer.catch_up(self.replay_buffer, self.train, source.has_steps_waiting)
+                self.trainer.catch_up(self.replay_buffer, train, source.has_steps_waiting)
 
     def _collect_rollout(
         self, source: Collector | RealTimeCollector, callback: BaseCallback, log_interval: int | None
@@ -455,8 +462,8 @@ class Dreamer(BaseAlgorithm):
                 self.replay_buffer.add(collected.steps)
                 self._last_obs, self._last_episode_starts = collected.new_obs, collected.starts
                 self.num_timesteps += env.num_envs
-                self._episode_num += (ended := int(collected.steps.done.sum()))
-                trainer.count_step(self.replay_buffer, env.num_envs, ended)
+                self._episode_num += int(collected.steps.done.sum())
+                trainer.count_step(self.replay_buffer, env.num_envs, collected.steps)
         except BaseException:
             # The environments may be a step ahead of the replay, so the next `learn` must reset them.
             self._last_obs = None
@@ -490,6 +497,8 @@ class Dreamer(BaseAlgorithm):
     ) -> Self:
         """Trains from the replay, with no environment. A schedule of the learning rate runs its course over the call.
 
+        Under `fast`, the actor is held to the data, and the logs give the model's error on episodes that are held out.
+
         :param n_updates: The number of updates.
         :param data: Episodes to add to the replay first, as in `load_episodes`.
         :param log_interval: The updates between two logs, or None for no logs.
@@ -502,11 +511,14 @@ class Dreamer(BaseAlgorithm):
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, not self._n_updates)
         self.trainer.plan(count)
-        for done in range(count):
-            self._current_progress_remaining = 1 - done / count
-            self.train(1)
-            if every and (done + 1) % every == 0:
-                self._logger.dump(self._n_updates)
+        held_out = HeldOut(self.replay_buffer, self.settings.schedule_kwargs.held_out)
+        with self.trainer.going_offline(), held_out.withheld():
+            for done in range(1, count + 1):
+                self._current_progress_remaining = 1 - (done - 1) / count
+                self.train(1)
+                if every and (done % every == 0 or done == count):
+                    held_out.report(self.learner, self.replay_normalizer, self._logger)
+                    self._logger.dump(self._n_updates)
         return self
 
     def train_on(

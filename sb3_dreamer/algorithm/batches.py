@@ -14,7 +14,7 @@ def draw_windows(
 
     When it is the turn of long windows, the batch has as many steps as usual in fewer of them, if it holds several.
     """
-    count = size * buffer.batch_length // schedule.long_length
-    is_long = schedule.long_every and (update + 1) % schedule.long_every == 0 and 1 < count < size
+    count = schedule.long_windows(size, buffer.batch_length)
+    is_long = count and schedule.long_every and (update + 1) % schedule.long_every == 0
     windows = (is_long and buffer.sample_long(count, schedule.long_length)) or buffer.sample(size)
     return windows if normalizer is None else normalize(windows, normalizer)

@@ -1,6 +1,8 @@
 """The replay that fits a policy, and recorded episodes on their way in and out of it."""
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,13 @@ from sb3_dreamer.algorithm.step_results import finite_rewards
 from sb3_dreamer.data.episodes import read_episodes, write_episode
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
-from sb3_dreamer.replay.hindsight import Goals, HindsightReplayBuffer
+from sb3_dreamer.replay.hindsight import ACHIEVED, DESIRED, Goals, HindsightReplayBuffer
 from sb3_dreamer.replay.store import Column
 from sb3_dreamer.settings.validation import check_keys
+from sb3_dreamer.world.specs import ObservationSpec
 
 _OPTIONS = ["folder", "compress", "sampler_class", "sampler_kwargs"]
+_HER = (HerReplayBuffer, "HerReplayBuffer")
 _HER_OPTIONS = ["n_sampled_goal", "goal_selection_strategy", "copy_info_dict"]
 
 
@@ -26,10 +30,20 @@ def stored_state(policy: DreamerPolicy, feature: np.ndarray) -> dict[str, np.nda
     return {key: x.numpy() for key, x in policy.agent.world.rssm.pack(torch.from_numpy(feature)).items()}
 
 
+def with_goal_marked(
+    specs: dict[str, ObservationSpec], buffer_class: Any, arguments: Mapping[str, Any]
+) -> dict[str, ObservationSpec]:
+    """Under HER the goal is kept from the dynamics, unless a user's encoder or a second RSSM reads the observation."""
+    own_encoder = (arguments["policy_kwargs"] or {}).get("features_extractor_class") is not None
+    if buffer_class not in _HER or own_encoder or arguments["representation"] == "separation":
+        return specs
+    return {key: replace(spec, is_goal=key == DESIRED and ACHIEVED in specs) for key, spec in specs.items()}
+
+
 def new_buffer(policy: DreamerPolicy, n_envs: int, buffer_class: Any, options: dict[str, Any]) -> SequenceReplayBuffer:
     settings, sizes, codec = policy.settings, policy.agent.sizes, policy.observation_codec
     buffer_class = buffer_class or SequenceReplayBuffer
-    if buffer_class in (HerReplayBuffer, "HerReplayBuffer"):
+    if buffer_class in _HER:
         buffer_class = HindsightReplayBuffer
         check_keys(options, [*_OPTIONS, *_HER_OPTIONS], "replay_buffer_kwargs")
     if not (isinstance(buffer_class, type) and issubclass(buffer_class, SequenceReplayBuffer)):

@@ -33,11 +33,14 @@ def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuff
     where = f"cpu, {threads} thread{'s' * (threads > 1)}" if device.type == "cpu" else str(device)
     precision = "float32" if learner.dtype == torch.float32 else "bfloat16 products, float32 otherwise"
     updates = settings.train_ratio / (settings.batch_size * settings.batch_length)
+    after = settings.schedule_kwargs.ratio_falls_after
+    falling = f", and ever fewer after step {after:,}" if after else ""
     collector = "the task's actor collects"
     if policy.agent.exploration.explores:
         until = "throughout" if settings.explore_until is None else f"for {settings.explore_until:,} steps"
+        until += ", in turns with the task's actor" * (settings.exploration_kwargs.get("task_weight") == "auto")
         collector = (
-            f"{exploration_name(settings.exploration)} collects {until}, and rollout/ shows its return. "
+            f"{exploration_name(settings.exploration)} collects {until}, and rollout/ shows the collected returns. "
             "An EvalCallback shows the task policy's"
         )
     kept = " and the compressed frames" * buffer.compress + (f" in {buffer.folder}" if buffer.folder else "")
@@ -53,7 +56,8 @@ def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuff
         ),
         (
             "updates",
-            f"{updates:.3g} per step (train_ratio {settings.train_ratio:g}), from step {settings.learning_starts}",
+            f"{updates:.3g} per step (train_ratio {settings.train_ratio:g}), from step {settings.learning_starts}"
+            + falling,
         ),
         ("exploration", collector),
     ]

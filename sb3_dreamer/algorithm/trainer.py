@@ -1,6 +1,8 @@
 """When updates are due, and making them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,11 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_dreamer.agent import RewardOverride, UpdateSpec
 from sb3_dreamer.algorithm.batches import draw_windows
+from sb3_dreamer.algorithm.turns import Turns
 from sb3_dreamer.learner.learner import Gradients, Learner
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import default_modes
-from sb3_dreamer.replay import SequenceReplayBuffer
+from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.validation import Weight, checked
 from sb3_dreamer.utils.allocator import keeping_freed_memory
@@ -20,9 +23,10 @@ from sb3_dreamer.utils.interrupts import uninterrupted
 from sb3_dreamer.world.specs import Batch
 
 _MAX_SKIPPED_UPDATES = 10
+_MOST_FALL = 16
 COUNTERS = (
     *("lifetime_steps", "n_updates", "update_credit", "updates_due", "started", "skipped_in_a_row"),
-    *("rollout_steps", "rollout_episodes"),
+    *("rollout_steps", "rollout_episodes", "turns"),
 )
 
 
@@ -45,17 +49,21 @@ class Trainer:
         self.started = False
         """Whether `initial_updates` have fallen due."""
         self.rollout_steps = self.rollout_episodes = 0
+        self.turns = Turns()
+        self.offline = False
+        """Whether the updates are those of `learn_offline`."""
         self._adapted_to: Callable[..., Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_adapted_to": None}  # A lambda cannot be pickled.
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in COUNTERS}
+        return {name: getattr(self, name) for name in COUNTERS} | {"turns": asdict(self.turns)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """A counter that `state` lacks stays as it is."""
-        vars(self).update({name: state[name] for name in COUNTERS if name in state})
+        vars(self).update({name: state[name] for name in COUNTERS if name in state and name != "turns"})
+        self.turns = Turns(**state["turns"]) if "turns" in state else self.turns
 
     @property
     def settings(self) -> Settings:
@@ -69,11 +77,23 @@ class Trainer:
     @property
     def exploring(self) -> bool:
         until = self.settings.explore_until
-        return self.learner.agent.exploration.explores and (until is None or self.lifetime_steps < until)
+        explores = self.learner.agent.exploration.explores and (until is None or self.lifetime_steps < until)
+        return explores and (self.turns.explorers or not self.takes_turns)
 
     @property
-    def updates_per_step(self) -> float:
-        return self.settings.train_ratio / (self.settings.batch_size * self.settings.batch_length)
+    def takes_turns(self) -> bool:
+        return self.settings.exploration_kwargs.get("task_weight") == "auto"
+
+    def updates_per_step(self, step: int) -> float:
+        """At this step of the model's life."""
+        settings, after = self.settings, self.settings.schedule_kwargs.ratio_falls_after
+        fall = min(max(step / after, 1), _MOST_FALL) if after else 1
+        return settings.train_ratio / (fall * settings.batch_size * settings.batch_length)
+
+    def updates_for(self, steps: int) -> float:
+        """About how many updates the next `steps` steps earn."""
+        points = self.lifetime_steps + steps * (np.arange(1000) + 0.5) / 1000
+        return steps * float(np.mean([self.updates_per_step(point) for point in points]))
 
     @property
     def in_rollout(self) -> bool:
@@ -86,21 +106,31 @@ class Trainer:
     def acts_uniformly(self, buffer: SequenceReplayBuffer) -> bool:
         return self.settings.schedule_kwargs.random_start and not (self.n_updates or self.is_ready(buffer))
 
+    @contextmanager
+    def going_offline(self) -> Iterator[None]:
+        self.offline = True
+        try:
+            yield
+        finally:
+            self.offline = False
+
     def plan_run(self, steps: int) -> None:
         initial = 0 if self.started else self.settings.schedule_kwargs.initial_updates
-        self.plan(steps * self.updates_per_step + initial)
+        self.plan(self.updates_for(steps) + initial)
 
     def plan(self, updates: float) -> None:
         """Announces updates to come. Those of the model's past count too, so a resumed run compiles as it did."""
         self.learner.plan(self.n_updates + updates)
 
-    def count_step(self, buffer: SequenceReplayBuffer, n_envs: int, episodes: int) -> None:
-        """Takes note of one stored step of every environment, in which that many episodes ended."""
+    def count_step(self, buffer: SequenceReplayBuffer, n_envs: int, steps: Steps) -> None:
+        """Takes note of one stored step of every environment."""
         self.lifetime_steps += n_envs
         if self.is_ready(buffer):
-            self.update_credit += n_envs * self.updates_per_step
+            self.update_credit += n_envs * self.updates_per_step(self.lifetime_steps)
+        if self.takes_turns:
+            self.turns.take(steps, self.learner.agent.sizes.action.continuous)
         self.rollout_steps += 1
-        self.rollout_episodes += episodes
+        self.rollout_episodes += int(steps.done.sum())
         frequency, unit = self.settings.train_freq
         if (self.rollout_steps if unit == "step" else self.rollout_episodes) >= frequency:
             self.rollout_steps = self.rollout_episodes = 0
@@ -135,7 +165,7 @@ class Trainer:
         spec = self._prepare(updates, rate, override)
         for _ in range(updates):
             windows = draw_windows(buffer, batch_size, normalizer, self.settings.schedule_kwargs, self.n_updates)
-            gradients = self.learner.gradients(self.learner.batch(windows), spec)
+            gradients = self.learner.gradients(self.learner.batch(windows), self._in_turn(spec))
             self._finish(gradients, logger, (buffer, windows.rows))
         self._record(rate, logger)
 
@@ -148,7 +178,9 @@ class Trainer:
 
     @default_modes()
     def _prepare(self, updates: int, rate: float, override: RewardOverride | None) -> UpdateSpec:
-        spec = self.learner.update_spec(self.exploring, override)
+        # Each rank has turns of its own, but all must train the same networks.
+        exploring = ranks.all_agree(self.exploring) if self.takes_turns else self.exploring
+        spec = self.learner.update_spec(exploring, override)._replace(offline=self.offline)
         self.learner.set_learning_rate(checked(rate, Weight, "learning_rate"))
         self.plan(updates)
         if updates:
@@ -156,6 +188,11 @@ class Trainer:
                 self.learner.agent.reset_task_statistics()
             self._adapted_to = None if override is None else override.reward
         return spec
+
+    def _in_turn(self, spec: UpdateSpec) -> UpdateSpec:
+        """While an explorer's own actor collects, the task's actor is not needed, and may sit out some updates."""
+        needed = spec.offline or not (spec.explore and self.learner.agent.exploration.has_own_actor)
+        return spec._replace(task=needed or self.n_updates % self.settings.schedule_kwargs.task_every == 0)
 
     def _finish(
         self, gradients: Gradients, logger: Logger, source: tuple[SequenceReplayBuffer, np.ndarray] | None

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sb3_dreamer.behavior.actor import Actor, with_task
 from sb3_dreamer.behavior.critic import Critic
-from sb3_dreamer.behavior.imagination import Imagined, dynamics_share, imagine
+from sb3_dreamer.behavior.imagination import Imagined, dynamics_share
 from sb3_dreamer.behavior.masks import max_entropy
 from sb3_dreamer.behavior.returns import lambda_returns
 from sb3_dreamer.behavior.targets import COUNTING_OWN_REWARD, Targets, v3_targets
@@ -37,13 +37,12 @@ def actor_critic_losses(
     streams: Sequence[Stream],
     world: WorldModel,
     observed: Observed,
+    imagined: Imagined,
     settings: Settings,
     runtime: Runtime,
-    tasks: Tensor | None = None,
 ) -> tuple[Named, Named]:
-    """Weighted loss terms and metrics, from one rollout of the actor called `name`."""
+    """Weighted loss terms and metrics, from the rollouts of the actor called `name` out of the observed states."""
     options, share, width = settings.actor_critic_kwargs, dynamics_share(actor.spec, settings), world.sizes.feature
-    imagined = imagine(world, actor, observed.feature, settings, runtime, tasks)
     feature = with_task(imagined.feature, imagined.task, actor.task_size)
     start_discount = settings.gamma * ~observed.batch.is_terminal[:: options.start_stride].flatten()
     losses, metrics = {}, {f"{name}_entropy": imagined.entropy.detach().sum(-1).mean()}

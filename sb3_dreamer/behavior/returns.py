@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.nn import ranks
+from sb3_dreamer.nn.moments import move_towards
 
 
 def lambda_returns(reward: Tensor, discount: Tensor, value: Tensor, lam: Tensor | float) -> Tensor:
@@ -17,11 +18,6 @@ def lambda_returns(reward: Tensor, discount: Tensor, value: Tensor, lam: Tensor 
     for row, weight in zip(immediate.unbind()[::-1], carry.unbind()[::-1], strict=True):
         returns.append(torch.addcmul(row, weight, returns[-1]))
     return torch.stack(returns[:0:-1])
-
-
-def move_towards(average: Tensor, value: Tensor, rate: Tensor | float) -> None:
-    """One step of a moving average, in place. A value that is not finite leaves it as it was."""
-    average.copy_(torch.where(value.isfinite(), average + rate * (value - average), average))
 
 
 class ReturnScale(nn.Module):

@@ -17,7 +17,7 @@ from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.replay.buffer import Episode
 from sb3_dreamer.reports.diagnostics import diagnostics
 from sb3_dreamer.reports.dreams import own_pictures, pictures, within_one_episode
-from sb3_dreamer.reports.open_loop import end_to_end, open_loop_accuracy
+from sb3_dreamer.reports.open_loop import end_to_end, figures_by_name, open_loop_accuracy
 from sb3_dreamer.reports.pictures import horizons
 from sb3_dreamer.settings.validation import Count, Several, checked
 from sb3_dreamer.world.model import WorldModel
@@ -90,10 +90,8 @@ class ReportCallback(PeriodicReport):
     def _open_loop(self, source: str, observed: Observed, draws: Runtime) -> None:
         world, ahead = self._world, self.length - self.watched
         found = open_loop_accuracy(world, observed.batch, observed.feature, self.watched, ahead, draws)
-        for name, by_horizon in found.items():
-            for horizon, figures in by_horizon.items():
-                for kind, value in figures._asdict().items():
-                    self.logger.record(f"{source}/open_loop/{name}/{kind}_{horizon}", value, exclude=("stdout", "log"))
+        for name, value in figures_by_name(found).items():
+            self.logger.record(f"{source}/open_loop/{name}", value, exclude=("stdout", "log"))
         if found:
             self._publish(source, "open_loop", horizons(found))
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, get_args, get_type_hints
+from typing import Any, Literal, get_args, get_type_hints
 
 from sb3_dreamer.configure.ignored import OF_CATEGORICALS
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
@@ -59,11 +59,11 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
     # A user's representation is told the length of a window, and may build on it.
     traits += ["one_length"] * ("batch_length" in given or isinstance(given.get("representation"), type))
     traits += ["explorer"] * (given.get("exploration", "greedy") not in ("greedy", "random"))
-    of_categoricals = as_mapping(given.get("model_kwargs", {}), "model_kwargs").keys() & set(OF_CATEGORICALS.split())
-    if of_categoricals or "explorer" in traits:
-        traits = [trait for trait in traits if trait != "flat"]
+    traits += ["exact_ratio"] * ("train_ratio" in given)
+    model_keys = as_mapping(given.get("model_kwargs", {}), "model_kwargs")
+    traits += ["classes"] * any(key in model_keys for key in OF_CATEGORICALS.split())
     for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():
-        if not needed or needed in traits:
+        if all(trait in traits for trait in needed.split()):
             values = merged(values, layer)
     if "size" in given:
         values = merged(values, _choose(SIZES, given["size"], "size"))
@@ -94,7 +94,8 @@ def to_plain(settings: Any) -> dict[str, Any]:
 def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
     """Saved settings with some changed. A change that the saved weights would not fit is refused."""
     given = {key: value for key, value in arguments.items() if value is not None or key == "explore_until"}
-    values = merged(to_plain(settings), given)
+    exact_ratio = {"schedule_kwargs": {"ratio_falls_after": 0}} if "train_ratio" in given else {}
+    values = merged(merged(to_plain(settings), exact_ratio), given)
     if change := next(_fixed_changes(settings, _built(values), ""), None):
         name, old, new = change
         advice = " To stop exploring, pass explore_until=0." if name == "exploration" else ""
@@ -201,10 +202,7 @@ def _exploration_options(kind: type, settings: Settings) -> dict[str, Any]:
             )
         return {}
     shared = checked(given.get("shared_behavior", False), bool, "exploration_kwargs['shared_behavior']")
-    defaults = dict(zip(_WEIGHTS, (0.5, 0.5) if shared else (1, 0), strict=True))
-    weights = {key: checked(given.get(key, w), Weight, f"exploration_kwargs[{key!r}]") for key, w in defaults.items()}
-    if not any(weights.values()):
-        raise ValueError("exploration_kwargs: intrinsic_weight and task_weight are both 0, which leaves no reward.")
+    weights = _weights(given, shared)
     options = _options(kind, 1, given, "exploration_kwargs", also=("shared_behavior", *weights))
     if issubclass(kind, Disagreement) and options["offset"] >= settings.batch_length:
         raise ValueError(
@@ -212,6 +210,25 @@ def _exploration_options(kind: type, settings: Settings) -> dict[str, Any]:
             f"batch_length={settings.batch_length}. Lower offset or raise batch_length."
         )
     return options | weights | {"shared_behavior": shared}
+
+
+def _weights(given: Mapping[str, Any], shared: bool) -> dict[str, Any]:
+    name = "exploration_kwargs[{!r}]".format
+    intrinsic = checked(given.get("intrinsic_weight", 0.5 if shared else 1), Weight, name("intrinsic_weight"))
+    task = given.get("task_weight", 0.5 if shared else 0)
+    task = checked(task, Literal["auto"] if isinstance(task, str) else Weight, name("task_weight"))
+    if task == "auto" and (shared or not intrinsic):
+        raise ValueError(
+            "exploration_kwargs: with task_weight='auto' the explorer has an actor and a bonus of its own. Leave out "
+            "shared_behavior and intrinsic_weight."
+        )
+    if not (intrinsic or task):
+        raise ValueError("exploration_kwargs: intrinsic_weight and task_weight are both 0, which leaves no reward.")
+    return {"intrinsic_weight": intrinsic, "task_weight": task}
+
+
+def _needs_critic(weight: Any) -> bool:
+    return weight not in (0, "auto")
 
 
 def _fixed_changes(old: Any, new: Any, prefix: str) -> Iterator[tuple[str, Any, Any]]:
@@ -222,7 +239,8 @@ def _fixed_changes(old: Any, new: Any, prefix: str) -> Iterator[tuple[str, Any, 
         elif FIXED in get_args(annotation) and isinstance(before, Mapping):
             for option in (k for k in after if before.get(k) != after[k]):
                 # A weight may change, unless that calls for a critic that the model lacks, or drops one that it has.
-                if not (key == "exploration_kwargs" and option in _WEIGHTS and before.get(option) and after[option]):
+                is_weight = key == "exploration_kwargs" and option in _WEIGHTS
+                if not is_weight or _needs_critic(before.get(option, 0)) != _needs_critic(after[option]):
                     yield f"{name}[{option!r}]", before.get(option), after[option]
         elif FIXED in get_args(annotation) and before != after:
             yield name, before, after

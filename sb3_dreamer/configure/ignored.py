@@ -11,6 +11,7 @@ from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 # Whether a reason holds, the reason, and the keys that it leaves without effect.
 Rules = list[tuple[bool, str, str]]
 
+GROUPS = ("policy_kwargs", "model_kwargs", "actor_critic_kwargs", "schedule_kwargs")
 OF_CATEGORICALS = "classes unimix evaluate_mean"
 _DECODER = "decoder_layers decoder_input decoder_output decoder_kernels decode_terminals"
 _SCALES = "vector_scale symbols_scale image_scale"
@@ -90,9 +91,14 @@ def _behavior_rules(settings: Settings, action: ActionSpec) -> Rules:
 
 def _schedule_rules(settings: Settings) -> Rules:
     schedule, steps = settings.schedule_kwargs, settings.batch_size * settings.batch_length
-    unfit = schedule.long_every > 0 and not 1 < steps // schedule.long_length < settings.batch_size
+    unfit = schedule.long_every > 0 and not schedule.long_windows(settings.batch_size, settings.batch_length)
     fit = f"long_length must be above batch_length={settings.batch_length}, and at most half of a batch's {steps} steps"
-    return [(unfit, fit, "long_every long_length"), (not schedule.long_every, "long_every is 0", "long_length")]
+    one_actor = settings.exploration_kwargs.get("shared_behavior", True)
+    return [
+        (unfit, fit, "long_every long_length"),
+        (not schedule.long_every, "long_every is 0", "long_length"),
+        (one_actor, "no explorer has an actor of its own", "task_every"),
+    ]
 
 
 def reasons(settings: Settings, observations: Mapping[str, ObservationSpec], action: ActionSpec) -> dict[str, str]:
@@ -112,7 +118,7 @@ def refuse_ignored(
     ignored, noise = reasons(settings, observations, action), settings.action_noise
     faults = [
         Fault((group, key), f"{group}[{key!r}] would be ignored, because {ignored[key]}. Leave it out.")
-        for group in ("policy_kwargs", "model_kwargs", "actor_critic_kwargs", "schedule_kwargs")
+        for group in GROUPS
         for key in arguments.get(group) or ()
         if key in ignored
     ]

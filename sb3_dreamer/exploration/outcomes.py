@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from sb3_dreamer.behavior.returns import move_towards
 from sb3_dreamer.exploration.projection import Projection
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import MLP
+from sb3_dreamer.nn.moments import move_towards
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.world.inputs import flat_width
 from sb3_dreamer.world.specs import Observed, Sizes

@@ -7,10 +7,10 @@ from sb3_dreamer.behavior.actor import Actor, uniform_action
 from sb3_dreamer.behavior.actor_critic import Stream
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.behavior.imagination import Imagined, checked_reward
-from sb3_dreamer.behavior.returns import move_towards
 from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import frozen
+from sb3_dreamer.nn.moments import move_towards
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, WorldModel
@@ -23,7 +23,7 @@ Behaviors = dict[str, tuple[Actor, list[Stream]]]
 class Strategy(nn.Module):
     """`greedy`, and the base of the others: the task's actor collects, and nothing is added to an update."""
 
-    explores = False
+    explores = has_own_actor = False
 
     def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None, legal: Tensor | None) -> Tensor:
         return task_actor.act(feature, noise, legal)
@@ -84,11 +84,12 @@ class Intrinsic(Strategy):
         options = dict(settings.exploration_kwargs)
         self.intrinsic_weight, self.task_weight = options.pop("intrinsic_weight"), options.pop("task_weight")
         shared = options.pop("shared_behavior")
+        self.has_own_actor = not shared
         self.explorer = explorer(sizes, **options)
         self.standardizer = Standardizer()
         self.critic = Critic(sizes, settings)
         self.actor = None if shared else Actor(sizes, settings)
-        self.task_critic = Critic(sizes, settings) if self.task_weight and not shared else None
+        self.task_critic = Critic(sizes, settings) if self.task_weight not in (0, "auto") and not shared else None
 
     def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None, legal: Tensor | None) -> Tensor:
         return (self.actor or task_actor).act(feature, noise, legal)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from sb3_dreamer.agent import Agent, RewardOverride, UpdateSpec, merge_terms
 from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.critic import Critic
+from sb3_dreamer.behavior.data_policy import DataPolicy
 from sb3_dreamer.exploration import Explorer
 from sb3_dreamer.learner.attachment import Attachment
 from sb3_dreamer.learner.compilation import CompilingRuntime, Level, level_for
@@ -18,7 +19,7 @@ from sb3_dreamer.learner.precision import choose_precision
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import set_product_dtype
 from sb3_dreamer.nn.optimizer import Optimizer
-from sb3_dreamer.nn.runtime import Result, SelfTrained, default_modes
+from sb3_dreamer.nn.runtime import Result, default_modes
 from sb3_dreamer.nn.threads import threads_for
 from sb3_dreamer.replay import Windows
 from sb3_dreamer.settings.model import Part
@@ -27,7 +28,7 @@ from sb3_dreamer.settings.validation import checked
 from sb3_dreamer.world.model import Named
 from sb3_dreamer.world.specs import Batch
 
-_KINDS: dict[type, Network] = {Actor: "actor", Critic: "critic", Explorer: "explorer"}
+_KINDS: dict[type, Network] = {Actor: "actor", Critic: "critic", DataPolicy: "critic", Explorer: "explorer"}
 # Under `compile="auto"`, a model's first updates do not wait for the compiler, so that a fault shows at once.
 _UNCOMPILED_UPDATES = 10
 _WORLD = frozenset({"posterior", "prior", "decoder", "heads"})
@@ -66,9 +67,8 @@ class Learner:
         self.attachments: dict[str, Attachment] = {}
         self.optimizers: dict[str, Optimizer] = {}
         self._trained: dict[str, nn.Module] = {}
-        trained = (item for item in agent.named_modules() if not item[0].startswith("average."))
-        self._inner = {name: part for name, part in trained if isinstance(part, SelfTrained)}
-        for name, part in (self._inner | agent.groups(UpdateSpec(explore=True))).items():
+        self._inner = agent.self_trained()
+        for name, part in (self._inner | agent.groups(UpdateSpec(explore=True, offline=True))).items():
             self._add_optimizer(name, part)
         for name, inner in self._inner.items():
             self.runtime.descents[inner] = self.optimizers[name].descend
@@ -187,7 +187,7 @@ class Learner:
         """What only some updates are followed by, given how many the model has made in its life."""
         self._updates = updates
         with threads_for(self.agent.update_work):
-            for name in (*self._stepping(spec), *(self._inner if spec.world else ())):
+            for name in (*self._stepping(spec._replace(task=True)), *(self._inner if spec.world else ())):
                 self.optimizers[name].maintain(updates)
 
     def _run(self, half: Callable[[Any, UpdateSpec], Result], tensors: Any, spec: UpdateSpec) -> Result:
@@ -217,7 +217,7 @@ class Learner:
     def _apply(self, finite: Tensor, spec: UpdateSpec) -> None:
         for name in self._stepping(spec):
             self.optimizers[name].step(finite)
-        self.agent.update_averages(spec, finite, {name: optimizer.steps for name, optimizer in self.optimizers.items()})
+        self.agent.after_step(spec, finite, {name: optimizer.steps for name, optimizer in self.optimizers.items()})
 
     def state_dict(self) -> dict[str, Any]:
         parts: dict[str, Any] = self.optimizers | {f"attached.{name}": part for name, part in self.attachments.items()}

@@ -1,9 +1,14 @@
-"""Running statistics that put inputs of any scale on one footing."""
+"""Running statistics."""
 
 import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.nn import ranks
+
+
+def move_towards(average: Tensor, value: Tensor, rate: Tensor | float) -> None:
+    """One step of a moving average, in place. A value that is not finite leaves it as it was."""
+    average.copy_(torch.where(value.isfinite(), average + rate * (value - average), average))
 
 
 class Moments(nn.Module):

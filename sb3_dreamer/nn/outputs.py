@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.distributions import symexp, symlog
+from sb3_dreamer.nn.moments import move_towards
 
 # What a usual reward measures on the adaptive bins, which are about even up to 1, and grow by a factor beyond.
 _FINENESS = 2
@@ -161,10 +162,9 @@ class AdaptiveTwoHot(TwoHot):
     @torch.no_grad()
     def calibrate(self, rewards: Tensor) -> None:
         total, paid = ranks.mean(torch.stack([rewards.abs().sum(), (rewards.abs() > 1e-20).sum()]))
-        known = (paid > 0) & total.isfinite()
-        self.counts[0] += known
-        rate = (1 / self.counts[0]).clamp(min=1e-3)
-        self.unit.copy_(torch.where(known, self.unit.lerp(total / paid, rate), self.unit))
+        size = total / paid
+        self.counts[0] += size.isfinite()
+        move_towards(self.unit, size, (1 / self.counts[0]).clamp(min=1e-3))
         self.log_prior.copy_((self.frequency + self.least).log())
 
     @torch.no_grad()

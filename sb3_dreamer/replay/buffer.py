@@ -159,6 +159,7 @@ class SequenceReplayBuffer:
         self._open = np.zeros(self.n_envs, bool)
         self._queue: deque[int] = deque(maxlen=self.buffer_size // (self.batch_length + 1))
         self._sampler = self._sampler_class(**self._sampler_kwargs)
+        self._withheld: np.ndarray | None = None
 
     @functools.cached_property
     def _store(self) -> Store:
@@ -259,16 +260,25 @@ class SequenceReplayBuffer:
 
     def episodes(self) -> Iterator[Episode]:
         """The stored episodes of at least one step, as far as they are stored, in the order in which they began."""
+        read = self.read
+        for rows in self.episode_rows():
+            observation = {key: read(f"observation/{key}", rows) for key in self._observation_keys}
+            terminated = bool(read("is_terminal", rows[-1:])[0])
+            yield Episode(observation, read("action", rows[:-1]), read("reward", rows[1:]), terminated)
+
+    def episode_rows(self) -> list[np.ndarray]:
+        """The numbers of the rows of each of `episodes`."""
         rows, read = np.arange(self._oldest, self._end), self.read
         previous = np.where(read("is_first", rows), -1, read("previous", rows))
         by_last: dict[int, list[int]] = {}
         for row, before in zip(rows.tolist(), previous.tolist(), strict=True):
             by_last[row] = by_last.pop(before, [])
             by_last[row].append(row)
-        for rows in (np.array(own) for own in sorted(by_last.values()) if len(own) > 1):
-            observation = {key: read(f"observation/{key}", rows) for key in self._observation_keys}
-            terminated = bool(read("is_terminal", rows[-1:])[0])
-            yield Episode(observation, read("action", rows[:-1]), read("reward", rows[1:]), terminated)
+        return [np.array(own) for own in sorted(by_last.values()) if len(own) > 1]
+
+    def withhold(self, rows: np.ndarray) -> None:
+        """From now on, no sampled window has one of exactly these rows."""
+        self._withheld = np.isin(np.arange(self.buffer_size), rows % self.buffer_size) if len(rows) else None
 
     def can_sample(self) -> bool:
         """Whether one whole window is stored."""
@@ -280,10 +290,11 @@ class SequenceReplayBuffer:
         """The windows that wait under `newest_first`, and then the sampler's."""
         rows = np.empty((self.batch_length + 1, 0), np.int64)
         if self._queue:
-            rows = self._trace(np.array([self._queue.popleft() for _ in range(min(batch_size, len(self._queue)))]))
+            ends = [self._queue.popleft() for _ in range(min(batch_size, len(self._queue)))]
+            rows = self._allowed(self._trace(np.array(ends)))
         draws, fruitless, fresh = 2 * batch_size, 0, np.arange(batch_size) < rows.shape[1]
         while rows.shape[1] < batch_size:
-            found = self._trace(self._drawn_ends(draws)) if self._end else rows
+            found = self._allowed(self._aligned(self._trace(self._drawn_ends(draws)))) if self._end else rows
             if not found.size and not self.can_sample():
                 raise RuntimeError(
                     f"The replay holds no window yet: batch_length={self.batch_length} needs that many steps from one "
@@ -295,7 +306,7 @@ class SequenceReplayBuffer:
                     f"{self._sampler_class.__name__}.draw was called {fruitless} times, and gave no row that has "
                     f"batch_length={self.batch_length} stored rows before it. Give every row some chance."
                 )
-            rows, draws = np.concatenate([rows, self._aligned(found)], 1)[:, :batch_size], min(2 * draws, 4096)
+            rows, draws = np.concatenate([rows, found], 1)[:, :batch_size], min(2 * draws, 4096)
         return self._read(rows)._replace(fresh=fresh)
 
     def sample_long(self, count: int, length: int) -> Windows | None:
@@ -306,7 +317,9 @@ class SequenceReplayBuffer:
         own, base = type(self), SequenceReplayBuffer
         if own.sample is not base.sample and own.sample_long is base.sample_long:
             return None
-        rows = self._trace(self._drawn_ends(4 * count), length)[:, :count] if self._end else np.empty((0, 0))
+        if not self._end:
+            return None
+        rows = self._allowed(self._trace(self._drawn_ends(4 * count), length))[:, :count]
         return self._read(rows)._replace(fresh=np.zeros(count, bool)) if rows.shape[1] == count else None
 
     def _drawn_ends(self, count: int) -> np.ndarray:
@@ -356,6 +369,9 @@ class SequenceReplayBuffer:
         for t in range(length, 0, -1):
             rows[t - 1] = self.read("previous", np.maximum(rows[t], self._oldest))
         return rows
+
+    def _allowed(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self._withheld is None else rows[:, ~self._withheld[rows[1:] % self.buffer_size].any(0)]
 
     def _aligned(self, rows: np.ndarray) -> np.ndarray:
         """Traced windows, each moved back to the last end that it holds, if the rows before that are still stored."""

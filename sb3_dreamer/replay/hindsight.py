@@ -1,6 +1,7 @@
 """Hindsight experience replay (HER, Andrychowicz et al. 2017) for windows of consecutive rows."""
 
 import bisect
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -26,7 +27,8 @@ class Goals:
                 f"HerReplayBuffer needs a Dict observation with {ACHIEVED!r} and {DESIRED!r}, but its keys are "
                 f"{', '.join(codec.specs)}."
             )
-        achieved, desired = codec.specs[ACHIEVED], codec.specs[DESIRED]
+        self.seen_by_dynamics = not codec.specs[DESIRED].is_goal
+        achieved, desired = codec.specs[ACHIEVED], replace(codec.specs[DESIRED], is_goal=False)
         alike = achieved == desired and np.array_equal(codec.ranges.get(ACHIEVED, 0), codec.ranges.get(DESIRED, 0))
         if not (alike or (achieved.kind == desired.kind == "vector" and achieved.shape == desired.shape)):
             raise ValueError(
@@ -59,7 +61,7 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
     """What SB3's `HerReplayBuffer` stands for here. The arguments are those of SB3 and of `SequenceReplayBuffer`.
 
     Of `n_sampled_goal + 1` windows, all but one get a goal that their episode achieved, and the rewards for it. A
-    window keeps one goal for each episode in it, since the world model would otherwise learn that goals jump.
+    window keeps one goal for each episode in it, since returns are summed along it.
     """
 
     goals: Goals | None = None
@@ -133,11 +135,13 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
     def _relabel(self, windows: Windows, chosen: np.ndarray, goals: Goals) -> None:
         """Changes these windows in place."""
         rows, is_first = windows.rows[:, chosen], windows.is_first[:, chosen]
-        # The stored state knows the real goal, so a window starts as an episode does, and writes no state back.
-        is_first[0], windows.rows[:, chosen] = True, -1
-        starts = rows.T[is_first.T].tolist()
+        begins = is_first | (np.arange(len(rows)) == 0)[:, None]
+        if goals.seen_by_dynamics:
+            # The stored state knows the real goal, so a window starts as an episode does, and writes no state back.
+            is_first, windows.rows[:, chosen] = begins, -1
+        starts = rows.T[begins.T].tolist()
         goal_rows = np.array(list(map(self._goal_row, starts, self.generator.random(len(starts)))))
-        part = is_first.T.cumsum().reshape(rows.T.shape).T - 1
+        part = begins.T.cumsum().reshape(rows.T.shape).T - 1
         achieved, real = (windows.observation[key][:, chosen] for key in (ACHIEVED, DESIRED))
         goal = self.read(f"observation/{ACHIEVED}", goal_rows)[part]
 
@@ -148,9 +152,7 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
             # Reaching a goal ends an episode here: not at the real goal, then, but at the new one.
             if is_terminal.any():
                 is_terminal[is_terminal.copy()] = ~goals.judge(achieved[is_terminal], real[is_terminal])[1]
-            for t in range(1, len(rows)):
-                is_first[t] |= is_terminal[t - 1]
-                is_terminal[t] = (is_terminal[t] | reached[t]) & ~is_first[t]
+            is_terminal |= reached & ~is_first
         windows.observation[DESIRED][:, chosen], windows.reward[:, chosen] = goal, reward * ~is_first
         windows.is_first[:, chosen], windows.is_terminal[:, chosen] = is_first, is_terminal
         windows.is_last[:, chosen] |= is_terminal

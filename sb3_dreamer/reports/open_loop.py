@@ -81,6 +81,16 @@ def open_loop_accuracy(
     return found
 
 
+def figures_by_name(found: dict[str, dict[int, Accuracy]]) -> dict[str, float]:
+    """What `open_loop_accuracy` found, under the names of the logs, such as "reward/error_10"."""
+    return {
+        f"{name}/{kind}_{horizon}": value
+        for name, by_horizon in found.items()
+        for horizon, figures in by_horizon.items()
+        for kind, value in figures._asdict().items()
+    }
+
+
 def _starts(is_first: Tensor, watched: int, ahead: int, count: int, draws: Runtime) -> tuple[Tensor, Tensor, Tensor]:
     """The step and window of up to `count` last watched rows, and how far each can be judged. The farthest go first."""
     reach = torch.zeros_like(is_first, dtype=torch.long)

@@ -54,6 +54,8 @@ class ActorCriticSettings:
     """Updates between those moves."""
     average_updates: Annotated[Natural, FIXED] = 0
     """`predict(deterministic=True)` acts with the weights' average over about this many updates. 0 is the last ones."""
+    offline_scale: Weight = 0.0
+    """In `learn_offline`, the weight of the actor's loss for actions that are unlikely in the data. 0 turns it off."""
     actor_rate: Weight = 1.0
     """An actor's learning rate, as a multiple of `learning_rate`."""
     critic_rate: Weight = 1.0

@@ -1,8 +1,12 @@
 """Presets and sizes: each is the settings in which it differs from the schema's defaults.
 
-A preset is a stack of layers, each named by what must hold for it to apply: "continuous" if all actions are, "discrete"
-if any is, "flat" if no observation is an image or a grid, "one_length" if the user counts on a `batch_length`,
-"explorer" if there is a bonus, the name of the representation or of the explorer, or its family, "disag" or "empow".
+A preset is a stack of layers, each named by the traits that must all hold for it to apply:
+
+- of the spaces: "continuous" if all actions are, "discrete" if any is, "flat" if no observation is an image or a grid;
+- of the arguments: "explorer" if there is a bonus, the name of the representation or of the explorer, or its family,
+  "disag" or "empow";
+- of what the user counts on: "one_length" for a `batch_length`, "exact_ratio" for a `train_ratio`, and "classes" for an
+  option of categorical variables.
 """
 
 from typing import Any
@@ -57,7 +61,7 @@ _FAST: recipes.Layers = {
             "free_nats": 0.1,
             "shared_noise": 4,
         },
-        "schedule_kwargs": {"long_every": 4, "long_length": 32},
+        "schedule_kwargs": {"long_every": 4, "long_length": 32, "ratio_falls_after": 50_000, "held_out": 0.05},
         "actor_critic_kwargs": {
             "gradient": "auto",
             "target_entropy": -0.5,
@@ -65,6 +69,7 @@ _FAST: recipes.Layers = {
             "start_stride": 2,
             "critic_output": "adaptive_two_hot",
             "average_updates": 100,
+            "offline_scale": 0.1,
             "slow_rate": 0.15,
             "actor_rate": 0.25,
         },
@@ -74,10 +79,13 @@ _FAST: recipes.Layers = {
         "model_kwargs": {"latent": "categorical", "variables": 16, "overfit_decay": 0.003},
         "actor_critic_kwargs": {"actor_optimizer_kwargs": {"precondition_every": 0}},
     },
-    # Normal variables model chance better. An explorer, or an option of categorical ones, keeps those.
+    # Normal variables model chance better.
     "flat": {"model_kwargs": {"latent": "normal"}},
+    "discrete explorer": {"model_kwargs": {"latent": "categorical"}},
+    "discrete classes": {"model_kwargs": {"latent": "categorical"}},
     # Bonuses are measured on the state, and these blur it.
-    "explorer": {"model_kwargs": {"shared_noise": 0, "overfit_decay": 0}},
+    "explorer": {"model_kwargs": {"shared_noise": 0, "overfit_decay": 0}, "schedule_kwargs": {"task_every": 3}},
+    "exact_ratio": {"schedule_kwargs": {"ratio_falls_after": 0}},
     "one_length": {"schedule_kwargs": {"long_every": 0}},
     "separation": {
         "representation_kwargs": {

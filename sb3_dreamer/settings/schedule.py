@@ -1,9 +1,9 @@
 """`schedule_kwargs`."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from sb3_dreamer.settings.validation import Count, Natural, Positive, Several
+from sb3_dreamer.settings.validation import Count, Natural, Positive, Range, Several
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class ScheduleSettings:
     """Whether uniform actions collect until `learning_starts`, or the untrained actor."""
     initial_updates: Natural = 0
     """Updates made at once when learning starts."""
+    ratio_falls_after: Natural = 0
+    """From this step on, `train_ratio` halves whenever the steps double, down to a sixteenth. 0 means never."""
     burst: Count = 1
     """Earned updates wait until there are this many."""
     newest_first: bool = True
@@ -26,5 +28,14 @@ class ScheduleSettings:
     """One update in this many trains on fewer and longer windows, through which memory is learned. 0 means none."""
     long_length: Several = 64
     """Steps in such a window."""
+    task_every: Count = 1
+    """While an explorer with an actor of its own collects, the task's actor trains in one update of this many."""
+    held_out: Annotated[float, Range(0, 0.5)] = 0.0
+    """The share of the episodes that `learn_offline` does not train on, and on which it reports the model's error."""
     real_time_hz: Positive | None = None
     """Actions a second, which a thread keeps up while updates go on beside it. With None, acting waits for updates."""
+
+    def long_windows(self, batch_size: int, batch_length: int) -> int:
+        """How many long windows have the steps of a batch. 0 unless that is several, and fewer than `batch_size`."""
+        count = batch_size * batch_length // self.long_length
+        return count if 1 < count < batch_size else 0

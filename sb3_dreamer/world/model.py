@@ -15,6 +15,7 @@ from sb3_dreamer.nn.scan import scan
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.decoder_free import Inverse, Nothing, Redundancy
 from sb3_dreamer.world.encoder import Encoder
+from sb3_dreamer.world.goals import GoalEncoder, GoalRSSM
 from sb3_dreamer.world.inputs import Inputs, flat_width
 from sb3_dreamer.world.overfitting import Overfitting
 from sb3_dreamer.world.reconstruction import Reconstruction
@@ -59,9 +60,15 @@ class WorldModel(nn.Module):
         policy, model = settings.policy_kwargs, self.settings
         units, style = policy.units, Style(policy.norm, policy.activation)
         self.inputs = Inputs(observations, policy)
-        self.encoder = Encoder(self.inputs.specs, policy) if encoder is None else encoder
         self.encodes_raw = encoder is not None
-        self.rssm = rssm = RSSM(action.size, self.encoder.size, model, style)
+        rssm: RSSM
+        if any(spec.is_goal for spec in observations.values()):
+            encoder = GoalEncoder(self.inputs.specs, policy)
+            rssm = GoalRSSM(action.size, encoder, model, style)
+        else:
+            encoder = Encoder(self.inputs.specs, policy) if encoder is None else encoder
+            rssm = RSSM(action.size, encoder.size, model, style)
+        self.encoder, self.rssm = encoder, rssm
         widths = self.encoder.size, rssm.deter, rssm.stoch, units
         self.sizes = sizes = Sizes(self.inputs.specs, action, *widths, style, rssm.latent.classes)
         self.reward_output = make_output(model.reward_output, model.bins, model.bin_limit)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.nn import ranks
+from sb3_dreamer.nn.moments import move_towards
 
 _RATE, _MOST = 0.01, 2.5
 # In nats for each step: the gaps at which the decay sets in, and at which it is whole.
@@ -32,8 +33,7 @@ class Overfitting(nn.Module):
         kinds = torch.stack([fresh, ~fresh]).float()
         new, replayed = ranks.mean(kinds @ errors.mean(0)) / ranks.mean(kinds.sum(1))
         # One surprising window must not count for many.
-        gap = (new - replayed).clamp(-_MOST, _MOST)
-        self.gap.lerp_(torch.where(gap.isnan(), self.gap, gap), _RATE)
+        move_towards(self.gap, (new - replayed).clamp(-_MOST, _MOST), _RATE)
 
     @torch.no_grad()
     def shrink(self, networks: Iterable[nn.Module], apply: Tensor) -> None:

@@ -27,6 +27,8 @@ class ObservationSpec:
     dtype: Literal["float32", "float64", "int64"] | None = None
     """For vectors, and images without bounds: the type that holds their values. The networks then see moves of any
     size at any offset. Models of version 0.1.0 have None, and round to float32 before all else."""
+    is_goal: bool = False
+    """Whether the key rides in the state, unseen by the dynamics."""
 
     @property
     def size(self) -> int:

@@ -1,13 +1,16 @@
 import gymnasium as gym
 import minari
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import configure
 
 from sb3_dreamer import Dreamer, make_env
-from tests.support import Counter, Samples, tiny
+from tests.support import Counter, Samples, changed, tiny, training_state
 from tests.test_learning import SEED
 
 FRAME = spaces.Box(0, 255, (16, 16, 3), np.uint8)
@@ -145,3 +148,51 @@ def test_offline_learning_beats_the_recorded_run(tmp_path):
     print(f"Recorded {average:.0f}, learned {score:.0f}.")
     assert model.num_timesteps == 0
     assert score > average / 2
+
+
+def recorded(folder, action_space, actions, episodes=60, length=40):
+    """A tiny model with episodes in which the reward is the first action number. `actions` draws an episode's."""
+    generator = np.random.default_rng(0)
+    for number in range(episodes):
+        chosen = actions(generator, length)
+        seen = np.stack([np.full(length + 1, number), generator.normal(size=length + 1)], 1)
+        steps = {"actions": chosen, "rewards": chosen.reshape(length, -1)[:, 0], "terminations": [False] * length}
+        np.savez(folder / f"{number:03d}.npz", observations=seen, **steps)
+    model = tiny(Samples(spaces.Box(-np.inf, np.inf, (2,)), action_space), batch_size=16, policy_kwargs={"units": 16})
+    model.load_episodes(folder)
+    return model
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("space", "actions", "least", "most"),
+    [
+        (spaces.Box(-1, 1, (1,)), lambda draw, n: draw.uniform(-1, 1, (n, 1)), 0.6, 1),
+        (spaces.Box(-1, 1, (1,)), lambda draw, n: draw.normal(-0.5, 0.05, (n, 1)), -0.55, -0.2),
+        (spaces.Discrete(4), lambda draw, n: draw.integers(3, size=n), 2, 2),
+    ],
+)
+def test_the_actor_takes_the_best_action_that_the_data_supports(tmp_path, space, actions, least, most):
+    model = recorded(tmp_path, space, actions).learn_offline(300, log_interval=None)
+    chosen = model.predict(np.float32([[30, 0], [10, 1]]), episode_start=True, deterministic=True)[0]
+    assert least <= chosen.min() <= chosen.max() <= most
+
+
+def test_held_out_episodes_are_reported_on_and_trained_on_only_online(tmp_path):
+    model, trained = recorded(tmp_path, spaces.Discrete(2), lambda draw, n: draw.integers(2, size=n)), set()
+    model.set_logger(configure(str(tmp_path / "logs"), ["csv"]))
+    batch = model.learner.batch
+
+    def watched(windows):
+        sources[torch.is_grad_enabled()].update(windows.observation["observation"][..., 0].ravel().tolist())
+        return batch(windows)
+
+    sources, model.learner.batch, model.batch_size = {True: trained, False: set()}, watched, 200
+    model.learn_offline(4).learn_offline(4)
+    assert sources[False] == {18, 19, 58, 59} == set(range(60)) - trained
+    logged = pd.read_csv(tmp_path / "logs" / "progress.csv")
+    assert (logged[["held_out/relative_error", "held_out/open_loop/reward/error_10"]] > 0).all(axis=None)
+    clone = training_state(model)
+    model.learn(20).train(4)
+    assert trained >= set(range(60))
+    assert not any("data_policy" in key for _, key in changed(clone, training_state(model)))

@@ -9,6 +9,7 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.torch_layers import CombinedExtractor
 from stable_baselines3.her import GoalSelectionStrategy
 
 from sb3_dreamer import Dreamer, cli, make_env
@@ -67,16 +68,17 @@ def test_windows_are_what_the_environment_gives_for_their_goals(goal_ends, strat
     stored = list(buffer.episodes())
     windows = buffer.sample_long(1000, 9) if strategy == "future" else buffer.sample(1000)
     last, cell, goal = (windows.observation[key][..., 0] for key in ("observation", "achieved_goal", "desired_goal"))
-    relabelled, is_first = windows.rows[0] < 0, windows.is_first
-    assert relabelled.mean() == pytest.approx(0.75, abs=0.05)
-    assert is_first[0, relabelled].all()
-    assert set(goal[:, ~relabelled].ravel() % 10) == {5, 9}
+    is_first, real = windows.is_first, buffer.read("observation/desired_goal", windows.rows)[..., 0]
+    # An odd episode never achieves its real goal, so there it shows whether a window is relabelled.
+    assert (goal != real)[0, real[0] % 10 == 9].mean() == pytest.approx(0.75, abs=0.07)
+    relabelled = goal[0] != real[0]
+    np.testing.assert_array_equal(is_first, buffer.read("is_first", windows.rows))
     assert (goal // 10 == cell // 10).all()
     assert (goal[1:] == goal[:-1])[~is_first[1:]].all()
     np.testing.assert_array_equal(windows.reward, np.where(is_first, 0, (cell == goal) - 1))
     in_pit = (cell == last) & (cell // 10 % 3 == 0)
     np.testing.assert_array_equal(windows.is_terminal, (in_pit | (goal_ends & (cell == goal))) & ~is_first)
-    np.testing.assert_array_equal(is_first[1:], windows.is_last[:-1])
+    np.testing.assert_array_equal(windows.is_last, buffer.read("is_last", windows.rows) | windows.is_terminal)
 
     finished = np.isin(last[0], [x.observation["achieved_goal"][-1, 0] for x in stored])
     last, cell, goal = (x[0, relabelled & finished & (cell[0] < last[0])] for x in (last, cell, goal))
@@ -88,8 +90,9 @@ def test_windows_are_what_the_environment_gives_for_their_goals(goal_ends, strat
     np.testing.assert_equal(list(buffer.episodes()), stored)
 
 
-def test_only_real_windows_write_their_states_back():
-    model = with_her(BitFlippingEnv(3), {"n_sampled_goal": 10**9}, train_ratio=0).learn(12)
+def test_where_an_encoder_reads_the_goal_only_real_windows_write_their_states_back():
+    encoder = {"features_extractor_class": CombinedExtractor}
+    model = with_her(BitFlippingEnv(3), {"n_sampled_goal": 10**9}, train_ratio=0, policy_kwargs=encoder).learn(12)
     buffer, rows = model.replay_buffer, np.array(model.replay_buffer.rows)
     before = buffer.read("state/deter", rows)
     model.train(2)

@@ -1,0 +1,41 @@
+"""How long a run will take, from the pace of its first steps and updates."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+from tqdm import tqdm
+
+from sb3_dreamer.algorithm.trainer import Trainer
+
+_TIMED_UPDATES = 10
+
+
+class Forecast:
+    """Stands in for `train` in a run of `steps` steps, and prints the forecast after the first few updates."""
+
+    def __init__(self, train: Callable[[int], None], trainer: Trainer, steps: int) -> None:
+        self.train, self.trainer = train, trainer
+        self.first_step, self.last_step = trainer.lifetime_steps, trainer.lifetime_steps + steps
+        self.start, self.durations = time.perf_counter(), list[float]()
+
+    def __call__(self, updates: int) -> None:
+        before = time.perf_counter()
+        self.train(updates)
+        if len(self.durations) < _TIMED_UPDATES and self.trainer.lifetime_steps > self.first_step:
+            self.durations.append(time.perf_counter() - before)
+            if len(self.durations) == _TIMED_UPDATES:
+                print(self._sentence())
+        elif not self.durations:
+            self.start = time.perf_counter()  # No step has been taken yet.
+
+    def _sentence(self) -> str:
+        now = self.trainer.lifetime_steps
+        per_step = (time.perf_counter() - self.start - sum(self.durations)) / (now - self.first_step)
+        # The median leaves out an update that waited for the compiler.
+        per_update, steps = statistics.median(self.durations), max(0, self.last_step - now)
+        updates = self.trainer.updates_for(steps)
+        return (
+            f"This run will take about {tqdm.format_interval(steps * per_step + updates * per_update)} more: "
+            f"{steps:,} steps of {1000 * per_step:.3g} ms, and {updates:,.0f} updates of {1000 * per_update:.3g} ms."
+        )

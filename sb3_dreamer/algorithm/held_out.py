@@ -1,0 +1,66 @@
+"""The episodes that `learn_offline` keeps out of training, and the world model's error on them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_dreamer.algorithm.vec_normalize import normalize
+from sb3_dreamer.learner.learner import Learner
+from sb3_dreamer.nn.runtime import Runtime, default_modes
+from sb3_dreamer.replay import SequenceReplayBuffer
+from sb3_dreamer.reports.open_loop import figures_by_name, open_loop_accuracy
+
+_WINDOWS, _WATCHED, _AHEAD = 32, 5, 10
+
+
+class HeldOut:
+    """Evenly spaced episodes, which make up about `share` of the replay. From the same replay, always the same ones."""
+
+    def __init__(self, buffer: SequenceReplayBuffer, share: float) -> None:
+        self.buffer = buffer
+        # Windows cross the ends of episodes, so short episodes are held out in runs, which leave whole windows between.
+        least = 2 * max(buffer.batch_length, buffer.schedule.long_length * bool(buffer.schedule.long_every), 32)
+        runs: list[list[int]] = [[]]
+        for rows in buffer.episode_rows() if share else ():
+            runs[-1] += rows.tolist()
+            if len(runs[-1]) >= least:
+                runs.append([])
+        chosen = np.flatnonzero(np.diff(np.floor(share * np.arange(len(runs)) + 0.5)))
+        self.rows = np.array([row for index in chosen for row in runs[index]], np.int64)
+
+    @contextmanager
+    def withheld(self) -> Iterator[None]:
+        self.buffer.withhold(self.rows)
+        try:
+            yield
+        finally:
+            self.buffer.withhold(self.rows[:0])
+
+    @default_modes()
+    @torch.no_grad()
+    def report(self, learner: Learner, normalizer: VecNormalize | None, logger: Logger) -> None:
+        """Logs the errors of open-loop predictions. Each report judges the same windows, with the same draws."""
+        length = _WATCHED + 2 * _AHEAD
+        ends = np.random.default_rng(0).permutation(self.rows)[: 4 * _WINDOWS]
+        windows = self.buffer.ending_at(ends, length) if len(ends) else None
+        if windows is None:
+            return
+        windows = self.buffer.ending_at(windows.rows[-1, np.isin(windows.rows, self.rows).all(0)], length, _WINDOWS)
+        if windows is None:
+            return
+        world, draws = learner.agent.settled.world, Runtime(learner.device)
+        draws.generator.manual_seed(0)
+        batch = learner.batch(windows if normalizer is None else normalize(windows, normalizer))
+        feature = world.observe(batch, draws, training=False).feature
+        found = open_loop_accuracy(world, batch, feature, _WATCHED, _AHEAD, draws)
+        for name, value in figures_by_name(found).items():
+            logger.record(f"held_out/open_loop/{name}", value, exclude=("stdout", "log"))
+        next_step = {name: by_horizon[1] for name, by_horizon in found.items()}
+        if reward := next_step.pop("reward", None):
+            logger.record("held_out/reward_error", reward.error)
+        if shares := [figures.error / figures.baseline for figures in next_step.values() if figures.baseline]:
+            logger.record("held_out/relative_error", np.mean(shares))
