@@ -228,10 +228,10 @@ class Dreamer(BaseAlgorithm):
             self.observation_space, self.action_space = adapted_space(vec_env.observation_space), vec_env.action_space
             self._normalized_keys = normalized_keys(self._vec_normalize_env)
             self._specs = read_specs(vec_env, readings(arguments), self.replay_normalizer, policy == "CnnPolicy")
-            self._specs = replay_setup.with_goal_marked(self._specs, replay_buffer_class, arguments)
             traits = traits_of(self._specs, ActionCodec(self.action_space).spec, offers_masks(vec_env))
             self.env = None if is_spaces_only(env) else vec_env
         self.settings = resolve(arguments, traits)
+        self._specs = replay_setup.with_goal_marked(self._specs, replay_buffer_class, self.settings)
         self.learning_rate = learning_rate if callable(learning_rate) else self.settings.learning_rate
         if _init_setup_model:
             if env is None:
@@ -516,6 +516,8 @@ class Dreamer(BaseAlgorithm):
             for done in range(1, count + 1):
                 self._current_progress_remaining = 1 - (done - 1) / count
                 self.train(1)
+                if self._n_updates % 4 == 0:
+                    held_out.show_as_new(self.learner, self.replay_normalizer)
                 if every and (done % every == 0 or done == count):
                     held_out.report(self.learner, self.replay_normalizer, self._logger)
                     self._logger.dump(self._n_updates)

@@ -26,15 +26,15 @@ class NoiseProcess:
             )
 
     def __call__(self, starts: np.ndarray) -> np.ndarray:
-        """(n_envs, continuous)"""
+        """(n_envs, continuous). As in SB3, a noise of one number shifts all alike."""
         if len(self.copies) != len(starts):
             self.copies = [copy.deepcopy(self.base) for _ in starts]
         for i in np.flatnonzero(starts):
             self.copies[i].reset()
         shifts = np.stack([np.ravel(noise()) for noise in self.copies]).astype(np.float32)
-        if shifts.shape[1] != self.continuous or not np.isfinite(shifts).all():
+        if shifts.shape[1] not in (1, self.continuous) or not np.isfinite(shifts).all():
             raise ValueError(f"action_noise must give {self.continuous} finite numbers, but gave {shifts[0]}.")
-        return shifts
+        return shifts + np.zeros(self.continuous, np.float32)
 
     @property
     def base(self) -> ActionNoise:

@@ -130,7 +130,7 @@ class Collector:
         terminal = done & [not info.get("TimeLimit.truncated", False) for info in infos]
         if terminal.any() and not self.policy.settings.model_kwargs.continue_head:
             warnings.warn(_UNSEEN_ENDS, stacklevel=6)
-        steps = Steps(stored, starts, packed, action, arrival, reward, done, terminal, action_masks=legal)
+        steps = Steps(stored, starts, packed, action, arrival, reward, done, terminal, action_masks=legal, infos=infos)
         idle = np.array([info.get(ONLY_RESET, False) for info in infos], bool)
         steps = steps.of(np.flatnonzero(~idle)) if idle.any() else steps
         return Collected(actions, new_obs, rewards, done, infos, steps, done | idle)

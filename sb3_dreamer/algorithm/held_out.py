@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_dreamer.algorithm.vec_normalize import normalize
 from sb3_dreamer.learner.learner import Learner
+from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.reports.open_loop import figures_by_name, open_loop_accuracy
@@ -39,6 +40,23 @@ class HeldOut:
             yield
         finally:
             self.buffer.withhold(self.rows[:0])
+
+    @default_modes()
+    @torch.no_grad()
+    def show_as_new(self, learner: Learner, normalizer: VecNormalize | None) -> None:
+        """Lets the world model measure its overfitting on these steps. Online, it has new steps for that."""
+        buffer, world, count = self.buffer, learner.agent.world, _WINDOWS // 2
+        if world.overfitting is None or "prior" in learner.frozen or not ranks.all_agree(len(self.rows) > 0):
+            return
+        trained = buffer.generator.integers(buffer.rows.start, buffer.rows.stop, count)
+        windows = buffer.ending_at(np.append(buffer.generator.choice(self.rows, count), trained), buffer.batch_length)
+        if windows is not None:
+            windows = windows._replace(fresh=np.isin(windows.rows[-1], self.rows))
+            batch = learner.batch(windows if normalizer is None else normalize(windows, normalizer))
+            draws = Runtime(learner.device)
+            draws.generator.manual_seed(int(trained[0]))
+            world.losses(observed := world.observe(batch, draws), draws)
+            buffer.refresh(windows.rows, {key: x.cpu().numpy() for key, x in world.rssm.pack(observed.feature).items()})
 
     @default_modes()
     @torch.no_grad()

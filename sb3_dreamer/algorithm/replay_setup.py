@@ -1,7 +1,6 @@
 """The replay that fits a policy, and recorded episodes on their way in and out of it."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,11 @@ from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 from sb3_dreamer.replay.hindsight import ACHIEVED, DESIRED, Goals, HindsightReplayBuffer
 from sb3_dreamer.replay.store import Column
+from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.validation import check_keys
 from sb3_dreamer.world.specs import ObservationSpec
+
+Specs = dict[str, ObservationSpec]
 
 _OPTIONS = ["folder", "compress", "sampler_class", "sampler_kwargs"]
 _HER = (HerReplayBuffer, "HerReplayBuffer")
@@ -30,12 +32,9 @@ def stored_state(policy: DreamerPolicy, feature: np.ndarray) -> dict[str, np.nda
     return {key: x.numpy() for key, x in policy.agent.world.rssm.pack(torch.from_numpy(feature)).items()}
 
 
-def with_goal_marked(
-    specs: dict[str, ObservationSpec], buffer_class: Any, arguments: Mapping[str, Any]
-) -> dict[str, ObservationSpec]:
+def with_goal_marked(specs: Specs, buffer_class: Any, settings: Settings) -> Specs:
     """Under HER the goal is kept from the dynamics, unless a user's encoder or a second RSSM reads the observation."""
-    own_encoder = (arguments["policy_kwargs"] or {}).get("features_extractor_class") is not None
-    if buffer_class not in _HER or own_encoder or arguments["representation"] == "separation":
+    if buffer_class not in _HER or settings.policy_kwargs.has_extractor or settings.representation == "separation":
         return specs
     return {key: replace(spec, is_goal=key == DESIRED and ACHIEVED in specs) for key, spec in specs.items()}
 

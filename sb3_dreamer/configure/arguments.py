@@ -117,7 +117,11 @@ def differences(old: Settings, new: Settings, arguments: Collection[str]) -> lis
 
 
 def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in arguments.items() if value is not None}
+    given = {key: value for key, value in arguments.items() if value is not None}
+    # None is the default of SB3's policies for these two.
+    unset = ("optimizer_kwargs", None), ("features_extractor_kwargs", None)
+    policy = as_mapping(given.get("policy_kwargs", {}), "policy_kwargs")
+    return given | {"policy_kwargs": {key: x for key, x in policy.items() if (key, x) not in unset}}
 
 
 def _built(values: Mapping[str, Any]) -> Settings:

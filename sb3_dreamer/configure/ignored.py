@@ -34,7 +34,7 @@ def _observation_rules(settings: Settings, observations: Mapping[str, Observatio
         (all(spec.bounds for spec in numeric), "no observation is a vector or an image without bounds", "symlog"),
         (network not in ("strided", "grid"), f"image_network is {network!r}", "encoder_kernels decoder_kernels"),
         (
-            policy.features_extractor_class is not None and settings.representation != "separation",
+            policy.has_extractor and settings.representation != "separation",
             "features_extractor_class is the encoder",
             "encoder_layers encoder_kernels",
         ),

@@ -76,7 +76,7 @@ class Learner:
         self.planned_level, self._updates, self._shared = Level.NOTHING, 0, False
         # A graph replays kernels alone, so it would drop whatever a user's own code does in Python.
         built_in = isinstance(self.settings.exploration, str) and isinstance(self.settings.representation, str)
-        built_in &= self.settings.policy_kwargs.features_extractor_class is None
+        built_in &= not self.settings.policy_kwargs.has_extractor
         if device.type == "cuda" and self.settings.compile is not False and built_in and ranks.count() == 1:
             self.runtime.graphs = GraphCache(agent, self.runtime.generator)
         self.freeze(self.expanded(self.settings.model_kwargs.frozen))

@@ -41,12 +41,14 @@ class Steps(NamedTuple):
     """The numbers of the environments that these are from, if not of all."""
     action_masks: np.ndarray | None = None
     """The legal actions at `observation`, if the model learns them."""
+    infos: list[dict[str, Any]] | None = None
 
     def of(self, envs: np.ndarray) -> "Steps":
         parts = (
-            {key: x[envs] for key, x in part.items()} if isinstance(part, dict) else part[envs] for part in self[:-2]
+            {key: x[envs] for key, x in part.items()} if isinstance(part, dict) else part[envs] for part in self[:-3]
         )
-        return Steps._make((*parts, envs, None if self.action_masks is None else self.action_masks[envs]))
+        masks = None if self.action_masks is None else self.action_masks[envs]
+        return Steps._make((*parts, envs, masks, self.infos and [self.infos[env] for env in envs]))
 
 
 class Episode(NamedTuple):

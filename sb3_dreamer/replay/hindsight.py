@@ -1,6 +1,8 @@
 """Hindsight experience replay (HER, Andrychowicz et al. 2017) for windows of consecutive rows."""
 
 import bisect
+from collections import OrderedDict
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -9,12 +11,14 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import GoalSelectionStrategy
 
-from sb3_dreamer.replay.buffer import SequenceReplayBuffer, Windows
+from sb3_dreamer.replay.buffer import SequenceReplayBuffer, Steps, Windows
+from sb3_dreamer.saving.data import from_data, is_data, to_data
 from sb3_dreamer.settings.validation import Natural, checked
 from sb3_dreamer.spaces.observations import ObservationCodec
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _PIECE = 4096
+Info = dict[str, Any]
 
 
 class Goals:
@@ -40,14 +44,14 @@ class Goals:
                 "HerReplayBuffer needs the environment's compute_reward(achieved_goal, desired_goal, info)."
             )
 
-    def judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def judge(self, achieved: np.ndarray, desired: np.ndarray, infos: list[Info]) -> tuple[np.ndarray, np.ndarray]:
         """The rewards, and whether each goal is reached: whether it pays as much as being right on it."""
         pairs = {ACHIEVED: np.concatenate([achieved, desired]), DESIRED: np.concatenate([desired, desired])}
         values, count = list(self.codec.decode(pairs).values()), 2 * len(achieved)
         if isinstance(self.codec.leaves[DESIRED], spaces.Discrete):
             values = [x[:, None] for x in values]  # As in SB3.
-        infos: list[dict[str, Any]] = [{} for _ in range(count)]
-        reward = np.asarray(self.env.env_method("compute_reward", *values, infos, indices=[0])[0], np.float32)
+        batch = *values, np.array([*infos, *infos], object)
+        reward = np.asarray(self.env.env_method("compute_reward", *batch, indices=[0])[0], np.float32)
         if reward.size != count or not np.isfinite(reward).all():
             raise ValueError(
                 f"compute_reward must take batches, and give a finite reward for each of {count} pairs of goals, but "
@@ -80,10 +84,7 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
             strategy, Literal["future", "final", "episode"], "replay_buffer_kwargs['goal_selection_strategy']"
         )
         self.n_sampled_goal = checked(n_sampled_goal, Natural, "replay_buffer_kwargs['n_sampled_goal']")
-        if copy_info_dict:
-            raise ValueError(
-                "replay_buffer_kwargs['copy_info_dict'] cannot be followed: compute_reward gets empty infos."
-            )
+        self.copy_info_dict = checked(copy_info_dict, bool, "replay_buffer_kwargs['copy_info_dict']")
         super().__init__(*args, **options)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -96,6 +97,36 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         self._indexed = 0
         # The real steps that reached their goal and terminated, less those that reached it and did not.
         self._ending_evidence = 0
+        # By row, oldest first: the info of the step that led to it, as `to_data` gives it.
+        self._infos: OrderedDict[int, Any] = OrderedDict()
+
+    def add(self, steps: Steps) -> None:
+        super().add(steps)
+        if self.copy_info_dict and steps.infos is not None:
+            rows = np.array(self.newest_rows)[slice(None) if steps.envs is None else steps.envs]
+            for row, info in zip(rows.tolist(), steps.infos, strict=True):
+                kept = {key: x for key, x in info.items() if key != "terminal_observation" and is_data(x)}
+                self._infos[row] = to_data(kept)
+            while self._infos and next(iter(self._infos)) < self.rows.start:
+                self._infos.popitem(last=False)
+
+    def state_dict(self) -> dict[str, Any]:
+        # Counted from the end, because loading may number the rows anew.
+        return super().state_dict() | {"infos": [[row - self.rows.stop, info] for row, info in self._infos.items()]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._infos = OrderedDict((self.rows.stop + back, info) for back, info in state.get("infos", ()))
+
+    def _judge(self, goals: Goals, rows: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`Goals.judge` for the steps that led to these rows, of any shape. An episode's first row gets 0 and False."""
+        stepped = ~self.read("is_first", rows)
+        reward, reached = np.zeros(rows.shape, np.float32), np.zeros(rows.shape, bool)
+        if stepped.any():
+            infos = [from_data(self._infos.get(row, {}), "An info", False) for row in rows[stepped].tolist()]
+            achieved = self.read(f"observation/{ACHIEVED}", rows[stepped])
+            reward[stepped], reached[stepped] = goals.judge(achieved, desired[stepped], infos)
+        return reward, reached
 
     def sample(self, batch_size: int) -> Windows:
         return self._in_hindsight(super().sample(batch_size))
@@ -117,8 +148,8 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         for start in range(max(self._indexed, self.rows.start), self.rows.stop, _PIECE):
             rows = np.arange(start, min(start + _PIECE, self.rows.stop))
             is_first, size = self.read("is_first", rows), self.buffer_size
-            _, reached = goals.judge(*(self.read(f"observation/{key}", rows) for key in (ACHIEVED, DESIRED)))
-            self._ending_evidence += int(np.where(self.read("is_terminal", rows), 1, -1)[reached & ~is_first].sum())
+            _, reached = self._judge(goals, rows, self.read(f"observation/{DESIRED}", rows))
+            self._ending_evidence += int(np.where(self.read("is_terminal", rows), 1, -1)[reached].sum())
             previous = np.where(is_first, -1, self.read("previous", rows))
             for row, before in zip(rows.tolist(), previous.tolist(), strict=True):
                 self._episodes[row % size] = episode = self._episodes[before % size] if before in self.rows else []
@@ -142,16 +173,14 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         starts = rows.T[begins.T].tolist()
         goal_rows = np.array(list(map(self._goal_row, starts, self.generator.random(len(starts)))))
         part = begins.T.cumsum().reshape(rows.T.shape).T - 1
-        achieved, real = (windows.observation[key][:, chosen] for key in (ACHIEVED, DESIRED))
-        goal = self.read(f"observation/{ACHIEVED}", goal_rows)[part]
+        real, goal = windows.observation[DESIRED][:, chosen], self.read(f"observation/{ACHIEVED}", goal_rows)[part]
 
-        flat = (-1, *goal.shape[2:])
-        reward, reached = (x.reshape(rows.shape) for x in goals.judge(achieved.reshape(flat), goal.reshape(flat)))
+        reward, reached = self._judge(goals, rows, goal)
         is_terminal = windows.is_terminal[:, chosen] & ~is_first
         if self._ending_evidence > 0:
             # Reaching a goal ends an episode here: not at the real goal, then, but at the new one.
             if is_terminal.any():
-                is_terminal[is_terminal.copy()] = ~goals.judge(achieved[is_terminal], real[is_terminal])[1]
+                is_terminal[is_terminal.copy()] = ~self._judge(goals, rows[is_terminal], real[is_terminal])[1]
             is_terminal |= reached & ~is_first
         windows.observation[DESIRED][:, chosen], windows.reward[:, chosen] = goal, reward * ~is_first
         windows.is_first[:, chosen], windows.is_terminal[:, chosen] = is_first, is_terminal

@@ -25,6 +25,7 @@ _ADVICE = {
         "Set action_noise, with kind='epsilon' and its amount, half_life and floor."
     ),
     "optimize_memory_usage": "Leave it out: each observation is stored once. replay_buffer_kwargs has 'compress'.",
+    "handle_timeout_termination": "Leave it out: a time limit never counts as a termination.",
     "rollout_buffer_class rollout_buffer_kwargs": "Set replay_buffer_class or replay_buffer_kwargs.",
     "net_arch": "Set size=, or 'units' and 'actor_layers' in policy_kwargs.",
     "activation_fn": "Set policy_kwargs['activation'] to a name.",

@@ -35,7 +35,7 @@ class PolicySettings:
     features_extractor_class: Annotated[str | type | None, FIXED] = None
     """An SB3 `BaseFeaturesExtractor`, or its dotted name, as the encoder. It is fed as SB3 feeds it."""
     features_extractor_kwargs: Annotated[Mapping[str, Any], FIXED] = field(default_factory=FrozenDict)
-    """Its arguments after the observation space."""
+    """Its arguments after the observation space. Without a class, they go to the one that SB3 uses for the space."""
     normalize_images: Annotated[bool, FIXED] = True
     """Whether it gets images of bytes divided by 255."""
     encoder_layers: Annotated[Natural, FIXED] = 3
@@ -84,13 +84,12 @@ class PolicySettings:
     """The values of each `discretized` action."""
     optimizer_kwargs: OptimizerSettings = OptimizerSettings()
 
+    @property
+    def has_extractor(self) -> bool:
+        return self.features_extractor_class is not None or bool(self.features_extractor_kwargs)
+
     def __post_init__(self) -> None:
-        if self.features_extractor_class is None and self.features_extractor_kwargs:
-            raise ValueError(
-                "policy_kwargs['features_extractor_kwargs'] would be ignored without a 'features_extractor_class'. "
-                "Give one, such as SB3's NatureCNN, or size the built-in encoder with 'image_depth' and 'embed_size'."
-            )
-        if self.features_extractor_class is None and not self.normalize_images:
+        if not self.has_extractor and not self.normalize_images:
             raise ValueError(
                 "policy_kwargs['normalize_images'] would be ignored without a 'features_extractor_class': the built-in "
                 "encoder scales images by the bounds of their space. Leave it out."

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.vec_env import VecTransposeImage
 from torch import Tensor, nn
 
@@ -17,6 +17,13 @@ from sb3_dreamer.spaces.observations import ObservationCodec
 from sb3_dreamer.utils.imports import named_class
 
 _NAME = "policy_kwargs['features_extractor_class']"
+
+
+def _usual_class(space: spaces.Space) -> type[BaseFeaturesExtractor]:
+    """That of SB3's policy for the space."""
+    if isinstance(space, spaces.Dict):
+        return CombinedExtractor
+    return NatureCNN if len(space.shape or ()) == 3 else FlattenExtractor
 
 
 class _Preprocess(nn.Module):
@@ -66,9 +73,12 @@ class ExtractorEncoder(nn.Module):
         space = (
             steps[0].space if self.bare else spaces.Dict(dict(zip(self.keys, (x.space for x in steps), strict=True)))
         )
-        kind = named_class(settings.features_extractor_class, BaseFeaturesExtractor, _NAME)
+        kind = named_class(settings.features_extractor_class or _usual_class(space), BaseFeaturesExtractor, _NAME)
         # A copy, so that a network among the arguments is not trained by every model that is built from them.
-        self.extractor = kind(space, **copy.deepcopy(dict(settings.features_extractor_kwargs)))
+        options = copy.deepcopy(dict(settings.features_extractor_kwargs))
+        if not settings.normalize_images and issubclass(kind, NatureCNN | CombinedExtractor):
+            options["normalized_image"] = True  # As SB3's policies tell them.
+        self.extractor = kind(space, **options)
         width = int(self.extractor.features_dim)
         self._check_output(codec, width)
         self.projection = nn.Identity() if settings.embed_size is None else Linear(width, settings.embed_size)
@@ -102,4 +112,4 @@ class ExtractorEncoder(nn.Module):
 
 def extractor_encoder(codec: ObservationCodec, settings: PolicySettings) -> ExtractorEncoder | None:
     """The encoder that the settings ask for in place of the built-in one, if any."""
-    return None if settings.features_extractor_class is None else ExtractorEncoder(codec, settings)
+    return ExtractorEncoder(codec, settings) if settings.has_extractor else None

@@ -122,6 +122,27 @@ def test_a_config_names_it_as_the_zoo_does(tmp_path, monkeypatch):
     assert (model.num_timesteps, model.replay_buffer.n_sampled_goal) == (20, 2)
 
 
+class Tolled(Corridor):
+    """Each step also costs the number of its cell, which `compute_reward` takes from the info."""
+
+    def compute_reward(self, achieved, desired, infos):
+        return super().compute_reward(achieved, desired, infos) - [info["toll"] for info in infos]
+
+    def step(self, action):
+        observation, reward, *ends, _ = super().step(action)
+        return observation, reward - self.cell % 10, *ends, {"toll": np.float32(self.cell % 10), "handle": object()}
+
+
+def test_copied_infos_reach_compute_reward_after_a_replay_has_wrapped_and_been_saved():
+    env = make_env(lambda: Tolled(False), n_envs=2)
+    model = with_her(env, {"copy_info_dict": True}, buffer_size=40).learn(90)
+    model.save(file := io.BytesIO(), include=["replay_buffer"])
+    model = Dreamer.load(file, env).learn(10)
+    windows = model.replay_buffer.sample(200)
+    cell, goal = (windows.observation[key][..., 0] for key in ("achieved_goal", "desired_goal"))
+    np.testing.assert_array_equal(windows.reward, np.where(windows.is_first, 0, (cell == goal) - 1 - cell % 10))
+
+
 class Unbatched(Corridor):
     def compute_reward(self, achieved, desired, info):
         return float(np.array_equal(achieved, desired))
@@ -136,7 +157,6 @@ class Unbatched(Corridor):
         (Unbatched(True), {}, "must take batches"),
         (Corridor(True), {"n_sampled_goals": 4}, "Did you mean 'n_sampled_goal'"),
         (Corridor(True), {"goal_selection_strategy": "futur"}, "Did you mean 'future'"),
-        (Corridor(True), {"copy_info_dict": True}, "empty infos"),
     ],
 )
 def test_mistakes_are_named(env, options, message):

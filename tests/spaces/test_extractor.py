@@ -154,9 +154,17 @@ class Miscounted(FlattenExtractor):
         ({"features_extractor_class": nn.Linear}, "must be a subclass of BaseFeaturesExtractor"),
         ({"features_extractor_class": "tests.support.Absent"}, "cannot be imported"),
         ({"features_extractor_class": Noisy, "encoder_layers": 1}, "'encoder_layers'] would be ignored"),
-        ({"features_extractor_kwargs": {"frozen": True}}, "would be ignored without"),
+        ({"features_extractor_kwargs": {"frozen": True}}, "FlattenExtractor.* 'frozen'"),
     ],
 )
 def test_mistakes_are_named(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         tiny(Samples(), policy_kwargs=options)
+
+
+def test_options_without_a_class_go_to_the_extractor_that_sb3_would_use():
+    image = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+    alone = tiny(Samples(image), policy_kwargs={"features_extractor_kwargs": {"features_dim": 5}})
+    both = Samples(spaces.Dict(image=image, vector=spaces.Box(0, 1, (2,))))
+    beside = tiny(both, policy_kwargs={"features_extractor_kwargs": {"cnn_output_dim": 5}, "optimizer_kwargs": None})
+    assert (alone.sizes.embed, beside.sizes.embed) == (5, 7)
