@@ -15,7 +15,7 @@ from sb3_dreamer import Dreamer
 EPISODES = 30
 # Each task's environment, steps, and steps between evaluations.
 TASKS = {
-    "bits": (partial(BitFlippingEnv, 10, max_steps=10), 4000, 1000),
+    "bits": (partial(BitFlippingEnv, 10, max_steps=10), 5000, 1000),
     "maze": (partial(gym.make, "gymnasium_robotics:PointMaze_UMaze-v3"), 20_000, 5000),
     "fetch": (partial(gym.make, "gymnasium_robotics:FetchReach-v4"), 3000, 1000),
 }

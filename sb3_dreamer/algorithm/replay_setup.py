@@ -14,10 +14,11 @@ from sb3_dreamer.algorithm.step_results import finite_rewards
 from sb3_dreamer.data.episodes import read_episodes, write_episode
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
-from sb3_dreamer.replay.hindsight import ACHIEVED, DESIRED, Goals, HindsightReplayBuffer
+from sb3_dreamer.replay.hindsight import Goals, HindsightReplayBuffer
 from sb3_dreamer.replay.store import Column
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.validation import check_keys
+from sb3_dreamer.world.goals import ACHIEVED, DESIRED
 from sb3_dreamer.world.specs import ObservationSpec
 
 Specs = dict[str, ObservationSpec]
@@ -33,10 +34,11 @@ def stored_state(policy: DreamerPolicy, feature: np.ndarray) -> dict[str, np.nda
 
 
 def with_goal_marked(specs: Specs, buffer_class: Any, settings: Settings) -> Specs:
-    """Under HER the goal is kept from the dynamics, unless a user's encoder or a second RSSM reads the observation."""
-    if buffer_class not in _HER or settings.policy_kwargs.has_extractor or settings.representation == "separation":
+    """Under HER a goal is kept from the dynamics, unless it is an image, or another network than ours encodes it."""
+    own_encoder = settings.policy_kwargs.has_extractor or settings.representation == "separation"
+    if buffer_class not in _HER or own_encoder or not {ACHIEVED, DESIRED} <= specs.keys():
         return specs
-    return {key: replace(spec, is_goal=key == DESIRED and ACHIEVED in specs) for key, spec in specs.items()}
+    return specs | {DESIRED: replace(specs[DESIRED], is_goal=specs[DESIRED].kind != "image")}
 
 
 def new_buffer(policy: DreamerPolicy, n_envs: int, buffer_class: Any, options: dict[str, Any]) -> SequenceReplayBuffer:

@@ -21,10 +21,19 @@ class Trial(NamedTuple):
         return self.task + " from pixels" * self.pixels
 
     def published(self) -> dict[str, float]:
-        """By method, the mean return after as many steps. published.csv names the sources."""
-        with Path(__file__).with_name("published.csv").open(encoding="utf-8") as file:
-            rows = [row for row in csv.DictReader(file) if (row["trial"], int(row["steps"])) == (self.name, self.steps)]
-        return {row["method"]: float(row["mean_return"]) for row in rows}
+        """By method, the mean return after as many steps."""
+        curves = published_curves(self.task, self.pixels)
+        return {method: curve[self.steps] for method, curve in curves.items() if self.steps in curve}
+
+
+def published_curves(task: str, pixels: bool) -> dict[str, dict[int, float]]:
+    """By method and step, the mean return. published.csv names the sources."""
+    curves: dict[str, dict[int, float]] = {}
+    with Path(__file__).with_name("published.csv").open(encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            if row["trial"] == Trial(task, 0, pixels=pixels).name:
+                curves.setdefault(row["method"], {})[int(row["steps"])] = float(row["mean_return"])
+    return curves
 
 
 def _control(names: str, steps: int, pixels: bool = False) -> list[Trial]:

@@ -95,8 +95,10 @@ def explorer_cost(name: str, seconds: float, options: dict[str, Any]) -> dict[st
     for kind in ("greedy", name):
         models[kind] = Dreamer("MlpPolicy", Noise(VECTOR), exploration=kind, train_ratio=0, seed=0, **options)
         models[kind].learn(_STEPS).train(4)
-    times = median_ms(seconds, **{kind: functools.partial(model.train, 1) for kind, model in models.items()})
-    return {"update_ms": times[name], "times_greedy": times[name] / times["greedy"]}
+    # The task's actor trains once in this many updates.
+    cycle = models[name].settings.schedule_kwargs.task_every
+    times = median_ms(seconds, **{kind: functools.partial(model.train, cycle) for kind, model in models.items()})
+    return {"update_ms": times[name] / cycle, "times_greedy": times[name] / times["greedy"]}
 
 
 def _predict_ms(model: Dreamer, env: Noise, seconds: float) -> dict[str, float]:

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="change the config, as in policy_kwargs.units=256",
     )
-    add("--steps", type=count, help="the run's total (default: the config's n_timesteps, or 1e5)")
+    add("--steps", type=whole_number, help="the run's total (default: the config's n_timesteps, or 1e5)")
     add("--run-dir", type=Path, metavar="DIR", help="the run's folder (default: runs/ID/seed-SEED)")
     seeds = parser.add_mutually_exclusive_group()
     seeds.add_argument("--seed", type=whole_number, default=0, help="default: 0")

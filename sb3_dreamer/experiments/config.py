@@ -17,6 +17,7 @@ from sb3_dreamer.settings.validation import (
     Count,
     Fault,
     Keys,
+    Natural,
     SettingError,
     checked,
     label,
@@ -28,8 +29,9 @@ from sb3_dreamer.settings.validation import (
 SHIPPED = Path(__file__).parents[1] / "hyperparams"
 # Without --config, the entry comes from the first of these that has one.
 _SEARCHED = ("classic_control", "dm_control", "minigrid", "minatar", "atari100k", "crafter", "vizdoom")
+_COUNTS = ("n_timesteps", "n_envs", "offline_updates")
 _RUN_TYPES = {
-    "n_timesteps": Count,
+    "offline_updates": Natural,
     "n_envs": Count,
     "policy": Literal["MlpPolicy", "CnnPolicy", "MultiInputPolicy"],
     "env_kwargs": Mapping[str, Any],
@@ -156,13 +158,18 @@ def load(env_id: str, name: str | None = None, changes: Sequence[str] = (), for_
     with config.located():
         if faults := _faults(config, for_zoo):
             raise SettingError.of(faults + _faults_of_settings(config))
-    config.values.update({key: int(config[key]) for key in ("n_timesteps", "n_envs") if key in config.values})
+    config.values.update({key: int(config[key]) for key in _COUNTS if key in config.values})
     return config
 
 
 def _faults(config: Config, for_zoo: bool) -> list[Fault]:
     """Those that `Dreamer` would not see."""
     values, faults = config.values, list[Fault]()
+    types = _RUN_TYPES | {"n_timesteps": Natural if config["offline_updates"] else Count}
+    sources = config["episodes"] if isinstance(config["episodes"], list) else [config["episodes"]]
+    if (config["offline_updates"] or sources != [None]) and not (sources and all(isinstance(x, str) for x in sources)):
+        message = f"episodes must be a path, 'minari:<id>' or a list of those, but is {config['episodes']!r}."
+        faults.append(Fault(("episodes" if "episodes" in values else "offline_updates",), message))
     for key, value in values.items():
         if key in OF_THE_COMMAND:
             faults.append(Fault((key,), f"{key} is not part of a config. {OF_THE_COMMAND[key]}"))
@@ -171,7 +178,7 @@ def _faults(config: Config, for_zoo: bool) -> list[Fault]:
         elif not for_zoo:
             faults.append(Fault((key,), f"{key} is read by `sb3-dreamer zoo` only. {OF_THE_ZOO[key]}"))
         try:
-            checked(value, _RUN_TYPES.get(key, Any), key)
+            checked(value, types.get(key, Any), key)
             Config(config.env_id, {key: value}, {}).arguments()
         except SettingError as error:
             faults += error.faults

@@ -1,6 +1,5 @@
 """Learning curves of several runs and seeds."""
 
-import csv
 import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from scipy import stats
 
+from sb3_dreamer.benchmarks.suites import published_curves
 from sb3_dreamer.envs.dm_control import ACTION_REPEAT
 from sb3_dreamer.experiments.folder import RunFolder, each_line, read_columns
 from sb3_dreamer.settings.validation import suggestion
@@ -102,14 +102,13 @@ def interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def published(task: str, pixels: bool) -> dict[str, list[tuple[int, float]]]:
-    """By method: simulator steps and mean returns on a dm-control task."""
-    wanted = "pixels" if pixels else "state", task.removeprefix("dm_control/").removesuffix("-v0").replace("-", "_")
-    scores: dict[str, list[tuple[int, float]]] = {}
-    with Path(__file__).with_name("published.csv").open(encoding="utf-8") as file:
-        for row in csv.DictReader(file):
-            if (row["observation"], row["task"]) == wanted:
-                scores.setdefault(row["method"], []).append((int(row["simulator_steps"]), float(row["mean_return"])))
-    return scores
+    """By method: simulator steps and mean returns on a dm-control task. A point or two make no curve."""
+    curves = published_curves(task, pixels) if task.startswith("dm_control/") else {}
+    return {
+        method: [(ACTION_REPEAT * steps, score) for steps, score in curve.items()]
+        for method, curve in curves.items()
+        if len(curve) > 2
+    }
 
 
 def _label(curve: Curve, others: Sequence[Curve]) -> str:

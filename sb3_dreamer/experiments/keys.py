@@ -32,6 +32,8 @@ OF_THE_RUN = {
     "env_kwargs": {},
     "eval_env_kwargs": {},
     "deterministic_eval": True,
+    "episodes": None,
+    "offline_updates": 0,
 }
 ARGUMENTS = _parameters(Dreamer, "policy", *OF_THE_COMMAND)
 # The keys that rl_zoo3 reads itself, and what `train` has in their place.

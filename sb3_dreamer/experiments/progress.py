@@ -84,7 +84,8 @@ class Progress(BaseCallback):
         self.total, self.deterministic = config["n_timesteps"], config["deterministic_eval"]
         self.resume, self.clock = resume, clock
         self.reports = ReportCallback(sys.maxsize, folder.reports)
-        self.best, self.evaluated_at, self.logged_at = -np.inf, 0, 0
+        # What was learned offline is evaluated at step 0.
+        self.best, self.evaluated_at, self.logged_at = -np.inf, -1 if config["offline_updates"] else 0, 0
 
     def _init_callback(self) -> None:
         self.reports.init_callback(self.model)

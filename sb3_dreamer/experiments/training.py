@@ -17,6 +17,7 @@ from sb3_dreamer.callbacks.checkpoints import ResumeCallback
 from sb3_dreamer.configure.arguments import readings, resolve, to_plain, traits_of
 from sb3_dreamer.configure.ignored import GROUPS, reasons
 from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.experiments import offline
 from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import LinesOutput, RunFolder
 from sb3_dreamer.experiments.playing import filmable
@@ -142,6 +143,7 @@ def train(config: Config, folder: RunFolder, options: Options) -> bool:
         env = stack.enter_context(training_env(config))
         with config.located():
             model = _model(config, folder, env, checkpoints, options)
+        offline.load_episodes(model, config)
         # A checkpoint comes before its step's evaluation, which can be made again.
         callbacks: list[BaseCallback] = [resume]
         left = max(0, total - model.num_timesteps)
@@ -151,11 +153,12 @@ def train(config: Config, folder: RunFolder, options: Options) -> bool:
                 held_out = stack.enter_context(filmable(config.env_id, config.env_options(evaluation=True)))
             if left or not folder.record.exists():
                 folder.write(config.env_id, options.seed, config.values, _resolved(config, model), model.num_timesteps)
-            if not left:
+            if not left and not offline.updates_left(model, config):
                 model.save(folder.model)  # A crash may have come between the last checkpoint and its copy.
             folder.rewind(model.num_timesteps)
             model.set_logger(stack.enter_context(closing(_logger(folder, model.num_timesteps, options.quiet))))
             callbacks.append(Progress(folder, held_out, config, options, resume, checkpoints))
+        offline.learn(model, config, folder, checkpoints)
         model.learn(left, callbacks, log_interval=None, reset_num_timesteps=False)
     return model.num_timesteps >= total and not resume.terminated
 

@@ -12,11 +12,12 @@ Acrobot-v1:
   n_timesteps: 30000
   policy: MlpPolicy
 
-# Random actions never reach the flag, so an explorer collects at first.
+# Random actions never reach the flag, so an explorer looks for it.
 MountainCar-v0: &mountain_car
   n_timesteps: 30000
   policy: MlpPolicy
   exploration: disag
-  explore_until: 15000
+  exploration_kwargs:
+    task_weight: auto
 
 MountainCarContinuous-v0: *mountain_car

@@ -15,8 +15,8 @@ from sb3_dreamer.replay.buffer import SequenceReplayBuffer, Steps, Windows
 from sb3_dreamer.saving.data import from_data, is_data, to_data
 from sb3_dreamer.settings.validation import Natural, checked
 from sb3_dreamer.spaces.observations import ObservationCodec
+from sb3_dreamer.world.goals import ACHIEVED, DESIRED
 
-ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _PIECE = 4096
 Info = dict[str, Any]
 

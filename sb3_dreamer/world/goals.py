@@ -1,34 +1,40 @@
 """A goal that rides in the state, where heads, actors and critics read it, and that the dynamics never see.
 
-The carry is then [goal; h; z]. So there is no dynamics of goals to learn, a replayed step may be given any goal, and a
-goal from the episode's future cannot tell the prior what will happen.
+The carry is then [goal; offset; |offset|; h; z]. So there is no dynamics of goals to learn, a replayed step may be
+given any goal, and a goal from the episode's future cannot tell the prior what will happen.
+
+The offset is the goal less the one that the state has achieved. Without it, the reward head and the actor would need
+thousands of updates to find out that the two are to be compared.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from sb3_dreamer.nn.layers import Style
+from sb3_dreamer.nn.layers import Linear, Style
 from sb3_dreamer.settings import ModelSettings, PolicySettings
 from sb3_dreamer.world.encoder import Encoder
+from sb3_dreamer.world.inputs import Inputs, flat_width
 from sb3_dreamer.world.rssm import RSSM, Carry
-from sb3_dreamer.world.specs import ObservationSpec
+from sb3_dreamer.world.specs import ObservationSpec, Observed
+
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+# Rewards depend on small offsets, so those are magnified by this much, and large ones by less.
+_MAGNIFICATION = 5
 
 
 class GoalEncoder(nn.Module):
-    """Gives [goal; embedding of the other keys]. A goal that is no image stays as `Inputs` gives it."""
+    """Gives [goal; embedding of the other keys], with the goal as `Inputs` gives it."""
 
     def __init__(self, specs: Mapping[str, ObservationSpec], settings: PolicySettings) -> None:
         super().__init__()
-        goals = {key: spec for key, spec in specs.items() if spec.is_goal}
-        self.goal = Encoder(goals, replace(settings, encoder_layers=0, embed_size=None))
-        self.others = Encoder({key: spec for key, spec in specs.items() if key not in goals}, settings)
-        self.size = self.goal.size + self.others.size
+        self.others = Encoder({key: spec for key, spec in specs.items() if key != DESIRED}, settings)
+        self.goal = flat_width(specs[DESIRED])
+        self.size = self.goal + self.others.size
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        return torch.cat([self.goal(inputs), self.others(inputs)], -1)
+        return torch.cat([inputs[DESIRED], self.others(inputs)], -1)
 
 
 class GoalRSSM(RSSM):
@@ -36,8 +42,19 @@ class GoalRSSM(RSSM):
 
     def __init__(self, action_size: int, encoder: GoalEncoder, settings: ModelSettings, style: Style) -> None:
         super().__init__(action_size, encoder.others.size, settings, style)
-        self.goal = encoder.goal.size
-        self.deter += self.goal
+        self.goal, self.front = encoder.goal, 3 * encoder.goal
+        self.achieved = Linear(self.deter + self.stoch, self.goal, scale=0.0)
+        self.deter += self.front
+
+    def _with_goal(self, goal: Tensor, carry: Carry) -> Carry:
+        offset = torch.asinh(_MAGNIFICATION * (goal - self.achieved(carry)))
+        return torch.cat([goal, offset, offset.abs(), carry], -1)
+
+    def achieved_loss(self, observed: Observed, inputs: Inputs) -> Tensor:
+        """(T, B): the error of the achieved goal that the offsets are taken from."""
+        target = inputs.encode(DESIRED, observed.batch.observation[ACHIEVED].flatten(0, 1))
+        error = self.achieved(observed.feature.flatten(0, 1)[:, self.front :]) - target
+        return self.settings.vector_scale * error.square().sum(-1).view_as(observed.batch.reward)
 
     def prepare(self, previous_action: Tensor, embed: Tensor, is_first: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         keep, action_input, embed_input = super().prepare(previous_action, embed[:, self.goal :], is_first)
@@ -47,11 +64,11 @@ class GoalRSSM(RSSM):
         self, carry: Carry, keep: Tensor, action_input: Tensor, embed_input: Tensor, noise: Tensor | None
     ) -> tuple[Carry, Tensor]:
         goal, embed_input = embed_input.tensor_split([self.goal], -1)
-        carry, posterior = super().observe(carry[:, self.goal :], keep, action_input, embed_input, noise)
-        return torch.cat([goal, carry], -1), posterior
+        carry, posterior = super().observe(carry[:, self.front :], keep, action_input, embed_input, noise)
+        return self._with_goal(goal, carry), posterior
 
     def imagine(self, carry: Carry, action: Tensor, *noise: Tensor | None) -> Carry:  # type: ignore[override]
-        return torch.cat([carry[:, : self.goal], super().imagine(carry[:, self.goal :], action, *noise)], -1)
+        return self._with_goal(carry[:, : self.goal], super().imagine(carry[:, self.front :], action, *noise))
 
     def prior(self, deter: Tensor, member: Tensor | None = None, shared: Tensor | None = None) -> Tensor:
         return super().prior(deter[:, -self.settings.deter :], member, shared)

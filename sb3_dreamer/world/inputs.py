@@ -78,11 +78,11 @@ class Inputs(nn.Module):
         self.statistics = nn.ModuleList([*self.moments.values(), *self.origins.values()])
 
     def forward(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
-        inputs = {}
-        for key, spec in self.specs.items():
-            x = _symbols(observation[key], spec) if spec.kind == "symbols" else self._numbers(key, observation[key])
-            inputs[key] = self.moments[key](x) if key in self.moments else x
-        return inputs
+        return {key: self.encode(key, observation[key]) for key in self.specs}
+
+    def encode(self, key: str, x: Tensor) -> Tensor:
+        x = _symbols(x, self.specs[key]) if self.specs[key].kind == "symbols" else self._numbers(key, x)
+        return self.moments[key](x) if key in self.moments else x
 
     def adapt(self, observation: dict[str, Tensor]) -> None:
         """Takes a batch into the running statistics."""

@@ -171,6 +171,8 @@ class WorldModel(nn.Module):
             if batch.fresh is not None:
                 self.overfitting.measure(losses["prior"] + losses["reward"], batch.fresh)
             metrics["overfit_gap"] = self.overfitting.gap.clone()
+        if isinstance(self.rssm, GoalRSSM):
+            losses["achieved"] = self.rssm.achieved_loss(observed, self.inputs)
         if self.mask_head is not None and (legal := batch.action_masks) is not None:
             errors = F.binary_cross_entropy_with_logits(self.mask_head(read), legal.float(), reduction="none")
             losses["masks"] = errors.sum(-1) * legal.any(-1)

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from sb3_dreamer import Dreamer
+from sb3_dreamer import Dreamer, ResumeCallback
 from sb3_dreamer.cli import main
+from sb3_dreamer.experiments import config, offline
 from sb3_dreamer.experiments.folder import read_lines
-from tests.support import TINY, changed, training_state
+from tests.support import TINY, changed, tiny, training_state
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 WORKERS = "n_envs=2", "env_kwargs.subprocess=true"
@@ -115,3 +116,32 @@ def test_what_does_not_go_with_seeds_is_refused(tmp_path, monkeypatch, more, ran
     (tmp_path / "run.json").touch()
     with pytest.raises(SystemExit, match=message):
         main(command(tmp_path, *more))
+
+
+def test_a_run_learns_offline_resumes_that_and_goes_on_online(tmp_path, monkeypatch):
+    tiny("Pendulum-v1", train_ratio=0).learn(20).save_episodes(tmp_path / "data")
+    settings = [f"{key}={json.dumps(value)}" for key, value in TINY.items()]
+    words = ["train", "--env=Pendulum-v1", f"--run-dir={tmp_path / 'run'}", "--eval-episodes=1", "--quiet"]
+    words += ["--videos=none", "--set", *settings, f"episodes={tmp_path / 'data'}", "offline_updates=5"]
+    train = Dreamer.train
+    with monkeypatch.context() as patch:
+        patch.setattr(offline, "_CHECKPOINT_EVERY", 2)
+        patch.setattr(Dreamer, "train", lambda model, n: train(model, n) if model._n_updates < 3 else sys.exit())
+        with pytest.raises(SystemExit):
+            main([*words, "--steps=0"])
+    for total, updates in ((0, 5), (0, 5), (8, 7)):
+        main([*words, f"--steps={total}"])
+        model = (resume := ResumeCallback(tmp_path / "run" / "checkpoints")).load()
+        resume.checkpoints.unlock()
+        assert (model.replay_buffer.size(), model._n_updates) == (20 + total, updates)
+    assert [row["steps"] for row in read_lines(tmp_path / "run" / "offline.jsonl")] == [2, 5]
+    assert [row["steps"] for row in read_lines(tmp_path / "run" / "evaluations.jsonl")] == [0, 8]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [("offline_updates=5", "episodes must be a path"), ("episodes=3", "but is 3"), ("n_timesteps=0", "at least 1")],
+)
+def test_offline_keys_that_do_not_fit_are_named(change, message):
+    with pytest.raises(ValueError, match=message):
+        config.load("Pendulum-v1", changes=[change])
