@@ -31,7 +31,6 @@ from sb3_dreamer.algorithm import logs, persistence, queries, replay_setup, summ
 from sb3_dreamer.algorithm.collector import Acting, Collected, Collector
 from sb3_dreamer.algorithm.env_setup import as_vec_env, check_rollouts, fitted, is_spaces_only, offers_masks, read_specs
 from sb3_dreamer.algorithm.forecast import Forecast
-from sb3_dreamer.algorithm.held_out import HeldOut
 from sb3_dreamer.algorithm.queries import Prediction
 from sb3_dreamer.algorithm.real_time import RealTimeCollector
 from sb3_dreamer.algorithm.trainer import Trainer
@@ -511,8 +510,7 @@ class Dreamer(BaseAlgorithm):
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, not self._n_updates)
         self.trainer.plan(count)
-        held_out = HeldOut(self.replay_buffer, self.settings.schedule_kwargs.held_out)
-        with self.trainer.going_offline(), held_out.withheld():
+        with self.trainer.going_offline(self.replay_buffer) as held_out:
             for done in range(1, count + 1):
                 self._current_progress_remaining = 1 - (done - 1) / count
                 self.train(1)

@@ -15,7 +15,7 @@ from torch import nn
 from docs.studies.records import record
 from sb3_dreamer import Dreamer
 
-STEPS, UPDATES, EPISODES = 50_000, 2000, 20
+STEPS, CLONING_UPDATES, EPISODES = 50_000, 2000, 20
 Policy = Callable[[np.ndarray, Any], tuple[np.ndarray, Any]]
 
 
@@ -65,7 +65,7 @@ def cloned(episodes: list[dict[str, list]], env: gym.Env, seed: int) -> Policy:
     mean, std, space = seen.mean(0), seen.std(0), env.action_space
     network = nn.Sequential(nn.Linear(len(mean), 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU())
     optimizer = torch.optim.Adam(network.append(nn.Linear(128, chosen.shape[1])).parameters())
-    for rows in torch.randint(len(seen), (UPDATES, 256)):
+    for rows in torch.randint(len(seen), (CLONING_UPDATES, 256)):
         optimizer.zero_grad()
         nn.functional.mse_loss(network((seen[rows] - mean) / std), chosen[rows]).backward()
         optimizer.step()
@@ -85,11 +85,11 @@ def learned(model: Dreamer) -> Policy:
     return lambda observation, state: model.predict(observation, state, state is None, deterministic=True)
 
 
-def run(task: str, quality: str, seed: int) -> dict:
+def run(task: str, quality: str, updates: int, seed: int) -> dict:
     env = gym.make(TASKS[task][0])
     with tempfile.TemporaryDirectory() as folder:
         episodes = recorded(task, quality, env, folder)
-        model = Dreamer("MlpPolicy", TASKS[task][0], seed=seed, compile=False).learn_offline(UPDATES, folder)
+        model = Dreamer("MlpPolicy", TASKS[task][0], seed=seed, compile=False).learn_offline(updates, folder)
     policies = {"data": scripted(task, quality, env), "cloning": cloned(episodes, env, seed), "dreamer": learned(model)}
     return {name: score(env, policy) for name, policy in policies.items()}
 
@@ -99,7 +99,9 @@ if __name__ == "__main__":
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("qualities", nargs="+", choices=["random", "medium", "expert"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--updates", type=int, default=2000)
     arguments = parser.parse_args()
     for seed in arguments.seeds:
         for quality in arguments.qualities:
-            record("offline", f"{arguments.task} {quality} {seed}", run(arguments.task, quality, seed))
+            case = arguments.task, quality, arguments.updates, seed
+            record("offline", " ".join(map(str, case)), run(*case))

@@ -1,8 +1,5 @@
 """The episodes that `learn_offline` keeps out of training, and the world model's error on them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 import torch
 from stable_baselines3.common.logger import Logger
@@ -16,30 +13,39 @@ from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.reports.open_loop import figures_by_name, open_loop_accuracy
 
 _WINDOWS, _WATCHED, _AHEAD = 32, 5, 10
+_LENGTH = _WATCHED + 2 * _AHEAD
+
+
+def _runs(buffer: SequenceReplayBuffer) -> list[list[int]]:
+    """The rows of episodes that follow one another in one environment, at least two windows' worth in each run.
+
+    Windows cross the ends of episodes. If short ones were held out singly, few windows would be left on either side.
+    """
+    least = 2 * max(buffer.batch_length, buffer.schedule.long_length * bool(buffer.schedule.long_every), 32)
+    runs: list[list[int]] = []
+    by_last_row: dict[int, list[int]] = {}
+    for rows in buffer.episode_rows():
+        run = by_last_row.pop(int(buffer.read("previous", rows[:1])[0]), []) + rows.tolist()
+        if len(run) >= least:
+            runs.append(run)
+        else:
+            by_last_row[run[-1]] = run
+    return runs
 
 
 class HeldOut:
     """Evenly spaced episodes, which make up about `share` of the replay. From the same replay, always the same ones."""
 
     def __init__(self, buffer: SequenceReplayBuffer, share: float) -> None:
-        self.buffer = buffer
-        # Windows cross the ends of episodes, so short episodes are held out in runs, which leave whole windows between.
-        least = 2 * max(buffer.batch_length, buffer.schedule.long_length * bool(buffer.schedule.long_every), 32)
-        runs: list[list[int]] = [[]]
-        for rows in buffer.episode_rows() if share else ():
-            runs[-1] += rows.tolist()
-            if len(runs[-1]) >= least:
-                runs.append([])
-        chosen = np.flatnonzero(np.diff(np.floor(share * np.arange(len(runs)) + 0.5)))
+        self.buffer, self.made_for = buffer, (buffer.epoch, buffer.rows, share)
+        runs = _runs(buffer) if share else []
+        chosen = np.flatnonzero(np.diff(np.floor(share * np.arange(len(runs) + 1) + 0.5))) if len(runs) > 1 else ()
         self.rows = np.array([row for index in chosen for row in runs[index]], np.int64)
+        self.ends = np.array([row for index in chosen for row in runs[index][_LENGTH:]], np.int64)
+        """The rows at which a reported window lies wholly in held-out episodes."""
 
-    @contextmanager
-    def withheld(self) -> Iterator[None]:
-        self.buffer.withhold(self.rows)
-        try:
-            yield
-        finally:
-            self.buffer.withhold(self.rows[:0])
+    def fits(self, buffer: SequenceReplayBuffer, share: float) -> bool:
+        return self.made_for == (buffer.epoch, buffer.rows, share)
 
     @default_modes()
     @torch.no_grad()
@@ -55,20 +61,16 @@ class HeldOut:
             batch = learner.batch(windows if normalizer is None else normalize(windows, normalizer))
             draws = Runtime(learner.device)
             draws.generator.manual_seed(int(trained[0]))
-            world.losses(observed := world.observe(batch, draws), draws)
+            observed = world.observe(batch, draws)
+            world.losses(observed, draws)
             buffer.refresh(windows.rows, {key: x.cpu().numpy() for key, x in world.rssm.pack(observed.feature).items()})
 
     @default_modes()
     @torch.no_grad()
     def report(self, learner: Learner, normalizer: VecNormalize | None, logger: Logger) -> None:
         """Logs the errors of open-loop predictions. Each report judges the same windows, with the same draws."""
-        length = _WATCHED + 2 * _AHEAD
-        ends = np.random.default_rng(0).permutation(self.rows)[: 4 * _WINDOWS]
-        windows = self.buffer.ending_at(ends, length) if len(ends) else None
-        if windows is None:
-            return
-        windows = self.buffer.ending_at(windows.rows[-1, np.isin(windows.rows, self.rows).all(0)], length, _WINDOWS)
-        if windows is None:
+        ends = np.random.default_rng(0).permutation(self.ends)[:_WINDOWS]
+        if (windows := self.buffer.ending_at(ends, _LENGTH) if len(ends) else None) is None:
             return
         world, draws = learner.agent.settled.world, Runtime(learner.device)
         draws.generator.manual_seed(0)

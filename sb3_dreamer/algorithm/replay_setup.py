@@ -34,9 +34,10 @@ def stored_state(policy: DreamerPolicy, feature: np.ndarray) -> dict[str, np.nda
 
 
 def with_goal_marked(specs: Specs, buffer_class: Any, settings: Settings) -> Specs:
-    """Under HER a goal is kept from the dynamics, unless it is an image, or another network than ours encodes it."""
+    """Under HER a goal is kept from the dynamics, unless it is an image, or is not embedded as it is."""
     own_encoder = settings.policy_kwargs.has_extractor or settings.representation == "separation"
-    if buffer_class not in _HER or own_encoder or not {ACHIEVED, DESIRED} <= specs.keys():
+    has_goals = buffer_class in _HER and {ACHIEVED, DESIRED} <= specs.keys()
+    if own_encoder or settings.model_kwargs.embed_dropout or not has_goals:
         return specs
     return specs | {DESIRED: replace(specs[DESIRED], is_goal=specs[DESIRED].kind != "image")}
 

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_dreamer.agent import RewardOverride, UpdateSpec
 from sb3_dreamer.algorithm.batches import draw_windows
+from sb3_dreamer.algorithm.held_out import HeldOut
 from sb3_dreamer.algorithm.turns import Turns
 from sb3_dreamer.learner.learner import Gradients, Learner
 from sb3_dreamer.nn import ranks
@@ -52,6 +53,7 @@ class Trainer:
         self.turns = Turns()
         self.offline = False
         """Whether the updates are those of `learn_offline`."""
+        self._held_out: HeldOut | None = None
         self._adapted_to: Callable[..., Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -76,13 +78,16 @@ class Trainer:
 
     @property
     def exploring(self) -> bool:
+        return self._may_explore and (self.turns.explorers or not self.takes_turns)
+
+    @property
+    def _may_explore(self) -> bool:
         until = self.settings.explore_until
-        explores = self.learner.agent.exploration.explores and (until is None or self.lifetime_steps < until)
-        return explores and (self.turns.explorers or not self.takes_turns)
+        return self.learner.agent.exploration.explores and (until is None or self.lifetime_steps < until)
 
     @property
     def takes_turns(self) -> bool:
-        return self.settings.exploration_kwargs.get("task_weight") == "auto"
+        return self._may_explore and self.settings.exploration_kwargs.get("task_weight") == "auto"
 
     def updates_per_step(self, step: int) -> float:
         """At this step of the model's life."""
@@ -107,12 +112,18 @@ class Trainer:
         return self.settings.schedule_kwargs.random_start and not (self.n_updates or self.is_ready(buffer))
 
     @contextmanager
-    def going_offline(self) -> Iterator[None]:
-        self.offline = True
+    def going_offline(self, buffer: SequenceReplayBuffer) -> Iterator[HeldOut]:
+        """Updates inside hold the actor to the data, and leave out the episodes that it gives."""
+        share = self.settings.schedule_kwargs.held_out
+        if self._held_out is None or not self._held_out.fits(buffer, share):
+            self._held_out = HeldOut(buffer, share)
         try:
-            yield
+            self.offline = True
+            buffer.withhold(self._held_out.rows)
+            yield self._held_out
         finally:
             self.offline = False
+            buffer.withhold(np.empty(0, np.int64))
 
     def plan_run(self, steps: int) -> None:
         initial = 0 if self.started else self.settings.schedule_kwargs.initial_updates

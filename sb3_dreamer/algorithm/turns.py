@@ -46,6 +46,8 @@ class Turns:
             self.products = rows.T @ rows + (0 if self.products is None else self.products)
         if steps.envs is not None and 0 not in steps.envs:
             return
+        if steps.episode_start[0]:  # A reset may have cut the last episode short.
+            self.steps, self.total = 0, 0.0
         self.steps, self.total = self.steps + 1, self.total + float(steps.reward[0])
         if steps.done[0] or self.steps == _LONGEST_TURN:
             self._judge()

@@ -1,6 +1,8 @@
 """The part of a run that comes before its first step: a config's `episodes` and `offline_updates`."""
 
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 from stable_baselines3.common.logger import HumanOutputFormat, KVWriter, Logger
 
@@ -8,9 +10,17 @@ from sb3_dreamer.callbacks.checkpoint_folder import CheckpointFolder
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import LinesOutput, RunFolder
+from sb3_dreamer.experiments.keys import OF_THE_RUN
 from sb3_dreamer.nn import ranks
 
 _CHECKPOINT_EVERY = 2000
+
+
+def refuse_late_changes(model: Dreamer, before: Mapping[str, Any], config: Config) -> None:
+    """For a resumed run, which was given `before`."""
+    for key in ("episodes", "offline_updates") if model.num_timesteps else ("episodes",):
+        if (old := before.get(key, OF_THE_RUN[key])) != config[key]:
+            raise ValueError(f"The run began with {key}={old!r}, and is past that part. Give another --run-dir.")
 
 
 def load_episodes(model: Dreamer, config: Config) -> None:

@@ -76,9 +76,11 @@ def _model(config: Config, folder: RunFolder, env: VecEnv, checkpoints: RunCheck
         import_classes(config.arguments().get(group) or {})
     changes = functools.partial(_changes_of_the_run, config=config, env=env, seed=options.seed)
     model = checkpoints.load_latest(env, lambda notes: common | changes(notes))
+    if model is not None:
+        offline.refuse_late_changes(model, checkpoints.notes["given"], config)
     if model is None:
         model = Dreamer(config["policy"], env, seed=options.seed, **common, **config.arguments())
-    elif model.num_timesteps >= config["n_timesteps"]:
+    elif model.num_timesteps >= config["n_timesteps"] and not offline.updates_left(model, config):
         _refuse_changes(folder, checkpoints.notes, config, options.seed, changes(checkpoints.notes))
     elif model.verbose:
         changed = changes(checkpoints.notes)

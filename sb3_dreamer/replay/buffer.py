@@ -279,8 +279,11 @@ class SequenceReplayBuffer:
         return [np.array(own) for own in sorted(by_last.values()) if len(own) > 1]
 
     def withhold(self, rows: np.ndarray) -> None:
-        """From now on, no sampled window has one of exactly these rows."""
-        self._withheld = np.isin(np.arange(self.buffer_size), rows % self.buffer_size) if len(rows) else None
+        """From now on, sampled windows leave out these rows, and no others."""
+        self._withheld = None
+        if len(rows):
+            self._withheld = np.zeros(self.buffer_size, bool)
+            self._withheld[rows % self.buffer_size] = True
 
     def can_sample(self) -> bool:
         """Whether one whole window is stored."""

@@ -29,7 +29,7 @@ class ScheduleSettings:
     long_length: Several = 64
     """Steps in such a window."""
     task_every: Count = 1
-    """While an explorer with an actor of its own collects, the task's actor trains in one update of this many."""
+    """While an explorer's own actor collects, the task's actor trains once in this many updates. `fast`: 3."""
     held_out: Annotated[float, Range(0, 0.5)] = 0.0
     """The share of the episodes that `learn_offline` does not train on, and on which it reports the model's error."""
     real_time_hz: Positive | None = None

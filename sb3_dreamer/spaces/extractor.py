@@ -1,12 +1,13 @@
 """An SB3 features extractor as the world model's encoder."""
 
 import copy
+import inspect
 from typing import Any
 
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, NatureCNN
 from stable_baselines3.common.vec_env import VecTransposeImage
 from torch import Tensor, nn
 
@@ -23,7 +24,12 @@ def _usual_class(space: spaces.Space) -> type[BaseFeaturesExtractor]:
     """That of SB3's policy for the space."""
     if isinstance(space, spaces.Dict):
         return CombinedExtractor
-    return NatureCNN if len(space.shape or ()) == 3 else FlattenExtractor
+    if len(space.shape or ()) != 3:
+        raise ValueError(
+            "policy_kwargs['features_extractor_kwargs'] would be ignored without a 'features_extractor_class', since "
+            "SB3's own for a flat observation has no options. Give a class, or size the built-in encoder with 'units'."
+        )
+    return NatureCNN
 
 
 class _Preprocess(nn.Module):
@@ -76,7 +82,7 @@ class ExtractorEncoder(nn.Module):
         kind = named_class(settings.features_extractor_class or _usual_class(space), BaseFeaturesExtractor, _NAME)
         # A copy, so that a network among the arguments is not trained by every model that is built from them.
         options = copy.deepcopy(dict(settings.features_extractor_kwargs))
-        if not settings.normalize_images and issubclass(kind, NatureCNN | CombinedExtractor):
+        if not settings.normalize_images and "normalized_image" in inspect.signature(kind).parameters:
             options["normalized_image"] = True  # As SB3's policies tell them.
         self.extractor = kind(space, **options)
         width = int(self.extractor.features_dim)

@@ -7,9 +7,11 @@ The offset is the goal less the one that the state has achieved. Without it, the
 thousands of updates to find out that the two are to be compared.
 """
 
+import math
 from collections.abc import Mapping
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sb3_dreamer.nn.layers import Linear, Style
@@ -42,17 +44,18 @@ class GoalRSSM(RSSM):
 
     def __init__(self, action_size: int, encoder: GoalEncoder, settings: ModelSettings, style: Style) -> None:
         super().__init__(action_size, encoder.others.size, settings, style)
-        self.goal, self.front = encoder.goal, 3 * encoder.goal
+        # Padded with zeros, because an image's decoder cuts `deter` into eight blocks.
+        self.goal, self.front = encoder.goal, 8 * math.ceil(3 * encoder.goal / 8)
         self.achieved = Linear(self.deter + self.stoch, self.goal, scale=0.0)
         self.deter += self.front
 
     def _with_goal(self, goal: Tensor, carry: Carry) -> Carry:
         offset = torch.asinh(_MAGNIFICATION * (goal - self.achieved(carry)))
-        return torch.cat([goal, offset, offset.abs(), carry], -1)
+        return torch.cat([goal, offset, offset.abs(), F.pad(carry, (self.front - 3 * self.goal, 0))], -1)
 
     def achieved_loss(self, observed: Observed, inputs: Inputs) -> Tensor:
         """(T, B): the error of the achieved goal that the offsets are taken from."""
-        target = inputs.encode(DESIRED, observed.batch.observation[ACHIEVED].flatten(0, 1))
+        target = inputs.encode(DESIRED, inputs.restore(ACHIEVED, observed.inputs[ACHIEVED].flatten(0, 1), exact=True))
         error = self.achieved(observed.feature.flatten(0, 1)[:, self.front :]) - target
         return self.settings.vector_scale * error.square().sum(-1).view_as(observed.batch.reward)
 

@@ -196,3 +196,11 @@ def test_held_out_episodes_are_reported_on_and_trained_on_only_online(tmp_path):
     model.learn(20).train(4)
     assert trained >= set(range(60))
     assert not any("data_policy" in key for _, key in changed(clone, training_state(model)))
+
+
+def test_short_episodes_of_several_environments_are_held_out_in_whole_windows():
+    model = tiny(make_env(lambda: Counter(10), n_envs=8), train_ratio=0).learn(1600)
+    with model.trainer.going_offline(model.replay_buffer) as held_out:
+        windows = model.replay_buffer.ending_at(held_out.ends, 25)
+    assert len(held_out.rows) == 66
+    assert np.isin(windows.rows, held_out.rows).all()

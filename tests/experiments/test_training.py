@@ -136,6 +136,8 @@ def test_a_run_learns_offline_resumes_that_and_goes_on_online(tmp_path, monkeypa
         assert (model.replay_buffer.size(), model._n_updates) == (20 + total, updates)
     assert [row["steps"] for row in read_lines(tmp_path / "run" / "offline.jsonl")] == [2, 5]
     assert [row["steps"] for row in read_lines(tmp_path / "run" / "evaluations.jsonl")] == [0, 8]
+    with pytest.raises(ValueError, match="began with offline_updates=5"):
+        main([*words, "offline_updates=9", "--steps=12", "--traceback"])
 
 
 @pytest.mark.parametrize(

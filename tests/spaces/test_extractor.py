@@ -154,7 +154,7 @@ class Miscounted(FlattenExtractor):
         ({"features_extractor_class": nn.Linear}, "must be a subclass of BaseFeaturesExtractor"),
         ({"features_extractor_class": "tests.support.Absent"}, "cannot be imported"),
         ({"features_extractor_class": Noisy, "encoder_layers": 1}, "'encoder_layers'] would be ignored"),
-        ({"features_extractor_kwargs": {"frozen": True}}, "FlattenExtractor.* 'frozen'"),
+        ({"features_extractor_kwargs": {"frozen": True}}, "would be ignored without"),
     ],
 )
 def test_mistakes_are_named(options, message):

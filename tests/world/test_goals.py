@@ -20,7 +20,7 @@ def test_another_goal_changes_the_goal_in_the_state_and_nothing_else(kind):
     other = batch._replace(observation=batch.observation | {"desired_goal": batch.observation["achieved_goal"]})
     states = [dream(world, each, batch.previous_action, runtime()) for each in (batch, other)]
     width = world.rssm.goal
-    assert torch.equal(states[0][..., 3 * width :], states[1][..., 3 * width :])
+    assert torch.equal(states[0][..., world.rssm.front :], states[1][..., world.rssm.front :])
     for each, feature in zip((batch, other), states, strict=True):
         last = world.inputs({key: x[-1] for key, x in each.observation.items()})["desired_goal"]
         assert (feature[len(batch.reward) - 1 :, :, :width] == last).all()
