@@ -3,8 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
-
-from tqdm import tqdm
+from datetime import timedelta
 
 from sb3_dreamer.algorithm.trainer import Trainer
 
@@ -35,7 +34,8 @@ class Forecast:
         # The median leaves out an update that waited for the compiler.
         per_update, steps = statistics.median(self.durations), max(0, self.last_step - now)
         updates = self.trainer.updates_for(steps)
+        left = timedelta(seconds=round(steps * per_step + updates * per_update))
         return (
-            f"This run will take about {tqdm.format_interval(steps * per_step + updates * per_update)} more: "
+            f"This run will take about {left} more: "
             f"{steps:,} steps of {1000 * per_step:.3g} ms, and {updates:,.0f} updates of {1000 * per_update:.3g} ms."
         )

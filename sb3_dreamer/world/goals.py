@@ -70,7 +70,7 @@ class GoalRSSM(RSSM):
         carry, posterior = super().observe(carry[:, self.front :], keep, action_input, embed_input, noise)
         return self._with_goal(goal, carry), posterior
 
-    def imagine(self, carry: Carry, action: Tensor, *noise: Tensor | None) -> Carry:  # type: ignore[override]
+    def imagine(self, carry: Carry, action: Tensor, *noise: Tensor | None) -> Carry:
         return self._with_goal(carry[:, : self.goal], super().imagine(carry[:, self.front :], action, *noise))
 
     def prior(self, deter: Tensor, member: Tensor | None = None, shared: Tensor | None = None) -> Tensor:

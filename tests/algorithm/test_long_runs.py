@@ -57,4 +57,4 @@ def test_the_forecast_adds_up_steps_and_updates(monkeypatch, capsys):
     model._on_step = lambda: now.__setitem__(0, now[0] + 0.25)
     model.learn(99, log_interval=None)
     sentences = [line for line in capsys.readouterr().out.splitlines() if "will take" in line]
-    assert sentences == ["This run will take about 01:00 more: 80 steps of 250 ms, and 80 updates of 500 ms."]
+    assert sentences == ["This run will take about 0:01:00 more: 80 steps of 250 ms, and 80 updates of 500 ms."]

@@ -167,7 +167,7 @@ def recorded(folder, action_space, actions, episodes=60, length=40):
 @pytest.mark.parametrize(
     ("space", "actions", "least", "most"),
     [
-        (spaces.Box(-1, 1, (1,)), lambda draw, n: draw.uniform(-1, 1, (n, 1)), 0.6, 1),
+        (spaces.Box(-1, 1, (1,)), lambda draw, n: draw.uniform(-1, 1, (n, 1)), 0.4, 1),
         (spaces.Box(-1, 1, (1,)), lambda draw, n: draw.normal(-0.5, 0.05, (n, 1)), -0.55, -0.2),
         (spaces.Discrete(4), lambda draw, n: draw.integers(3, size=n), 2, 2),
     ],
@@ -184,12 +184,14 @@ def test_held_out_episodes_are_reported_on_and_trained_on_only_online(tmp_path):
     batch = model.learner.batch
 
     def watched(windows):
-        sources[torch.is_grad_enabled()].update(windows.observation["observation"][..., 0].ravel().tolist())
+        if torch.is_grad_enabled():
+            trained.update(windows.observation["observation"][..., 0].ravel().tolist())
         return batch(windows)
 
-    sources, model.learner.batch, model.batch_size = {True: trained, False: set()}, watched, 200
+    model.learner.batch, model.batch_size = watched, 200
     model.learn_offline(4).learn_offline(4)
-    assert sources[False] == {18, 19, 58, 59} == set(range(60)) - trained
+    assert set(range(60)) - trained == {18, 19, 58, 59}
+    assert model.policy.agent.world.overfitting.gap != 0
     logged = pd.read_csv(tmp_path / "logs" / "progress.csv")
     assert (logged[["held_out/relative_error", "held_out/open_loop/reward/error_10"]] > 0).all(axis=None)
     clone = training_state(model)

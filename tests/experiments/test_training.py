@@ -137,7 +137,7 @@ def test_a_run_learns_offline_resumes_that_and_goes_on_online(tmp_path, monkeypa
     assert [row["steps"] for row in read_lines(tmp_path / "run" / "offline.jsonl")] == [2, 5]
     assert [row["steps"] for row in read_lines(tmp_path / "run" / "evaluations.jsonl")] == [0, 8]
     with pytest.raises(ValueError, match="began with offline_updates=5"):
-        main([*words, "offline_updates=9", "--steps=12", "--traceback"])
+        main(["--traceback", *words, "offline_updates=9", "--steps=12"])
 
 
 @pytest.mark.parametrize(
