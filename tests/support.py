@@ -23,6 +23,9 @@ TINY = {
     "model_kwargs": {"deter": 16, "hidden": 8, "variables": 3},
 }
 
+# An explorer, beside which the task's actor trains in every update too.
+DISAG_IN_STEP = {"exploration": "disag", "schedule_kwargs": {"task_every": 1}}
+
 
 def tiny_arguments(**changes):
     return TINY | {key: TINY[key] | x if isinstance(TINY.get(key), dict) else x for key, x in changes.items()}

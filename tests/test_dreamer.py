@@ -87,7 +87,7 @@ def test_every_network_keeps_its_ratio_to_a_scheduled_rate():
     model = tiny(exploration="disag", learning_rate=lambda left: 0.01 * left, actor_critic_kwargs=rates)
     model.learn(100, callback=lambda local, _: local["self"].num_timesteps < 76)
     found = {name: optimizer.learning_rate.item() / 0.0025 for name, optimizer in model.learner.optimizers.items()}
-    expected = {"world": 1, "actor": 0.5, "critic": 3}
+    expected = {"world": 1, "actor": 0.5, "critic": 3, "data_policy": 3}
     assert found == pytest.approx(
         expected | {"exploration_explorer": 2, "exploration_actor": 0.5, "exploration_critic": 3}
     )

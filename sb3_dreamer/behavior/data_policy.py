@@ -36,7 +36,7 @@ class DataPolicy(nn.Module):
         inputs = sum(map(flat_width, specs.values())) if decodes else sizes.feature
         self.mlp = MLP(inputs, sizes.units, layers, sizes.style, self.spec.size, 0.01)
         # One for all states. Otherwise the actor would be free where the clone is poor, which is where data is thin.
-        self.spread = nn.Parameter(torch.zeros(self.spec.continuous))
+        self.spread = nn.Parameter(torch.zeros(self.spec.continuous), requires_grad=self.spec.continuous > 0)
 
     def surprise(self, seen: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """(...): the negative log-likelihood of encoded actions, and their squared distance from the mean.

@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 
 from sb3_dreamer import Dreamer
-from tests.support import Samples, changed, stored, tiny, training_state
+from tests.support import DISAG_IN_STEP, Samples, changed, stored, tiny, training_state
 
 
 class Faulty(gym.Wrapper):
@@ -85,7 +85,7 @@ def test_an_endless_episode_trains_after_its_start_has_left_the_replay():
     ["env.step", "replay_buffer._append", "learner.agent.world.rssm.imagine", "learner.agent.critic.slow.follow"],
 )
 def test_ctrl_c_leaves_a_model_that_saves_and_continues(moment):
-    model = owner = tiny(Samples(), exploration="disag").learn(20)
+    model = owner = tiny(Samples(), **DISAG_IN_STEP).learn(20)
     *path, name = moment.split(".")
     for part in path:
         owner = getattr(owner, part)
@@ -101,7 +101,8 @@ def test_ctrl_c_leaves_a_model_that_saves_and_continues(moment):
     with pytest.raises(KeyboardInterrupt):
         model.learn(100, reset_num_timesteps=False, progress_bar=True)
     assert model.replay_buffer.size() == model.num_timesteps
-    assert {int(optimizer.steps) for optimizer in model.learner.optimizers.values()} == {model._n_updates}
+    steps = {name: int(optimizer.steps) for name, optimizer in model.learner.optimizers.items()}
+    assert steps == dict.fromkeys(steps, model._n_updates) | {"data_policy": 0}
     assert all(p.requires_grad for optimizer in model.learner.optimizers.values() for p in optimizer.parameters)
 
     model.save(file := io.BytesIO(), include=["replay_buffer"])

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import nn
 
 from sb3_dreamer import Dreamer
-from tests.support import Samples, changed, tiny, training_state
+from tests.support import DISAG_IN_STEP, Samples, changed, tiny, training_state
 
 # A piece of the name of every weight in each part, and of none outside it.
 PARTS = {
@@ -38,7 +38,7 @@ def reloaded(model, **arguments):
 
 @pytest.mark.parametrize("part", PARTS)
 def test_frozen_weights_stay_bit_identical_in_spite_of_decay_and_momentum_and_thaw(part):
-    model = tiny(exploration="disag", policy_kwargs={"optimizer_kwargs": {"weight_decay": 0.01}}).learn(20)
+    model = tiny(**DISAG_IN_STEP, policy_kwargs={"optimizer_kwargs": {"weight_decay": 0.01}}).learn(20)
     everything = moved_by(model, lambda: model.train(2))
     own = {name for name in everything if any(piece in name for piece in PARTS[part])}
     model.freeze(part)

@@ -104,10 +104,11 @@ def trained(graphs, actions=BOX, steps=24, **arguments):
 
 @pytest.mark.parametrize("actions", [BOX, CHOICE], ids=["box", "choice"])
 def test_replaying_a_captured_update_trains_as_calling_it_does(recorded, actions):
-    arguments = {"exploration": "disag", "explore_until": 13, "steps": 18}
+    arguments = {"exploration": "disag", "explore_until": 22, "steps": 27}
     graphed, plain = (trained(graphs, actions, **arguments) for graphs in (True, False))
-    # Acting, and each half of the update, warm up three times with the explorer and three times without.
-    assert Recording.replays == (18 - 6) + 2 * (plain._n_updates - 6)
+    # Acting warms up three times with the explorer and three times without. So does each half of the update, and
+    # three more times for the explorer's updates that leave out the task's actor.
+    assert Recording.replays == (27 - 6) + 2 * (plain._n_updates - 9)
     assert not changed(training_state(graphed), training_state(plain))
 
 

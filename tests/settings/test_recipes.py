@@ -104,7 +104,8 @@ def test_each_preset_trains_and_resumes_with_each_representation(preset, represe
     model.learn(12).save(file := io.BytesIO(), include=["replay_buffer"])
     loaded = Dreamer.load(file)
     for each in (model, loaded):
-        each.train(2)
+        each.train(1)
+        each.learn_offline(1, log_interval=None)
     after = training_state(model)
     assert not changed(after, training_state(loaded))
     weights = {("policy", f"agent.{name}") for name, p in model.policy.agent.named_parameters() if p.requires_grad}
