@@ -115,11 +115,15 @@ class Agent(nn.Module):
 
     def losses(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Outcome:
         """Every loss term of one update. The sum of their means is what is minimised."""
+        clone, inputs = self.data_policy if spec.offline else None, self.world.inputs
         with torch.set_grad_enabled(spec.world and torch.is_grad_enabled()):
-            observed = self.world.observe(batch, runtime)
+            observed = self.world.observe(batch if clone is None else clone.blurred(batch, inputs, runtime), runtime)
         parts = [self.world.losses(observed, runtime)] if spec.world else []
         if spec.behavior:
             parts.append(self.behavior_losses(observed, spec, runtime))
+        if spec.behavior and clone is not None:
+            loss = clone.cloning_loss(batch, inputs, observed.feature)
+            parts.append(({"cloning": loss}, {"actions_explained": clone.explained.clone()}))
         return Outcome(*merge_terms(parts), observed)
 
     def behavior_losses(self, observed: Observed, spec: UpdateSpec, runtime: Runtime) -> tuple[Named, Named]:
@@ -135,7 +139,7 @@ class Agent(nn.Module):
             imagined = imagine(world, actor, observed.feature, settings, runtime, tasks)
             parts.append(actor_critic_losses(name, actor, streams, world, observed, imagined, settings, runtime))
             if actor is self.actor and spec.offline and self.data_policy is not None:
-                parts.append((self.data_policy.losses(world, actor, observed, imagined), {}))
+                parts.append(({"straying": self.data_policy.straying_loss(world, actor, imagined)}, {}))
         return merge_terms(parts)
 
     def _reward(self, override: RewardOverride, imagined: Imagined) -> Tensor:

@@ -5,16 +5,21 @@ from torch import Tensor, nn
 
 from sb3_dreamer.behavior.actor import Actor, with_task
 from sb3_dreamer.behavior.imagination import Imagined
+from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import MLP, frozen
+from sb3_dreamer.nn.moments import move_towards
+from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
-from sb3_dreamer.world.inputs import flat_width
+from sb3_dreamer.world.inputs import Inputs, flat_width
 from sb3_dreamer.world.model import Named, WorldModel
 from sb3_dreamer.world.rssm import bounded
-from sb3_dreamer.world.specs import Observed, Sizes
+from sb3_dreamer.world.specs import Batch, Sizes
 
 _MIN_STD, _MAX_LOG_STD = 0.1, 3.0
 # A lone parameter would otherwise take thousands of updates to cross its range.
 _SPREAD_PACE = 10
+# In deviations of an observed number.
+_MOST_BLUR = 0.2
 
 
 class DataPolicy(nn.Module):
@@ -27,6 +32,9 @@ class DataPolicy(nn.Module):
     the previous action, and a clone that reads it learns to repeat that.
     """
 
+    explained: Tensor
+    """A moving average of the share of the recorded actions' variance that the clone foresees."""
+
     def __init__(self, sizes: Sizes, settings: Settings) -> None:
         super().__init__()
         self.spec, self.scale = sizes.action, settings.actor_critic_kwargs.offline_scale
@@ -37,37 +45,62 @@ class DataPolicy(nn.Module):
         self.mlp = MLP(inputs, sizes.units, layers, sizes.style, self.spec.size, 0.01)
         # One for all states. Otherwise the actor would be free where the clone is poor, which is where data is thin.
         self.spread = nn.Parameter(torch.zeros(self.spec.continuous), requires_grad=self.spec.continuous > 0)
+        self.register_buffer("explained", torch.zeros(()))
 
     def surprise(self, seen: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """(...): the negative log-likelihood of encoded actions, and their squared distance from the mean.
-
-        Only the second trains the mean, which the likelihood of a truncated normal would push beyond the bounds.
-        """
+        """The negative log-likelihood of encoded actions, (...), and the action that is expected, (..., A)."""
         count, choices = self.spec.continuous, self.spec.size - self.spec.continuous
         mean, logits = self.mlp(seen).split([count, choices], -1)
         numbers, chosen = bounded(action).split([count, choices], -1)
+        # The likelihood of a truncated normal would push the mean beyond the bounds, so it does not train it.
         centre, std = mean.detach().clamp(-1, 1), _MIN_STD + (_SPREAD_PACE * self.spread).clamp(max=_MAX_LOG_STD).exp()
         # Cut to the bounds, a wide normal is flat. Uncut, it would pull towards the middle of uniform actions.
         mass = torch.special.ndtr((1 - centre) / std) - torch.special.ndtr((-1 - centre) / std)
-        terms = [0.5 * ((numbers - centre) / std).square() + (std * mass).log()]
+        terms, expected = [0.5 * ((numbers - centre) / std).square() + (std * mass).log()], [mean]
         for group, one_hot in zip(self.spec.choices(logits), self.spec.choices(chosen), strict=True):
             terms.append(-(one_hot * group.log_softmax(-2)).sum(-2))
-        return torch.cat(terms, -1).sum(-1), (numbers - mean).square().sum(-1)
+            expected.append(group.softmax(-2).flatten(-2))
+        return torch.cat(terms, -1).sum(-1), torch.cat(expected, -1)
 
-    def losses(self, world: WorldModel, actor: Actor, observed: Observed, imagined: Imagined) -> Named:
-        """The term that trains this clone, and the one that holds the actor to it in imagination."""
-        batch, rows = observed.batch, imagined.feature[:-1].detach().flatten(0, 1)
-        with torch.no_grad():
-            real = self._joined(observed.inputs) if self.keys else observed.feature.detach()
-            dreamt = self._joined(world.representation.decode(rows)) if self.keys else rows
-        surprise, error = self.surprise(real[:-1], batch.previous_action[1:])
+    def blurred(self, batch: Batch, inputs: Inputs, runtime: Runtime) -> Batch:
+        """With noise on the observed numbers, the more so the better the clone foresees the actions.
+
+        An expert's episode follows from its start. From such data alone, a world model learns to run on without
+        looking, and its actor then does not notice that it has strayed.
+        """
+        observation, amount = dict(batch.observation), _MOST_BLUR * self.explained.square()
+        for key in inputs.moments:
+            if inputs.specs[key].kind == "vector" and not inputs.specs[key].is_goal:
+                clean = inputs.encode(key, observation[key].flatten(0, 1))
+                noisy = inputs.restore(key, clean + amount * runtime.normal(*clean.shape), exact=True)
+                observation[key] = noisy.view_as(observation[key])
+        return batch._replace(observation=observation)
+
+    def cloning_loss(self, batch: Batch, inputs: Inputs, feature: Tensor) -> Tensor:
+        """(T - 1, B): the term that trains this clone, given a batch that is not blurred, and its states."""
+        rows = {key: inputs.encode(key, batch.observation[key][:-1].flatten(0, 1)) for key in self.keys}
+        seen = self._joined(rows) if self.keys else feature[:-1].detach().flatten(0, 1)
         # An episode's last row has no action.
-        cloning = (surprise + 0.5 * error / _MIN_STD**2) * ~batch.is_first[1:]
+        action, acted = bounded(batch.previous_action[1:]).flatten(0, 1), ~batch.is_first[1:]
+        surprise, expected = self.surprise(seen, action)
+        error = (action - expected).square()
+        self._track(action, error.detach(), acted.flatten().float())
+        return (surprise + 0.5 * error[:, : self.spec.continuous].sum(-1) / _MIN_STD**2).view_as(acted) * acted
+
+    def straying_loss(self, world: WorldModel, actor: Actor, imagined: Imagined) -> Tensor:
+        """(H, N): the term that holds the actor to this clone."""
+        rows = imagined.feature[:-1].detach().flatten(0, 1)
+        with torch.no_grad():
+            dreamt = self._joined(world.representation.decode(rows)) if self.keys else rows
         # The actor's mode: the noise that it needs in order to learn is no part of what it will do.
         mode = actor.act(with_task(rows, None, actor.task_size), None, world.legal(rows))
         with frozen(self):
-            straying = self.surprise(dreamt, mode)[0].view_as(imagined.survival)
-        return {"cloning": cloning, "straying": self.scale * imagined.survival * straying}
+            return self.scale * imagined.survival * self.surprise(dreamt, mode)[0].view_as(imagined.survival)
+
+    def _track(self, action: Tensor, error: Tensor, counts: Tensor) -> None:
+        deviation = (action - counts @ action / counts.sum()).square()
+        left, whole = ranks.mean(torch.stack([error, deviation]).sum(-1) @ counts)
+        move_towards(self.explained, (1 - left / whole).clamp(min=0), 0.02)
 
     def _joined(self, inputs: Named) -> Tensor:
         return torch.cat([inputs[key] for key in self.keys], -1)

@@ -3,7 +3,7 @@
 import torch
 
 # A bfloat16 product on a CPU has a fixed cost, which float32 makes up for below this many multiplications.
-_MIN_CPU_PRODUCT = 2**21
+_MIN_CPU_PRODUCT, _MIN_AMX_PRODUCT = 2**21, 2**23
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
@@ -22,4 +22,6 @@ def choose_precision(precision: str, device: torch.device) -> tuple[torch.dtype,
         return getattr(torch, precision), 0
     if not has_fast_bfloat16(device):
         return torch.float32, 0
-    return torch.bfloat16, _MIN_CPU_PRODUCT if device.type == "cpu" else 0
+    if device.type != "cpu":
+        return torch.bfloat16, 0
+    return torch.bfloat16, _MIN_AMX_PRODUCT if torch.cpu.get_capabilities().get("amx_bf16") else _MIN_CPU_PRODUCT

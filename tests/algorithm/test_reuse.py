@@ -192,7 +192,8 @@ def test_imagining_follows_the_true_dynamics(slider_file):
 @pytest.mark.slow
 def test_adapt_learns_goals_that_were_never_rewarded_without_a_step(slider_file):
     def nearness(imagined):
-        return -(imagined.observation["observation"][..., 0] - 5 * imagined.task[:, 0]).abs()
+        # If every step cost something, running off the line's end would be a second optimum.
+        return 10 - (imagined.observation["observation"][..., 0] - 5 * imagined.task[:, 0]).abs()
 
     model = Dreamer.load(slider_file)
     moved = moved_by(model, lambda: model.adapt(nearness, 300, tasks=[[-1], [1]]))

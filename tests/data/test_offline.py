@@ -178,6 +178,30 @@ def test_the_actor_takes_the_best_action_that_the_data_supports(tmp_path, space,
     assert least <= chosen.min() <= chosen.max() <= most
 
 
+@pytest.mark.parametrize("discrete", [False, True])
+def test_observations_are_blurred_as_far_as_they_foretell_the_actions(discrete):
+    action_space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,))
+    model = tiny(Samples(spaces.Box(-50, 50, (1,)), action_space), batch_size=200, train_ratio=0).learn(300)
+    clone, inputs, draws = model.policy.agent.data_policy, model.policy.agent.world.inputs, model.learner.runtime
+    batch = model.learner.batch(model.replay_buffer.sample(200))
+    seen = batch.observation["observation"]
+    inputs.adapt({"observation": seen.flatten(0, 1)})
+    optimizer = torch.optim.Adam(clone.parameters(), 0.02)
+
+    def blur_after_cloning(sign):
+        action = torch.cat([sign > 0, sign <= 0], -1).float() if discrete else 0.8 * sign
+        for _ in range(250):
+            optimizer.zero_grad()
+            clone.cloning_loss(batch._replace(previous_action=action), inputs, None).mean().backward()
+            optimizer.step()
+        blurred = clone.blurred(batch, inputs, draws).observation["observation"]
+        before, after = (inputs.encode("observation", x.flatten(0, 1)) for x in (seen, blurred))
+        return float((after - before).std())
+
+    assert blur_after_cloning(torch.randn_like(seen).sign()) < 0.01
+    assert blur_after_cloning(seen.roll(1, 0).sign()) == pytest.approx(0.19, abs=0.03)
+
+
 def test_held_out_episodes_are_reported_on_and_trained_on_only_online(tmp_path):
     model, trained = recorded(tmp_path, spaces.Discrete(2), lambda draw, n: draw.integers(2, size=n)), set()
     model.set_logger(configure(str(tmp_path / "logs"), ["csv"]))
