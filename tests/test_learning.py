@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_dreamer import Dreamer, make_env
-from sb3_dreamer.benchmarks.tasks import Choice, Stock
+from sb3_dreamer.benchmarks.tasks import Choice, Cue, Stock
 
 pytestmark = [pytest.mark.slow, pytest.mark.medium]
 
@@ -242,6 +242,12 @@ def test_cartpole_stays_solved_at_the_defaults():
     model = Dreamer("MlpPolicy", "CartPole-v1", seed=SEED, compile=False)
     # Random actions score about 22.
     assert score(model.learn(6000), "CartPole-v1", episodes=10) >= 450
+
+
+@pytest.mark.long
+def test_a_cue_is_kept_for_30_steps_at_the_defaults():
+    model = Dreamer("MlpPolicy", Cue(30), seed=SEED, compile=False).learn(20_000)
+    assert score(model, lambda: Cue(30), episodes=100) >= 0.9
 
 
 @pytest.mark.long

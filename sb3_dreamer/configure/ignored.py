@@ -49,6 +49,7 @@ def _model_rules(settings: Settings) -> Rules:
     binned = any("two_hot" in output for output in (model.reward_output, settings.actor_critic_kwargs.critic_output))
     return [
         (model.cell != "block", f"cell is {model.cell!r}", "blocks"),
+        (model.cell != "light", f"cell is {model.cell!r}", "memory_steps"),
         ("gru" not in model.cell, f"cell is {model.cell!r}", "cell_layers"),
         (model.latent != "categorical", f"latent is {model.latent!r}", OF_CATEGORICALS),
         (model.latent == "categorical", "latent is 'categorical'", "latent_std latent_min_std"),

@@ -23,6 +23,8 @@ class ModelSettings:
     """Blocks into which a block GRU's weights are cut."""
     cell_layers: Annotated[Natural, FIXED] = 1
     """Dense layers in front of a plain or layer-normed GRU."""
+    memory_steps: Annotated[Count, FIXED] = 1
+    """Half of a light cell's units start out slow, with memories that last up to about this many steps."""
     latent: Annotated[Literal["categorical", "normal", "tanh_normal"], FIXED] = "categorical"
     """The kind of the stochastic state's variables."""
     variables: Annotated[Count, FIXED] = 32

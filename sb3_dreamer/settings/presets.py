@@ -76,15 +76,20 @@ _FAST: recipes.Layers = {
     },
     "discrete": {
         "policy_kwargs": {"norm": "layer"},
-        "model_kwargs": {"latent": "categorical", "variables": 16, "overfit_decay": 0.003},
+        "model_kwargs": {"latent": "categorical", "variables": 16, "overfit_decay": 0.003, "memory_steps": 100},
         "actor_critic_kwargs": {"actor_optimizer_kwargs": {"precondition_every": 0}},
     },
+    # Beside the vectors, a reward that is rare would weigh too little for the state to keep what it depends on.
+    "discrete flat": {"model_kwargs": {"reward_scale": 10}},
     # Normal variables model chance better.
     "flat": {"model_kwargs": {"latent": "normal"}},
     "discrete explorer": {"model_kwargs": {"latent": "categorical"}},
     "discrete classes": {"model_kwargs": {"latent": "categorical"}},
     # Bonuses are measured on the state, and these blur it.
-    "explorer": {"model_kwargs": {"shared_noise": 0, "overfit_decay": 0}, "schedule_kwargs": {"task_every": 3}},
+    "explorer": {
+        "model_kwargs": {"shared_noise": 0, "overfit_decay": 0, "memory_steps": 1},
+        "schedule_kwargs": {"task_every": 3},
+    },
     "exact_ratio": {"schedule_kwargs": {"ratio_falls_after": 0}},
     "one_length": {"schedule_kwargs": {"long_every": 0}},
     "separation": {

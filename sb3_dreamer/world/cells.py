@@ -1,5 +1,6 @@
 """Recurrent cells: a carry [h; z] and an action to the next h, for (N, ...) rows."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -65,6 +66,9 @@ class LightCell(Cell):
         self.from_action = Linear(action, settings.hidden, scale=0.5)
         self.norm = NormAct(settings.hidden, style)
         self.gates = Linear(settings.hidden, 2 * self.deter)
+        # A gate at ½ leaves no trace of a cue after 30 steps, and so nothing from which to learn to keep it.
+        slow = self.gates.bias.detach()[self.deter + self.deter // 2 :]
+        slow -= torch.linspace(0, math.log(settings.memory_steps), len(slow))
 
     def prepare(self, action: Tensor) -> Tensor:
         return self.from_action(action)

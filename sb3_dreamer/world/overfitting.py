@@ -14,7 +14,7 @@ from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.moments import move_towards
 
 _RATE, _MOST = 0.01, 2.5
-# In nats for each step: the gaps at which the decay sets in, and at which it is whole.
+# In weighted nats for each step: the gaps at which the decay sets in, and at which it is whole.
 _HARMLESS, _SEVERE = 0.05, 0.3
 
 
@@ -29,7 +29,7 @@ class Overfitting(nn.Module):
 
     @torch.no_grad()
     def measure(self, errors: Tensor, fresh: Tensor) -> None:
-        """From (T, B) errors in nats, and (B,) whether each window is new. It needs windows of both kinds."""
+        """From (T, B) errors, and (B,) whether each window is new. It needs windows of both kinds."""
         kinds = torch.stack([fresh, ~fresh]).float()
         new, replayed = ranks.mean(kinds @ errors.mean(0)) / ranks.mean(kinds.sum(1))
         # One surprising window must not count for many.

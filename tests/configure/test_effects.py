@@ -52,6 +52,7 @@ NEEDS = {
     "initial_std": {"action_distribution": "tanh_normal"},
     "action_bins": {"action_distribution": "discretized"},
     "cell_layers": {"cell": "gru"},
+    "memory_steps": {"cell": "light"},
     "latent_std": {"latent": "normal"},
     "latent_min_std": {"latent": "normal"},
     "free_nats_on_mean": {"free_nats": 0.9},

@@ -18,6 +18,16 @@ def losses(agent, batch):
     return agent.losses(batch, UpdateSpec(behavior=False), runtime()).mean_losses
 
 
+@pytest.mark.parametrize(("steps", "least", "most"), [(1, 0, 0.02), (100, 0.5, 4)])
+def test_an_untrained_light_cell_keeps_a_trace_for_its_memory_steps(steps, least, most):
+    rssm = built(cell="light", memory_steps=steps)[0].world.rssm
+    carry = torch.zeros(2, rssm.deter + rssm.stoch)
+    carry[1, : rssm.deter] = 1
+    for _ in range(30):
+        carry[:, : rssm.deter] = rssm.cell(carry, torch.zeros(())).detach()
+    assert least <= (carry[1] - carry[0]).abs().max() < most
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(("name", "std"), [("sigmoid", torch.sigmoid), ("sigmoid2", lambda x: 2 * (x / 2).sigmoid())])
 def test_tanh_normal_latents_have_their_normals_divergence_in_either_direction(name, std, reverse):
