@@ -77,7 +77,7 @@ def test_an_attached_module_learns_and_shapes_the_model_unless_detached(detach):
     plain, model = (tiny(train_ratio=0, learning_rate=0.03).learn(20) for _ in range(2))
     model.attach("probe", Probe(model.sizes.feature), detach)
     for each in (plain, model):
-        each.train(40)
+        each.train(80)
     assert np.array_equal(model.policy.parameters_to_vector(), plain.policy.parameters_to_vector()) == detach
     model.logger.dump()
     model.train(1)

@@ -36,7 +36,7 @@ MIXED = spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(3)])
 def losses_and_gradients(model, batch):
     agent = model.policy.agent
     agent.zero_grad()
-    losses = agent.losses(batch, UpdateSpec(explore=True), model.learner.runtime).mean_losses
+    losses = agent.losses(batch, UpdateSpec(explore=True, offline=True), model.learner.runtime).mean_losses
     sum(losses.values()).backward()
     # The adversary has taken its own steps by now, so its weights stand for its gradients.
     trained = {name: p for name, p in agent.named_parameters() if p.requires_grad}
