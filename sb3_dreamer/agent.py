@@ -115,7 +115,7 @@ class Agent(nn.Module):
 
     def losses(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Outcome:
         """Every loss term of one update. The sum of their means is what is minimised."""
-        clone, inputs = self.data_policy if spec.offline else None, self.world.inputs
+        clone, inputs = self._clone(spec), self.world.inputs
         with torch.set_grad_enabled(spec.world and torch.is_grad_enabled()):
             observed = self.world.observe(batch if clone is None else clone.blurred(batch, inputs, runtime), runtime)
         parts = [self.world.losses(observed, runtime)] if spec.world else []
@@ -138,8 +138,8 @@ class Agent(nn.Module):
                 continue
             imagined = imagine(world, actor, observed.feature, settings, runtime, tasks)
             parts.append(actor_critic_losses(name, actor, streams, world, observed, imagined, settings, runtime))
-            if actor is self.actor and spec.offline and self.data_policy is not None:
-                parts.append(({"straying": self.data_policy.straying_loss(world, actor, imagined)}, {}))
+            if actor is self.actor and (clone := self._clone(spec)) is not None:
+                parts.append(({"straying": clone.straying_loss(world, actor, imagined)}, {}))
         return merge_terms(parts)
 
     def _reward(self, override: RewardOverride, imagined: Imagined) -> Tensor:
@@ -180,7 +180,7 @@ class Agent(nn.Module):
         groups: dict[str, nn.Module] = {"world": self.world} if spec.world else {}
         if spec.behavior:
             groups |= {"actor": self.actor, "critic": self.critic} if spec.task else {}
-            groups |= {"data_policy": self.data_policy} if spec.offline and self.data_policy is not None else {}
+            groups |= {} if (clone := self._clone(spec)) is None else {"data_policy": clone}
             parts = self._strategy(spec.explore).named_children()
             groups |= {f"exploration_{name}": part for name, part in parts}
         return groups
@@ -204,3 +204,7 @@ class Agent(nn.Module):
 
     def _strategy(self, explore: bool) -> Strategy:
         return self.exploration if explore else _GREEDY
+
+    def _clone(self, spec: UpdateSpec) -> DataPolicy | None:
+        """What holds the actor to the data in this update, if anything does."""
+        return self.data_policy if spec.offline else None

@@ -30,16 +30,14 @@ def small(task, **changes):
     return Dreamer("MlpPolicy", make_env(task, n_envs=4), seed=SEED, **SMALL | changes)
 
 
-def learns(task, goal, within, at_least=0, **changes):
+def learns(task, goal, within, **changes):
     """Whether the last policy meets the goal. `within` is about twice the steps that it usually takes.
 
-    To save time, training ends 400 steps after an evaluation has first met it. That evaluation does not count.
+    To save time, training ends 400 steps after two evaluations in a row have met it, as one may by luck. They do not count.
     """
-    model = small(task, **changes)
-    while model.num_timesteps < at_least:
-        model.learn(400, reset_num_timesteps=False)
-    while model.num_timesteps < within and score(model.learn(400, reset_num_timesteps=False), task) < goal:
-        pass
+    model, in_a_row = small(task, **changes), 0
+    while model.num_timesteps < within and in_a_row < 2:
+        in_a_row = in_a_row + 1 if score(model.learn(400, reset_num_timesteps=False), task) >= goal else 0
     last = score(model.learn(400, reset_num_timesteps=False), task)
     print(f"{last:.3g} after {model.num_timesteps} of {within} steps.")
     return last >= goal
@@ -200,8 +198,6 @@ def test_each_preset_shrunk_and_with_a_higher_rate(preset, task, goal):
     policy = {"units": 32, "optimizer_kwargs": {"warmup": 20}}
     behavior = {"start_stride": 2} | ({"slow_every": 10} if preset in ("v2", "genrl") else {})
     changes = {"policy_kwargs": policy, "model_kwargs": model, "actor_critic_kwargs": behavior}
-    # v3's first policies swing between good and bad, so one of them may meet the goal by luck.
-    changes["at_least"] = 1600 if preset == "v3" else 0
     assert learns(task, goal, within=8000, preset=preset, learning_rate=3e-3, **changes)
 
 
