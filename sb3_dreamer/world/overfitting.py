@@ -21,19 +21,25 @@ _HARMLESS, _SEVERE = 0.05, 0.3
 class Overfitting(nn.Module):
     gap: Tensor
     """A moving average of how much worse steps are predicted before they have been trained on."""
+    usual: Tensor
+    """The error of the latest replayed windows, or 0 before any. With many environments, a batch may hold none."""
 
     def __init__(self, decay: float) -> None:
         super().__init__()
         self.decay = decay
         self.register_buffer("gap", torch.zeros(()))
+        self.register_buffer("usual", torch.zeros(()))
 
     @torch.no_grad()
     def measure(self, errors: Tensor, fresh: Tensor) -> None:
-        """From (T, B) errors, and (B,) whether each window is new. It needs windows of both kinds."""
+        """From (T, B) errors, and (B,) whether each window is new. Those count alike, however many come at once."""
         kinds = torch.stack([fresh, ~fresh]).float()
-        new, replayed = ranks.mean(kinds @ errors.mean(0)) / ranks.mean(kinds.sum(1))
+        counts = ranks.mean(kinds.sum(1))
+        new, replayed = ranks.mean(kinds @ errors.mean(0)) / counts
+        move_towards(self.usual, replayed, 1.0)
+        rate = (self.usual != 0) * (1 - (1 - _RATE) ** counts[0])
         # One surprising window must not count for many.
-        move_towards(self.gap, (new - replayed).clamp(-_MOST, _MOST), _RATE)
+        move_towards(self.gap, (new - self.usual).clamp(-_MOST, _MOST), rate)
 
     @torch.no_grad()
     def shrink(self, networks: Iterable[nn.Module], apply: Tensor) -> None:

@@ -41,6 +41,15 @@ def test_weights_decay_only_while_new_windows_are_predicted_worse(new_error, kep
     torch.testing.assert_close([layer.weight, layer.bias, still.weight], [kept * before[0], *before[1:]])
 
 
+@pytest.mark.parametrize("at_once", [1, 8, 32])
+def test_the_gap_does_not_depend_on_how_many_new_windows_come_at_once(at_once):
+    watch = Overfitting(0.01)
+    for new in [32, *[0, at_once] * (64 // at_once)]:
+        fresh = torch.arange(32) < new
+        watch.measure(5.0 + fresh[None], fresh)
+    assert watch.gap.item() == pytest.approx(1 - 0.99**64, rel=1e-4)
+
+
 def test_each_new_window_is_fresh_once():
     buffer = tiny(learning_starts=1000).learn(50).replay_buffer
     batches = [buffer.sample(3) for _ in range(6)]
