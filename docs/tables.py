@@ -16,7 +16,7 @@ from sb3_dreamer.settings.validation import FIXED
 DOCS = Path(__file__).parent
 PAGES = [DOCS / "settings.md", DOCS / "recipes.md", DOCS / "commands.md"]
 RECIPES = ["v1", "v2", "minatar", "genrl", "empowerment"]
-TRAITS = ["continuous", "discrete", "discrete flat"]
+TRAITS = ["continuous", "discrete", "discrete flat", "flat wide"]
 
 
 def meanings(group: type) -> dict[str, str]:
@@ -41,7 +41,7 @@ def group_of(path: str, preset: str, traits: str = "") -> Any:
 
 
 def cell(path: str, name: str, preset: str) -> str:
-    """The value, and in brackets any other that it has for one kind of actions."""
+    """The value, and in brackets any other that it has for one kind of spaces."""
     values = {"": shown(getattr(group_of(path, preset), name))}
     for traits in TRAITS:
         if (value := shown(getattr(group_of(path, preset, traits), name))) not in values.values():

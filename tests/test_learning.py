@@ -33,7 +33,7 @@ def small(task, **changes):
 def learns(task, goal, within, **changes):
     """Whether the last policy meets the goal. `within` is about twice the steps that it usually takes.
 
-    To save time, training ends 400 steps after two evaluations in a row have met it, as one may by luck. They do not count.
+    To save time, training ends 400 steps after two evaluations in a row have met it. Those do not count.
     """
     model, in_a_row = small(task, **changes), 0
     while model.num_timesteps < within and in_a_row < 2:

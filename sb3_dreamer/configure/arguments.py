@@ -42,8 +42,11 @@ def readings(arguments: Mapping[str, Any]) -> PolicySettings:
 def traits_of(observations: Mapping[str, ObservationSpec], action: ActionSpec, masks: bool) -> set[str]:
     """All that a preset may know of an environment."""
     traits = {"discrete", *["masked"] * masks} if action.groups else {"continuous"}
-    is_flat = all(spec.kind == "vector" or len(spec.shape) < 2 for spec in observations.values())
-    return traits | {"flat"} if is_flat else traits
+    if all(spec.kind == "vector" or len(spec.shape) < 2 for spec in observations.values()):
+        traits.add("flat")
+    if sum(spec.size for spec in observations.values() if spec.kind == "vector") > 32:
+        traits.add("wide")
+    return traits
 
 
 def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Settings:

@@ -27,7 +27,7 @@ def _observation_rules(settings: Settings, observations: Mapping[str, Observatio
     no_decoder = settings.representation in ("inverse", "redundancy", "none")
     return [
         ("image" not in kinds, "no observation is read as an image", images),
-        ("vector" not in kinds, "no observation is read as a vector", "vector_scale"),
+        ("vector" not in kinds, "no observation is read as a vector", "vector_scale kl_budget"),
         ("symbols" not in kinds, "no observation is read as symbols", "symbols_scale"),
         (kinds == {"image"} and network != "dense", "every observation is an image", "encoder_layers decoder_layers"),
         (not numeric, "no observation is read as numbers", "standardize decoder_output"),
@@ -40,6 +40,7 @@ def _observation_rules(settings: Settings, observations: Mapping[str, Observatio
         ),
         (network == "dense", "image_network is 'dense'", "image_depth"),
         (settings.representation == "separation", "representation='separation' decodes every step", "decode_terminals"),
+        (settings.representation != "reconstruction", "representation is not 'reconstruction'", "kl_budget"),
         (no_decoder, f"representation={settings.representation!r} has no decoder", f"{_DECODER} {_SCALES}"),
     ]
 

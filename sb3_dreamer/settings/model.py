@@ -79,6 +79,8 @@ class ModelSettings:
     """The most weight decay of the RSSM and the heads. It sets in when new steps are predicted worse than old ones."""
     vector_scale: Weight = 1.0
     """Weight of reconstructing a vector."""
+    kl_budget: Annotated[Weight, FIXED] = 0.0
+    """Nats a step, above which a vector's numbers weigh less, the noisiest first. 0 means no limit."""
     symbols_scale: Weight = 1.0
     """Weight of reconstructing symbols or text."""
     image_scale: Weight = 1.0

@@ -2,7 +2,8 @@
 
 A preset is a stack of layers, each named by the traits that must all hold for it to apply:
 
-- of the spaces: "continuous" if all actions are, "discrete" if any is, "flat" if no observation is an image or a grid;
+- of the spaces: "continuous" if all actions are, "discrete" if any is, "flat" if no observation is an image or a grid,
+  "wide" if the vectors hold more than 32 numbers;
 - of the arguments: "explorer" if there is a bonus, the name of the representation or of the explorer, or its family,
   "disag" or "empow";
 - of what the user counts on: "one_length" for a `batch_length`, "exact_ratio" for a `train_ratio`, and "classes" for an
@@ -83,6 +84,8 @@ _FAST: recipes.Layers = {
     "discrete flat": {"model_kwargs": {"reward_scale": 10}},
     # Normal variables model chance better.
     "flat": {"model_kwargs": {"latent": "normal"}},
+    # The state has no room for so many numbers, if they are noisy.
+    "flat wide": {"model_kwargs": {"kl_budget": 16}},
     "discrete explorer": {"model_kwargs": {"latent": "categorical"}},
     "discrete classes": {"model_kwargs": {"latent": "categorical"}},
     # Bonuses are measured on the state, and these blur it.

@@ -9,6 +9,7 @@ from sb3_dreamer.nn.outputs import learned_normal_loss
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.image_networks import IMAGE_NETWORKS
 from sb3_dreamer.world.inputs import flat_width, group_shape, image_groups, symbol_layout
+from sb3_dreamer.world.kl_budget import KLBudget
 from sb3_dreamer.world.specs import ObservationSpec, Sizes
 
 
@@ -25,13 +26,15 @@ def _likelihood(spec: ObservationSpec, settings: Settings) -> str:
 class Decoder(nn.Module):
     """The mirror of the encoder. With `extra_channels`, each image has that many more raw outputs, at the end."""
 
-    def __init__(self, sizes: Sizes, settings: Settings, extra_channels: int = 0) -> None:
+    def __init__(self, sizes: Sizes, settings: Settings, extra_channels: int = 0, kl_budget: float = 0) -> None:
         super().__init__()
         policy, model = settings.policy_kwargs, settings.model_kwargs
         self.specs = dict(sizes.observations)
         self.likelihoods = {key: _likelihood(spec, settings) for key, spec in self.specs.items()}
         scales = {"vector": model.vector_scale, "symbols": model.symbols_scale, "image": model.image_scale}
         self.scales = {key: scales[spec.kind] for key, spec in self.specs.items()}
+        vectors = {key: spec for key, spec in self.specs.items() if spec.kind == "vector"}
+        self.budget = KLBudget(vectors, kl_budget) if vectors and kl_budget else None
         # The length of each key's raw outputs along their last axis.
         self.widths = {
             key: (spec.channels if spec.kind == "image" else flat_width(spec))
@@ -85,12 +88,17 @@ class Decoder(nn.Module):
             error = learned_normal_loss(raw, target)
         else:
             return self.distance(key, self.mean(key, raw), target)
-        return self.scales[key] * error.flatten(1).sum(1)
+        return self._weighted(key, error)
 
     def distance(self, key: str, mean: Tensor, target: Tensor) -> Tensor:
         """As `error`, for a prediction of variance 1."""
         half = 1 if self.likelihoods[key] in ("squared", "sigmoid") else 0.5
-        return half * self.scales[key] * (mean - target).square().flatten(1).sum(1)
+        return half * self._weighted(key, (mean - target).square())
+
+    def _weighted(self, key: str, error: Tensor) -> Tensor:
+        if self.budget is not None and key in self.budget.places:
+            error = error * self.budget.weights(key)
+        return self.scales[key] * error.flatten(1).sum(1)
 
     def predict(self, feature: Tensor) -> dict[str, Tensor]:
         return {key: self.mean(key, raw) for key, raw in self(feature).items()}

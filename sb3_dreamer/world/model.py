@@ -171,6 +171,11 @@ class WorldModel(nn.Module):
             if batch.fresh is not None:
                 self.overfitting.measure(losses["prior"] + losses["reward"], batch.fresh)
             metrics["overfit_gap"] = self.overfitting.gap.clone()
+        if isinstance(self.representation, Reconstruction) and (budget := self.representation.decoder.budget):
+            # A posterior that is not being trained could not give way.
+            if torch.is_grad_enabled() and self.rssm.posterior_input.weight.requires_grad:
+                budget.adapt(observed, metrics["kl"])
+            metrics["noise_weight"] = torch.exp(-budget.pressure)
         if isinstance(self.rssm, GoalRSSM):
             losses["achieved"] = self.rssm.achieved_loss(observed, self.inputs)
         if self.mask_head is not None and (legal := batch.action_masks) is not None:

@@ -13,7 +13,8 @@ from sb3_dreamer.world.specs import Observed, Sizes
 class Reconstruction(Representation):
     def __init__(self, sizes: Sizes, settings: Settings) -> None:
         super().__init__(sizes, settings)
-        self.decoder, self.decode_terminals = Decoder(sizes, settings), settings.model_kwargs.decode_terminals
+        self.decoder = Decoder(sizes, settings, kl_budget=settings.model_kwargs.kl_budget)
+        self.decode_terminals = settings.model_kwargs.decode_terminals
         self.width = sum(map(flat_width, sizes.observations.values()))
 
     def losses(self, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:

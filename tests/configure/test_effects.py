@@ -73,6 +73,7 @@ ELSEWHERE = (
     "scale_returns",
     "average_updates",
     "overfit_decay",
+    "kl_budget",
     "features_extractor_class",
     "features_extractor_kwargs",
     "normalize_images",
