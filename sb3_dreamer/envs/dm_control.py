@@ -1,6 +1,5 @@
 """dm-control, through Shimmy."""
 
-import functools
 import sys
 from collections.abc import Callable
 from typing import Any, SupportsFloat
@@ -82,7 +81,7 @@ def camera_view(env: Any, size: Size, camera: int | str | None, quality: str) ->
         raise ValueError(
             f"There is no camera {camera!r}. Give a number from -1 to {len(names) - 1}, or one of {names}."
         )
-    draw = functools.partial(_draw, size=size, camera=camera, fast=quality == "fast")
+    draw = _View(size, camera, fast=quality == "fast")
     try:
         draw(env)
     except Exception as error:
@@ -90,24 +89,42 @@ def camera_view(env: Any, size: Size, camera: int | str | None, quality: str) ->
     return draw
 
 
-@logging_left_unconfigured()
-def _draw(env: Any, size: Size, camera: int | str, fast: bool) -> np.ndarray:
-    # Some tasks build a new model for each episode, so this cannot be set once.
-    physics = env.unwrapped.physics
-    visual = physics.model.vis
-    if fast:
-        visual.quality.offsamples = 0
-    visual.global_.offheight = max(visual.global_.offheight, size[0])
-    visual.global_.offwidth = max(visual.global_.offwidth, size[1])
-    frame = physics.render(
-        *size, camera, render_flag_overrides={"shadow": False, "reflection": False} if fast else None
-    )
-    if not isinstance(env, Background) or env.picture is None:
-        return frame
-    # Smoothed edges would blend the colours that stand for objects.
-    samples, visual.quality.offsamples = visual.quality.offsamples, 0
-    number, kind = np.moveaxis(physics.render(*size, camera, segmentation=True), -1, 0)
-    visual.quality.offsamples = samples
-    planes = np.flatnonzero(physics.model.geom_type == _PLANE)
-    behind = (number < 0) | ((kind == _GEOM) & np.isin(number, planes))
-    return np.where(behind[..., None], env.picture, frame)
+class _View:
+    """Keeps dm-control's camera between frames, since making one takes longer than drawing with it."""
+
+    def __init__(self, size: Size, camera: int | str, fast: bool) -> None:
+        self.size, self.camera, self.fast = size, camera, fast
+        self._kept: tuple[Any, Any] = None, None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": (None, None)}
+
+    def _camera_for(self, physics: Any) -> Any:
+        # Some tasks build a new model for each episode.
+        if self._kept[0] is not physics.model:
+            from dm_control.mujoco import Camera
+
+            visual = physics.model.vis
+            if self.fast:
+                visual.quality.offsamples = 0
+            visual.global_.offheight = max(visual.global_.offheight, self.size[0])
+            visual.global_.offwidth = max(visual.global_.offwidth, self.size[1])
+            self._kept = physics.model, Camera(physics, *self.size, self.camera)
+        return self._kept[1]
+
+    @logging_left_unconfigured()
+    def __call__(self, env: Any) -> np.ndarray:
+        physics = env.unwrapped.physics
+        flags = {"shadow": False, "reflection": False} if self.fast else None
+        # The camera draws every frame into the same array.
+        frame = self._camera_for(physics).render(render_flag_overrides=flags).copy()
+        if not isinstance(env, Background) or env.picture is None:
+            return frame
+        # Smoothed edges would blend the colours that stand for objects.
+        quality = physics.model.vis.quality
+        samples, quality.offsamples = quality.offsamples, 0
+        number, kind = np.moveaxis(physics.render(*self.size, self.camera, segmentation=True), -1, 0)
+        quality.offsamples = samples
+        planes = np.flatnonzero(physics.model.geom_type == _PLANE)
+        behind = (number < 0) | ((kind == _GEOM) & np.isin(number, planes))
+        return np.where(behind[..., None], env.picture, frame)

@@ -1,3 +1,5 @@
+import sys
+
 import gymnasium as gym
 import minari
 import numpy as np
@@ -99,13 +101,27 @@ def test_dm_control_pixels_follow_size_camera_and_quality():
 @pytest.mark.render
 def test_dm_control_gives_both_and_draws_only_the_frames_that_are_seen(monkeypatch):
     env = make_env(CARTPOLE, pixels=True, state=True, action_repeat=4, seed=0)
-    physics, calls = type(env.unwrapped.physics), []
-    render = physics.render
-    monkeypatch.setattr(physics, "render", lambda *args, **kwargs: calls.append(1) or render(*args, **kwargs))
+    camera, calls = sys.modules["dm_control.mujoco"].Camera, []
+    render = camera.render
+    monkeypatch.setattr(camera, "render", lambda *args, **kwargs: calls.append(1) or render(*args, **kwargs))
     observation = env.step(np.ones(1))[0]
     assert observation.keys() == {"pixels", "position", "velocity"}
     assert env.observation_space.contains(observation)
     assert len(calls) == 1
+
+
+@pytest.mark.render
+def test_dm_control_frames_are_the_simulators_own_after_later_frames_and_a_new_model():
+    env = make_env(CARTPOLE, pixels=True, render_quality="full", seed=0)
+    physics, frames, expected = env.unwrapped.physics, [], []
+    for step in range(12):
+        if step == 8:
+            xml, assets = sys.modules["dm_control.suite.cartpole"].get_model_and_assets()
+            physics.reload_from_xml_string(xml.replace(b'<camera name="fixed" pos="0 -4', b'<camera pos="0 -2'), assets)
+        frames.append(env.step(np.ones(1))[0])
+        expected.append(physics.render(64, 64, 0).copy())
+    assert np.array_equal(frames, expected)
+    assert not np.array_equal(frames[0], frames[7])
 
 
 @pytest.mark.render
