@@ -1,13 +1,13 @@
 """All networks of a Dreamer: one step of acting, and the losses of one batch. Plain PyTorch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.behavior.actor import Actor, action_noise, with_task
-from sb3_dreamer.behavior.actor_critic import Stream, actor_critic_losses
+from sb3_dreamer.behavior.actor_critic import Stream, actor_loss, critic_loss, rate, replay_loss
 from sb3_dreamer.behavior.average import Average
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.behavior.data_policy import DataPolicy
@@ -43,6 +43,15 @@ class UpdateSpec(NamedTuple):
     """Whether `behavior` includes the task's actor and critic, or the explorer's alone."""
     offline: bool = False
     """Whether the task's actor is held to the replayed actions."""
+
+
+class Branch(NamedTuple):
+    """Loss terms that share no part of their graph with another branch's, except for the posterior states."""
+
+    losses: Named
+    metrics: Named
+    trains_states: bool = False
+    """Whether a gradient may reach those states."""
 
 
 class Outcome(NamedTuple):
@@ -115,32 +124,50 @@ class Agent(nn.Module):
 
     def losses(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Outcome:
         """Every loss term of one update. The sum of their means is what is minimised."""
-        clone, inputs = self._clone(spec), self.world.inputs
-        with torch.set_grad_enabled(spec.world and torch.is_grad_enabled()):
-            observed = self.world.observe(batch if clone is None else clone.blurred(batch, inputs, runtime), runtime)
-        parts = [self.world.losses(observed, runtime)] if spec.world else []
-        if spec.behavior:
-            parts.append(self.behavior_losses(observed, spec, runtime))
-        if spec.behavior and clone is not None:
-            loss = clone.cloning_loss(batch, inputs, observed.feature)
-            parts.append(({"cloning": loss}, {"actions_explained": clone.explained.clone()}))
-        return Outcome(*merge_terms(parts), observed)
+        observed = self.observe(batch, spec, runtime)
+        branches = self.branches(batch, observed, spec, runtime)
+        return Outcome(*merge_terms((branch.losses, branch.metrics) for branch in branches), observed)
 
-    def behavior_losses(self, observed: Observed, spec: UpdateSpec, runtime: Runtime) -> tuple[Named, Named]:
-        """The loss terms and metrics of the explorer, and of all actors and critics."""
-        world, settings, strategy, override = self.world, self.settings, self._strategy(spec.explore), spec.override
-        task, tasks = Stream("critic", self.critic, on_replay=True), override and override.tasks
+    def observe(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Observed:
+        """The posterior states from which an update's losses start."""
+        clone, world = self._clone(spec), self.world
+        with torch.set_grad_enabled(spec.world and torch.is_grad_enabled()):
+            return world.observe(batch if clone is None else clone.blurred(batch, world.inputs, runtime), runtime)
+
+    def branches(self, batch: Batch, observed: Observed, spec: UpdateSpec, runtime: Runtime) -> Iterator[Branch]:
+        """The loss terms of one update, each as soon as it is known."""
+        if spec.world:
+            yield Branch(*self.world.losses(observed, runtime), trains_states=True)
+        if not spec.behavior:
+            return
+        strategy, override = self._strategy(spec.explore), spec.override
+        yield Branch(strategy.losses(self.world, self.actor, observed, runtime), strategy.metrics())
+        task = Stream("critic", self.critic, on_replay=True)
         if override is not None:
             task = Stream("critic", self.critic, reward=lambda imagined, _: self._reward(override, imagined))
-        parts = [(strategy.losses(world, self.actor, observed, runtime), strategy.metrics())]
         for name, (actor, streams) in strategy.behaviors(self.actor, task).items():
-            if actor is self.actor and not spec.task:
-                continue
-            imagined = imagine(world, actor, observed.feature, settings, runtime, tasks)
-            parts.append(actor_critic_losses(name, actor, streams, world, observed, imagined, settings, runtime))
-            if actor is self.actor and (clone := self._clone(spec)) is not None:
-                parts.append(({"straying": clone.straying_loss(world, actor, imagined)}, {}))
-        return merge_terms(parts)
+            if spec.task or actor is not self.actor:
+                yield from self._behavior(name, actor, streams, observed, spec, runtime)
+        if (clone := self._clone(spec)) is not None:
+            loss = clone.cloning_loss(batch, self.world.inputs, observed.feature)
+            yield Branch({"cloning": loss}, {"actions_explained": clone.explained.clone()})
+
+    def _behavior(
+        self, name: str, actor: Actor, streams: list[Stream], observed: Observed, spec: UpdateSpec, runtime: Runtime
+    ) -> Iterator[Branch]:
+        """The losses of the actor called `name`, and of its critics."""
+        world, settings = self.world, self.settings
+        imagined = imagine(world, actor, observed.feature, settings, runtime, spec.override and spec.override.tasks)
+        ratings = [rate(stream, actor, world, observed.batch, imagined, settings, runtime) for stream in streams]
+        losses = {name: actor_loss(actor, ratings, world, imagined, settings)}
+        if actor is self.actor and (clone := self._clone(spec)) is not None:
+            losses["straying"] = clone.straying_loss(world, actor, imagined)
+        yield Branch(losses, {f"{name}_entropy": imagined.entropy.detach().sum(-1).mean()})
+        for rated in ratings:
+            yield Branch({rated.stream.name: critic_loss(rated, actor, imagined, runtime)}, rated.metrics)
+            if rated.stream.on_replay and settings.actor_critic_kwargs.replay_scale:
+                loss = replay_loss(rated, actor, world, observed, settings, runtime)
+                yield Branch({f"{rated.stream.name}_replay": loss}, {}, trains_states=True)
 
     def _reward(self, override: RewardOverride, imagined: Imagined) -> Tensor:
         with frozen(self.world):

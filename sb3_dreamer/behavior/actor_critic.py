@@ -31,36 +31,51 @@ class Stream(NamedTuple):
     """Whether the critic also learns from the replayed rewards, with gradients into the world model."""
 
 
-def actor_critic_losses(
-    name: str,
+class Rated(NamedTuple):
+    """What one stream makes of a rollout."""
+
+    stream: Stream
+    targets: Targets
+    advantage: Tensor
+    """(K, N): weighted and scaled, for the first K actions."""
+    metrics: Named
+
+
+def rate(
+    stream: Stream,
     actor: Actor,
-    streams: Sequence[Stream],
     world: WorldModel,
-    observed: Observed,
+    batch: Batch,
     imagined: Imagined,
     settings: Settings,
     runtime: Runtime,
-) -> tuple[Named, Named]:
-    """Weighted loss terms and metrics, from the rollouts of the actor called `name` out of the observed states."""
-    options, share, width = settings.actor_critic_kwargs, dynamics_share(actor.spec, settings), world.sizes.feature
+) -> Rated:
+    """The returns and advantages of an actor's rollouts out of the batch's states. They move the critic's scales."""
+    options, critic, reward = settings.actor_critic_kwargs, stream.critic, _reward(stream, imagined, settings, runtime)
+    # A predicted reward is never quite 0, so only the replayed ones show how large a sparse reward is.
+    as_replayed = stream.reward is None and options.reward_momentum == 1
+    critic.output.calibrate(world.clipped(batch.reward) if as_replayed else reward)
     feature = with_task(imagined.feature, imagined.task, actor.task_size)
-    start_discount = settings.gamma * ~observed.batch.is_terminal[:: options.start_stride].flatten()
-    losses, metrics = {}, {f"{name}_entropy": imagined.entropy.detach().sum(-1).mean()}
+    with frozen(critic):
+        value = runtime.run_rows(critic.target, feature.flatten(0, 1), floats_per_row=world.sizes.feature)
+    value = value.view(len(feature), -1)
+    start_discount = settings.gamma * ~batch.is_terminal[:: options.start_stride].flatten()
+    targets = _targets(imagined, reward, value, start_discount, settings)
+
+    scale = critic.return_scale(targets.returns, critic.output.unit)
+    advantage = stream.weight * (targets.outcome - value[: len(targets.outcome)].detach())
+    metrics = {f"{stream.name}_value": value.detach().mean(), f"{stream.name}_return_scale": scale}
+    return Rated(stream, targets, advantage / scale if options.scale_returns else advantage, metrics)
+
+
+def actor_loss(
+    actor: Actor, ratings: Sequence[Rated], world: WorldModel, imagined: Imagined, settings: Settings
+) -> Tensor:
+    """Minus the advantages of all streams, and minus the entropy's bonus."""
+    share = dynamics_share(actor.spec, settings)
     objectives: list[Tensor] = []
-
-    for stream in streams:
-        critic, reward = stream.critic, _reward(stream, imagined, settings, runtime)
-        # A predicted reward is never quite 0, so only the replayed ones show how large a sparse reward is.
-        as_replayed = stream.reward is None and options.reward_momentum == 1
-        critic.output.calibrate(world.clipped(observed.batch.reward) if as_replayed else reward)
-        with frozen(critic):
-            value = runtime.run_rows(critic.target, feature.flatten(0, 1), floats_per_row=width).view(len(feature), -1)
-        targets = _targets(imagined, reward, value, start_discount, settings)
-        critic.track(targets.returns)
-
-        scale, steps = critic.return_scale(targets.returns, critic.output.unit), len(targets.outcome)
-        advantage = stream.weight * (targets.outcome - value[:steps].detach())
-        advantage = advantage / scale if options.scale_returns else advantage
+    for _, targets, advantage, _ in ratings:
+        steps = len(advantage)
         objective = share * advantage if share else 0
         if share < 1:
             objective = objective + (1 - share) * imagined.log_prob[:steps] * advantage.detach()
@@ -69,19 +84,36 @@ def actor_critic_losses(
             choices = None if legal is None else max_entropy(actor.spec, legal)
             objective = objective + actor.temperature(imagined.entropy[:steps], targets.actor_weight, choices)
         objectives.append((targets.actor_weight * objective).mean())
+    return -torch.stack(objectives).sum()
 
-        returns = targets.returns.detach()
-        rows = feature[targets.states].detach().flatten(0, 1), returns.flatten()
-        errors = runtime.run_rows(critic.errors, *rows, floats_per_row=width)
-        losses[stream.name] = targets.critic_weight * errors.view_as(returns)
-        if stream.on_replay and options.replay_scale:
-            replayed = observed.batch._replace(reward=world.clipped(observed.batch.reward))
-            states = with_task(observed.feature, None, actor.task_size)
-            losses[f"{stream.name}_replay"] = _replay_loss(critic, states, replayed, returns[0], settings, runtime)
-        metrics |= {f"{stream.name}_value": value.detach().mean(), f"{stream.name}_return_scale": scale}
 
-    losses[name] = -torch.stack(objectives).sum()
-    return losses, metrics
+def critic_loss(rated: Rated, actor: Actor, imagined: Imagined, runtime: Runtime) -> Tensor:
+    """On imagined states, against their returns."""
+    critic, targets, returns = rated.stream.critic, rated.targets, rated.targets.returns.detach()
+    critic.track(returns)
+    feature = with_task(imagined.feature[targets.states].detach(), imagined.task, actor.task_size).flatten(0, 1)
+    errors = runtime.run_rows(critic.errors, feature, returns.flatten(), floats_per_row=imagined.feature.shape[2])
+    return targets.critic_weight * errors.view_as(returns)
+
+
+def replay_loss(
+    rated: Rated, actor: Actor, world: WorldModel, observed: Observed, settings: Settings, runtime: Runtime
+) -> Tensor:
+    """The critic's loss on real rewards, which bootstrap from the imagined return of each replayed state."""
+    options, critic, batch = settings.actor_critic_kwargs, rated.stream.critic, observed.batch
+    feature = with_task(observed.feature, None, actor.task_size)
+    with torch.no_grad():
+        bootstrap = rated.targets.returns[0].view(-1, feature.shape[1])
+        if options.start_stride > 1:
+            # States from which nothing was imagined fall back on their value.
+            value = runtime.run(critic.target, feature.detach())
+            value[:: options.start_stride] = bootstrap
+            bootstrap = value
+        reward, discount, goes_on = world.clipped(batch.reward), settings.gamma * ~batch.is_terminal, ~batch.is_last
+        returns = lambda_returns(reward[1:], discount[1:], bootstrap[1:], options.return_lambda * goes_on[1:])
+    critic.track(returns)
+    errors = runtime.run(critic.errors, feature[:-1].flatten(0, 1), returns.flatten())
+    return options.replay_scale * goes_on[:-1] * errors.view_as(returns)
 
 
 def _reward(stream: Stream, imagined: Imagined, settings: Settings, runtime: Runtime) -> Tensor:
@@ -101,22 +133,3 @@ def _targets(imagined: Imagined, reward: Tensor, value: Tensor, start_discount: 
     if len(reward) < len(value):
         return v3_targets(imagined, reward, value, options.return_lambda)
     return COUNTING_OWN_REWARD[options.targets](imagined, reward, start_discount, value, options.return_lambda)
-
-
-def _replay_loss(
-    critic: Critic, feature: Tensor, batch: Batch, imagined_return: Tensor, settings: Settings, runtime: Runtime
-) -> Tensor:
-    """The critic's loss on real rewards, which bootstrap from the imagined return of each replayed state."""
-    options = settings.actor_critic_kwargs
-    with torch.no_grad():
-        bootstrap = imagined_return.view(-1, feature.shape[1])
-        if options.start_stride > 1:
-            # States from which nothing was imagined fall back on their value.
-            value = runtime.run(critic.target, feature.detach())
-            value[:: options.start_stride] = bootstrap
-            bootstrap = value
-        discount, goes_on = settings.gamma * ~batch.is_terminal[1:], ~batch.is_last
-        returns = lambda_returns(batch.reward[1:], discount, bootstrap[1:], options.return_lambda * goes_on[1:])
-    critic.track(returns)
-    errors = runtime.run(critic.errors, feature[:-1].flatten(0, 1), returns.flatten())
-    return options.replay_scale * goes_on[:-1] * errors.view_as(returns)

@@ -42,7 +42,8 @@ def _one_round(learner: Learner, batch: Batch) -> dict[str, float]:
 
     imagine(agent.world, agent.actor, observed.feature, settings, runtime)
     times.append(now())
-    _backward(agent.behavior_losses(observed, spec, runtime)[0])
+    branches = agent.branches(batch, observed, spec._replace(world=False), runtime)
+    _backward({name: loss for branch in branches for name, loss in branch.losses.items()})
     times.append(now())
 
     for optimizer in learner.optimizers.values():

@@ -1,6 +1,7 @@
 """One update: a batch in, metrics and fresh states out."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.behavior.data_policy import DataPolicy
 from sb3_dreamer.exploration import Explorer
 from sb3_dreamer.learner.attachment import Attachment
+from sb3_dreamer.learner.backward import Backward
 from sb3_dreamer.learner.compilation import CompilingRuntime, Level, level_for
 from sb3_dreamer.learner.cuda_graphs import GraphCache, upload
 from sb3_dreamer.learner.precision import choose_precision
@@ -20,13 +22,13 @@ from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import set_product_dtype
 from sb3_dreamer.nn.optimizer import Optimizer
 from sb3_dreamer.nn.runtime import Result, default_modes
-from sb3_dreamer.nn.threads import threads_for
+from sb3_dreamer.nn.threads import helped
 from sb3_dreamer.replay import Windows
 from sb3_dreamer.settings.model import Part
 from sb3_dreamer.settings.schema import Network
 from sb3_dreamer.settings.validation import checked
 from sb3_dreamer.world.model import Named
-from sb3_dreamer.world.specs import Batch
+from sb3_dreamer.world.specs import Batch, Observed
 
 _KINDS: dict[type, Network] = {Actor: "actor", Critic: "critic", DataPolicy: "critic", Explorer: "explorer"}
 # Under `compile="auto"`, a model's first updates do not wait for the compiler, so that a fault shows at once.
@@ -186,38 +188,50 @@ class Learner:
     def maintain(self, updates: int, spec: UpdateSpec) -> None:
         """What only some updates are followed by, given how many the model has made in its life."""
         self._updates = updates
-        with threads_for(self.agent.update_work):
+        with helped(self.agent.update_work, self.device) as helper:
             for name in (*self._stepping(spec._replace(task=True)), *(self._inner if spec.world else ())):
-                self.optimizers[name].maintain(updates)
+                self.optimizers[name].maintain(updates, helper)
 
     def _run(self, half: Callable[[Any, UpdateSpec], Result], tensors: Any, spec: UpdateSpec) -> Result:
-        with threads_for(self.agent.update_work):
-            # A graph would drop whatever the user's reward function does in Python.
-            return half(tensors, spec) if spec.override else self.runtime.run_pass(half, tensors, spec)
+        # A graph would drop whatever the user's reward function does in Python.
+        return half(tensors, spec) if spec.override else self.runtime.run_pass(half, tensors, spec)
 
     def _gradients(self, batch: Batch, spec: UpdateSpec) -> Gradients:
         optimizers = {name: self.optimizers[name] for name in self._stepping(spec)}
         for optimizer in optimizers.values():
             optimizer.zero_grad()
-        if spec.world and "posterior" not in self.frozen:
-            self.agent.world.update_statistics(batch, spec.replayed)
-        terms, metrics, observed = self.agent.losses(batch, spec, self.runtime)
-        attached = () if spec.override else self.attachments.values()
-        terms, metrics = merge_terms([(terms, metrics), *((attachment(observed), {}) for attachment in attached)])
-        losses = {name: term.mean() if term.ndim else term for name, term in terms.items()}
+        with helped(self.agent.update_work, self.device) as helper:
+            if spec.world and "posterior" not in self.frozen:
+                self.agent.world.update_statistics(batch, spec.replayed)
+            observed = self.agent.observe(batch, spec, self.runtime)
+            backward = Backward(observed, (p for each in optimizers.values() for p in each.parameters), helper)
+            losses, metrics = self._backpropagate(batch, observed, spec, backward)
+            norms = {f"{name}_grad_norm": optimizer.take_gradients() for name, optimizer in optimizers.items()}
         total = torch.stack(list(losses.values())).sum()
-        if total.requires_grad:
-            total.backward()
-        norms = {f"{name}_grad_norm": optimizer.take_gradients() for name, optimizer in optimizers.items()}
-        finite = torch.stack([ranks.mean(total.detach()), *norms.values()]).isfinite().all()
-        metrics |= {f"{name}_loss": loss.detach() for name, loss in losses.items()}
-        metrics |= norms | {"loss": total.detach(), "skipped": 1 - finite.float()}
+        finite = torch.stack([ranks.mean(total), *norms.values()]).isfinite().all()
+        metrics |= {f"{name}_loss": loss for name, loss in losses.items()}
+        metrics |= norms | {"loss": total, "skipped": 1 - finite.float()}
         return Gradients(spec, finite, metrics, self.agent.world.rssm.pack(observed.feature.detach()))
 
+    def _backpropagate(
+        self, batch: Batch, observed: Observed, spec: UpdateSpec, backward: Backward
+    ) -> tuple[Named, Named]:
+        """Leaves the gradients with the parameters, and returns the mean losses and the metrics."""
+        parts = []
+        for terms, metrics, trains_states in self.agent.branches(batch, backward.observed, spec, self.runtime):
+            means = {name: term.mean() if term.ndim else term for name, term in terms.items()}
+            backward.start(means.values(), trains_states)
+            parts.append((means, metrics))
+        attached = [] if spec.override else [attachment(observed) for attachment in self.attachments.values()]
+        losses, metrics = merge_terms([*parts, *((terms, {}) for terms in attached)])
+        backward.finish(loss for terms in attached for loss in terms.values())
+        return {name: loss.detach() for name, loss in losses.items()}, metrics
+
     def _apply(self, finite: Tensor, spec: UpdateSpec) -> None:
-        for name in self._stepping(spec):
-            self.optimizers[name].step(finite)
-        self.agent.after_step(spec, finite, {name: optimizer.steps for name, optimizer in self.optimizers.items()})
+        with helped(self.agent.update_work, self.device) as helper:
+            # The world model's step is the longest. It stays with this thread, and the helper joins in.
+            helper.share(partial(self.optimizers[name].step, finite, helper) for name in self._stepping(spec)[::-1])
+            self.agent.after_step(spec, finite, {name: each.steps for name, each in self.optimizers.items()})
 
     def state_dict(self) -> dict[str, Any]:
         parts: dict[str, Any] = self.optimizers | {f"attached.{name}": part for name, part in self.attachments.items()}

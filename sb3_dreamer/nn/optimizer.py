@@ -1,5 +1,6 @@
 """The optimiser of one network."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.eigenbasis import Eigenbasis
+from sb3_dreamer.nn.threads import ALONE, Helper
 from sb3_dreamer.settings import OptimizerSettings
 
 
@@ -17,6 +19,10 @@ class _Stack(NamedTuple):
     gradient: Tensor
     momentum: Tensor
     square: Tensor
+
+    def enter(self) -> None:
+        self.basis.track(self.gradient)
+        self.basis.enter(self.gradient)
 
 
 class Optimizer:
@@ -107,16 +113,13 @@ class Optimizer:
             parameter.grad = None
 
     @torch.no_grad()
-    def step(self, apply: Tensor) -> None:
+    def step(self, apply: Tensor, helper: Helper = ALONE) -> None:
         """Applies the gradients last taken. If the boolean `apply` is false, no parameter or moment changes."""
         # A CPU takes several times as long over `masked_fill_`.
         self._gradient.nan_to_num_().mul_(apply.float())
-        for stack in self._stacks:
-            stack.basis.track(stack.gradient)
-            stack.basis.enter(stack.gradient)
+        helper.share(stack.enter for stack in self._stacks)
         self._gradient_to_step(apply)
-        for stack in self._stacks:
-            stack.basis.leave(stack.gradient)
+        helper.share(partial(stack.basis.leave, stack.gradient) for stack in self._stacks)
         if self.settings.weight_decay and self._decaying:
             torch._foreach_mul_(self._decaying, 1 - self.settings.weight_decay * apply)
         if self._moving:
@@ -141,12 +144,11 @@ class Optimizer:
         torch.mul(direction, apply * rate / (1 - s.beta1**n), out=gradient)
 
     @torch.no_grad()
-    def maintain(self, updates: int) -> None:
+    def maintain(self, updates: int, helper: Helper = ALONE) -> None:
         """The work between steps, once this many have been made. Early on, the bases are refreshed more often."""
         every = self.settings.precondition_every
         if every and (updates % every == 0 or (updates < every and updates.bit_count() == 1)):
-            for stack in self._stacks:
-                stack.basis.refresh(stack.momentum, stack.square)
+            helper.share(partial(stack.basis.refresh, stack.momentum, stack.square) for stack in self._stacks)
 
     def state_dict(self) -> dict[str, Tensor]:
         """The state by parameter name. Until the freezing changes, the tensors are live: copying into them loads."""

@@ -1,10 +1,12 @@
+import threading
+
 import numpy as np
 import pytest
 import torch
 
 from sb3_dreamer.nn import threads
 from sb3_dreamer.nn.eigenbasis import Eigenbasis
-from tests.support import tiny
+from tests.support import CPU, tiny
 
 
 @pytest.fixture(autouse=True)
@@ -45,3 +47,22 @@ def test_the_number_is_put_back_after_an_interrupt():
     with pytest.raises(KeyboardInterrupt), threads.threads_for(1), threads.threads_for(1):
         raise KeyboardInterrupt
     assert torch.get_num_threads() == 2
+
+
+def test_a_helper_works_beside_the_caller_on_one_thread_and_ends_with_the_block():
+    before, meeting, counts = threading.active_count(), threading.Barrier(2, timeout=60), []
+
+    def job():
+        meeting.wait()
+        counts.append(torch.get_num_threads())
+
+    with threads.helped(1, CPU) as helper:
+        helper.share([job, job])
+    assert (counts, threading.active_count(), torch.get_num_threads()) == ([1, 1], before, 2)
+
+
+@pytest.mark.parametrize(("count", "work", "device"), [(1, 1, "cpu"), (3, 1, "cpu"), (2, 1e9, "cpu"), (2, 1, "cuda")])
+def test_there_is_a_helper_only_where_a_core_was_left_free(count, work, device):
+    torch.set_num_threads(count)
+    with threads.helped(work, torch.device(device)) as helper:
+        assert helper is threads.ALONE
