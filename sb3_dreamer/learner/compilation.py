@@ -13,11 +13,13 @@ import torch
 
 from sb3_dreamer.learner.cuda_graphs import GraphCache
 from sb3_dreamer.nn.runtime import Result, Runtime
+from sb3_dreamer.nn.threads import LEAST_SHARED_WORK
 from sb3_dreamer.settings import Settings
 
-# From where compiling the loops repays its time. A CPU's gain grows with the replayed steps times the parameters,
-# which are 8e7 in an update of the `fast` preset.
+# From where compiling the loops repays its time. A CPU's gain grows with the replayed steps times the parameters.
 _CPU_BREAK_EVEN = 4e11
+# A model as small as `fast` gains only 2 to 6 ms an update, for half a minute of compiling.
+_SMALL_BREAK_EVEN = 1.2e12
 # A GPU's grows with the steps of the loops, however wide they are. This is an estimate, at 0.3 ms a step.
 _GPU_BREAK_EVEN = 2e5
 # One function serves every kind of rollout, and each shape of batch.
@@ -39,7 +41,8 @@ def level_for(settings: Settings, device: torch.device, parameters: int, updates
     if settings.compile != "auto":
         return Level.EVERYTHING if settings.compile else Level.NOTHING
     if device.type == "cpu":
-        repaid = updates * settings.batch_size * settings.batch_length * parameters >= _CPU_BREAK_EVEN
+        work = settings.batch_size * settings.batch_length * parameters
+        repaid = updates * work >= (_SMALL_BREAK_EVEN if work < LEAST_SHARED_WORK else _CPU_BREAK_EVEN)
     else:
         repaid = updates * (settings.batch_length + settings.horizon) >= _GPU_BREAK_EVEN
     return Level.LOOPS if repaid else Level.NOTHING

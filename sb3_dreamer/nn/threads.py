@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 Job = Callable[[], Result]
 
 # In rows times parameters. An update of the `fast` preset has 1e8 to 2e8, and the smallest of `v3` has 6e8.
-_LEAST_SHARED_WORK = 3e8
+LEAST_SHARED_WORK = 3e8
 # torch does not tell whether a number was chosen, so the one that it has now counts as its own.
 _TORCHS_DEFAULT = torch.get_num_threads()
 
@@ -26,7 +26,7 @@ def thread_count(work: float) -> int:
     """One for a model whose update is this little `work`, unless the user has chosen a number. Else torch's number."""
     current = torch.get_num_threads()
     chosen = current != _TORCHS_DEFAULT or os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS")
-    return current if chosen or work >= _LEAST_SHARED_WORK else 1
+    return current if chosen or work >= LEAST_SHARED_WORK else 1
 
 
 @contextmanager

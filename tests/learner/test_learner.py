@@ -141,11 +141,17 @@ def test_auto_uses_bfloat16_only_where_the_cpu_has_it(monkeypatch, capabilities,
 
 @pytest.mark.parametrize(
     ("choice", "steps", "level"),
-    [("auto", 5000, Level.NOTHING), ("auto", 30_000, Level.LOOPS), ("auto", 1e6, Level.LOOPS), (False, 1e6, 0)],
+    [("auto", 50_000, Level.NOTHING), ("auto", 100_000, Level.LOOPS), ("auto", 1e6, Level.LOOPS), (False, 1e6, 0)],
 )
 def test_auto_compiles_only_what_a_run_repays(choice, steps, level):
     model = Dreamer("MlpPolicy", "Pendulum-v1", compile=choice, device="cpu").learn(steps, lambda *_: False)
     assert model.learner.planned_level == level
+
+
+def test_a_large_model_repays_compiling_with_less_work_than_a_small_one():
+    settings = tiny().settings
+    assert compilation.level_for(settings, CPU, 10**8, 500) == Level.LOOPS
+    assert compilation.level_for(settings, CPU, 10**7, 5000) == Level.NOTHING
 
 
 def test_on_a_gpu_auto_goes_by_the_number_of_updates_and_not_by_the_models_size():
