@@ -30,13 +30,13 @@ def small(task, **changes):
     return Dreamer("MlpPolicy", make_env(task, n_envs=4), seed=SEED, **SMALL | changes)
 
 
-def learns(task, goal, within, **changes):
+def learns(task, goal, within, at_least=0, **changes):
     """Whether the last policy meets the goal. `within` is about twice the steps that it usually takes.
 
     To save time, training ends 400 steps after two evaluations in a row have met it. Those do not count.
     """
     model, in_a_row = small(task, **changes), 0
-    while model.num_timesteps < within and in_a_row < 2:
+    while model.num_timesteps < within and (in_a_row < 2 or model.num_timesteps < at_least):
         in_a_row = in_a_row + 1 if score(model.learn(400, reset_num_timesteps=False), task) >= goal else 0
     last = score(model.learn(400, reset_num_timesteps=False), task)
     print(f"{last:.3g} after {model.num_timesteps} of {within} steps.")
@@ -198,6 +198,12 @@ def test_each_preset_shrunk_and_with_a_higher_rate(preset, task, goal):
     policy = {"units": 32, "optimizer_kwargs": {"warmup": 20}}
     behavior = {"start_stride": 2} | ({"slow_every": 10} if preset in ("v2", "genrl") else {})
     changes = {"policy_kwargs": policy, "model_kwargs": model, "actor_critic_kwargs": behavior}
+    if preset in ("v1", "empowerment"):
+        # Their critic has no slow copy, and never trains on the state it bootstraps from. After so short a horizon, a
+        # discount of 0.99 lets its values run away.
+        changes["gamma"] = 0.9
+    # At this rate, v2's first policies swing between one end of the corridor and both.
+    changes["at_least"] = 3200 if preset == "v2" else 0
     assert learns(task, goal, within=8000, preset=preset, learning_rate=3e-3, **changes)
 
 
