@@ -44,7 +44,8 @@ def cell(path: str, name: str, preset: str) -> str:
     """The value, and in brackets any other that it has for one kind of spaces."""
     values = {"": shown(getattr(group_of(path, preset), name))}
     for traits in TRAITS:
-        if (value := shown(getattr(group_of(path, preset, traits), name))) not in values.values():
+        broader = [value for known, value in values.items() if set(known.split()) <= set(traits.split())]
+        if (value := shown(getattr(group_of(path, preset, traits), name))) != broader[-1]:
             values[traits] = value
     return " ".join(f"({traits}: {value})" if traits else value for traits, value in values.items())
 

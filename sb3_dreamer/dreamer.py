@@ -454,7 +454,7 @@ class Dreamer(BaseAlgorithm):
         env, normalizer, trainer, starts = self.env, self.replay_normalizer, self.trainer, self._last_episode_starts
         assert env is not None
         uniform = trainer.acts_uniformly(self.replay_buffer)
-        acting = Acting(trainer.exploring, uniform, trainer.lifetime_steps, self.action_noise)
+        acting = Acting(trainer.exploring, uniform, trainer.searching, trainer.lifetime_steps, self.action_noise)
         try:
             collected = source.step(env, normalizer, self._last_obs, starts, acting, self.num_timesteps)
             with uninterrupted():

@@ -14,7 +14,7 @@ from sb3_dreamer.algorithm.action_noise import NoiseProcess
 from sb3_dreamer.algorithm.replay_setup import stored_state
 from sb3_dreamer.algorithm.resets import ResetWatch
 from sb3_dreamer.algorithm.step_results import finite_rewards, unpack
-from sb3_dreamer.behavior.noise import disturbed, shifted
+from sb3_dreamer.behavior.noise import disturbed, held, shifted
 from sb3_dreamer.envs.vector import ONLY_RESET, FromVectorEnv, prompt_ends
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.policies import DreamerPolicy, State
@@ -50,6 +50,7 @@ class Acting(NamedTuple):
 
     explore: bool
     uniform: bool
+    searching: bool
     lifetime_steps: int
     noise: ActionNoise | None
 
@@ -143,12 +144,14 @@ class Collector:
         policy = self.policy
         state = policy.initial_state(len(starts)) if self.state is None or starts.all() else self.state
         feature, action = policy.step(observation, state, starts, self.draws, acting.explore, self.runtime, legal=legal)
-        action = policy.obeying(self._disturbed(action, acting, starts), legal, self.draws)
+        action = policy.obeying(self._disturbed(action, state[1], acting, starts), legal, self.draws)
         self.state = feature, action
         return stored_state(policy, feature), action
 
-    def _disturbed(self, chosen: np.ndarray, acting: Acting, starts: np.ndarray) -> torch.Tensor:
+    def _disturbed(self, chosen: np.ndarray, previous: np.ndarray, acting: Acting, starts: np.ndarray) -> torch.Tensor:
         action, spec, noise = torch.from_numpy(chosen), self.policy.action_codec.spec, self.policy.settings.action_noise
+        if acting.searching:
+            return held(torch.from_numpy(previous), torch.as_tensor(starts), spec, self.draws)
         if acting.uniform:
             return disturbed(action, spec, "random", 1, self.draws)
         if (process := self.noise_process(acting.noise)) is not None:

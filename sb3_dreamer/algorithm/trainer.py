@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_dreamer.agent import RewardOverride, UpdateSpec
 from sb3_dreamer.algorithm.batches import draw_windows
 from sb3_dreamer.algorithm.held_out import HeldOut
+from sb3_dreamer.algorithm.search import Search
 from sb3_dreamer.algorithm.turns import Turns
 from sb3_dreamer.learner.learner import Gradients, Learner
 from sb3_dreamer.nn import ranks
@@ -25,9 +26,10 @@ from sb3_dreamer.world.specs import Batch
 
 _MAX_SKIPPED_UPDATES = 10
 _MOST_FALL = 16
+_RECORDS = {"turns": Turns, "search": Search}
 COUNTERS = (
     *("lifetime_steps", "n_updates", "update_credit", "updates_due", "started", "skipped_in_a_row"),
-    *("rollout_steps", "rollout_episodes", "turns"),
+    *("rollout_steps", "rollout_episodes", *_RECORDS),
 )
 
 
@@ -50,7 +52,7 @@ class Trainer:
         self.started = False
         """Whether `initial_updates` have fallen due."""
         self.rollout_steps = self.rollout_episodes = 0
-        self.turns = Turns()
+        self.turns, self.search = Turns(), Search()
         self.offline = False
         """Whether the updates are those of `learn_offline`."""
         self._held_out: HeldOut | None = None
@@ -60,12 +62,13 @@ class Trainer:
         return vars(self) | {"_adapted_to": None}  # A lambda cannot be pickled.
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in COUNTERS} | {"turns": asdict(self.turns)}
+        values = {name: getattr(self, name) for name in COUNTERS}
+        return values | {name: asdict(values[name]) for name in _RECORDS}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """A counter that `state` lacks stays as it is."""
-        vars(self).update({name: state[name] for name in COUNTERS if name in state and name != "turns"})
-        self.turns = Turns(**state["turns"]) if "turns" in state else self.turns
+        for name in state.keys() & COUNTERS:
+            setattr(self, name, _RECORDS[name](**state[name]) if name in _RECORDS else state[name])
 
     @property
     def settings(self) -> Settings:
@@ -88,6 +91,17 @@ class Trainer:
     @property
     def takes_turns(self) -> bool:
         return self._may_explore and self.settings.exploration_kwargs.get("task_weight") == "auto"
+
+    @property
+    def may_search(self) -> bool:
+        """Not beside an explorer, nor with relabelled goals, which give the actor rewards to learn from."""
+        agent = self.learner.agent
+        has_goals = any(spec.is_goal for spec in agent.sizes.observations.values())
+        return self.settings.schedule_kwargs.search_after > 0 and not (agent.exploration.explores or has_goals)
+
+    @property
+    def searching(self) -> bool:
+        return self.may_search and self.search.has_turn
 
     def updates_per_step(self, step: int) -> float:
         """At this step of the model's life."""
@@ -138,8 +152,11 @@ class Trainer:
         self.lifetime_steps += n_envs
         if self.is_ready(buffer):
             self.update_credit += n_envs * self.updates_per_step(self.lifetime_steps)
+        continuous = self.learner.agent.sizes.action.continuous
         if self.takes_turns:
-            self.turns.take(steps, self.learner.agent.sizes.action.continuous)
+            self.turns.take(steps, continuous)
+        if self.may_search:
+            self.search.take(steps, continuous, self.settings.schedule_kwargs.search_after)
         self.rollout_steps += 1
         self.rollout_episodes += int(steps.done.sum())
         frequency, unit = self.settings.train_freq

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sb3_dreamer.algorithm.finds import is_explained, reward_products
 from sb3_dreamer.replay import Steps
 
 _LONGEST_TURN = 1000
 _LEAST_SHARE, _MOST_SHARE = 1 / 16, 1 / 2
 _COMPARED_TURNS = 4
-# The share of the rewards' variance that the action may leave unexplained, while nothing counts as found.
-_UNEXPLAINED = 0.01
 
 
 @dataclass
@@ -42,8 +41,8 @@ class Turns:
     def take(self, steps: Steps, continuous: int) -> None:
         """One step of the environments, of whose encoded actions the first `continuous` entries are continuous."""
         if self.share == 1:
-            rows = _regression_rows(steps, continuous)
-            self.products = rows.T @ rows + (0 if self.products is None else self.products)
+            products = reward_products(steps, continuous, directed=True)
+            self.products = products + (0 if self.products is None else self.products)
         if steps.envs is not None and 0 not in steps.envs:
             return
         if steps.episode_start[0]:  # A reset may have cut the last episode short.
@@ -63,20 +62,5 @@ class Turns:
             self.share = max(self.share / 2, _LEAST_SHARE) if wins else min(2 * self.share, _MOST_SHARE)
             return
         self.explorer_totals = [*self.explorer_totals, self.total][-_COMPARED_TURNS:]
-        if self.products is not None and not _is_explained(self.products):
+        if self.products is not None and not is_explained(self.products):
             self.share, self.products = _MOST_SHARE, None
-
-
-def _regression_rows(steps: Steps, continuous: int) -> np.ndarray:
-    """A 1, the terms of the usual costs of acting, and the reward. What follows a terminal step counts as paying 0."""
-    action = np.concatenate([steps.action, steps.action[steps.terminal]]).astype(np.float64).clip(-1, 1)
-    reward, numbers = np.append(steps.reward, np.zeros(steps.terminal.sum())), action[:, :continuous]
-    costs = numbers**2, np.abs(numbers), np.linalg.norm(numbers, axis=1)
-    return np.column_stack([np.ones(len(action)), action, *costs, reward])
-
-
-def _is_explained(products: np.ndarray) -> bool:
-    terms, with_reward, square = products[:-1, :-1], products[:-1, -1], products[-1, -1]
-    residual = square - with_reward @ np.linalg.lstsq(terms, with_reward, rcond=1e-10)[0]
-    variation = square - with_reward[0] ** 2 / terms[0, 0]
-    return bool(residual <= _UNEXPLAINED * variation + 1e-9 * square)

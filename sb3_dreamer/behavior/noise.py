@@ -7,6 +7,8 @@ from sb3_dreamer.behavior.actor import action_noise, uniform_action
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.world.specs import ActionSpec
 
+_MEAN_HOLD = 16
+
 
 def shifted(action: Tensor, shift: Tensor) -> Tensor:
     """Adds (N, continuous) to the continuous numbers of (N, A) actions, within their bounds."""
@@ -22,3 +24,13 @@ def disturbed(action: Tensor, spec: ActionSpec, kind: str, amount: float, draws:
         return shifted(action, amount * draws.normal(rows, spec.continuous))
     uniform = uniform_action(spec, action_noise(spec, draws, rows))
     return uniform if kind == "random" else torch.where(draws.uniform(rows, 1) < amount, uniform, action)
+
+
+def held(previous: Tensor, starts: Tensor, spec: ActionSpec, draws: Runtime) -> Tensor:
+    """Mostly the (N, A) previous actions, and now and then, or at an episode's start, random ones.
+
+    Half of the new continuous numbers lie on a bound, which moves a body furthest.
+    """
+    uniform = uniform_action(spec, action_noise(spec, draws, len(previous)))
+    changes = starts[:, None] | (draws.uniform(len(previous), 1) < 1 / _MEAN_HOLD)
+    return torch.where(changes, (2 * uniform).clamp(-1, 1), previous)

@@ -30,6 +30,7 @@ def _observation_rules(settings: Settings, observations: Mapping[str, Observatio
         ("vector" not in kinds, "no observation is read as a vector", "vector_scale kl_budget"),
         ("symbols" not in kinds, "no observation is read as symbols", "symbols_scale"),
         (kinds == {"image"} and network != "dense", "every observation is an image", "encoder_layers decoder_layers"),
+        (any(spec.is_goal for spec in observations.values()), "the replay relabels goals", "search_after"),
         (not numeric, "no observation is read as numbers", "standardize decoder_output"),
         (all(spec.bounds for spec in numeric), "no observation is a vector or an image without bounds", "symlog"),
         (network not in ("strided", "grid"), f"image_network is {network!r}", "encoder_kernels decoder_kernels"),
@@ -99,6 +100,7 @@ def _schedule_rules(settings: Settings) -> Rules:
     return [
         (unfit, fit, "long_every long_length"),
         (not schedule.long_every, "long_every is 0", "long_length"),
+        (settings.exploration != "greedy", "exploration is not 'greedy'", "search_after"),
         (one_actor, "no explorer has an actor of its own", "task_every"),
     ]
 

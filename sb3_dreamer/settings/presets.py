@@ -4,8 +4,8 @@ A preset is a stack of layers, each named by the traits that must all hold for i
 
 - of the spaces: "continuous" if all actions are, "discrete" if any is, "flat" if no observation is an image or a grid,
   "wide" if the vectors hold more than 32 numbers;
-- of the arguments: "explorer" if there is a bonus, the name of the representation or of the explorer, or its family,
-  "disag" or "empow";
+- of the arguments: "explorer" if there is a bonus, "real_time", the name of the representation or of the explorer, or
+  its family, "disag" or "empow";
 - of what the user counts on: "one_length" for a `batch_length`, "exact_ratio" for a `train_ratio`, and "classes" for an
   option of categorical variables.
 """
@@ -83,7 +83,11 @@ _FAST: recipes.Layers = {
     # Beside the vectors, a reward that is rare would weigh too little for the state to keep what it depends on.
     "discrete flat": {"model_kwargs": {"reward_scale": 10}},
     # Normal variables model chance better.
-    "flat": {"model_kwargs": {"latent": "normal"}},
+    "flat": {"model_kwargs": {"latent": "normal"}, "schedule_kwargs": {"search_after": 1000}},
+    # With discrete actions in a grid, such as turning or picking up, holding them finds less.
+    "continuous": {"schedule_kwargs": {"search_after": 1000}},
+    # A robot is not to be held at full force unasked.
+    "real_time": {"schedule_kwargs": {"search_after": 0}},
     # The state has no room for so many numbers, if they are noisy.
     "flat wide": {"model_kwargs": {"kl_budget": 16}},
     "discrete explorer": {"model_kwargs": {"latent": "categorical"}},

@@ -12,6 +12,8 @@ class ScheduleSettings:
 
     random_start: bool = False
     """Whether uniform actions collect until `learning_starts`, or the untrained actor."""
+    search_after: Natural = 0
+    """If this many steps find no reward, held random actions collect in turns with the actor. 0 means never."""
     initial_updates: Natural = 0
     """Updates made at once when learning starts."""
     ratio_falls_after: Natural = 0
