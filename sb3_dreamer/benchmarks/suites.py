@@ -56,6 +56,8 @@ SUITES = {
     "full": [
         *_SMALL,
         Trial("FrozenLake-v1", 20_000, 400),
+        Trial("MountainCar-v0", 15_000),
+        Trial("MountainCarContinuous-v0", 5000),
         Trial("sb3_dreamer/Cue30-v0", 20_000, 100, optimum=1.0),
         *_control("cartpole-swingup cartpole-swingup_sparse walker-walk cheetah-run reacher-easy", 50_000),
         *_control("finger-spin hopper-stand quadruped-walk", 50_000),

@@ -63,6 +63,7 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
     traits += ["one_length"] * ("batch_length" in given or isinstance(given.get("representation"), type))
     traits += ["explorer"] * (given.get("exploration", "greedy") not in ("greedy", "random"))
     traits += ["exact_ratio"] * ("train_ratio" in given)
+    traits += ["own_noise"] * ("action_noise" in given)
     traits += ["real_time"] * bool(as_mapping(given.get("schedule_kwargs", {}), "schedule_kwargs").get("real_time_hz"))
     model_keys = as_mapping(given.get("model_kwargs", {}), "model_kwargs")
     traits += ["classes"] * any(key in model_keys for key in OF_CATEGORICALS.split())

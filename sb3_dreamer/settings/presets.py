@@ -6,8 +6,8 @@ A preset is a stack of layers, each named by the traits that must all hold for i
   "wide" if the vectors hold more than 32 numbers;
 - of the arguments: "explorer" if there is a bonus, "real_time", the name of the representation or of the explorer, or
   its family, "disag" or "empow";
-- of what the user counts on: "one_length" for a `batch_length`, "exact_ratio" for a `train_ratio`, and "classes" for an
-  option of categorical variables.
+- of what the user counts on: "one_length" for a `batch_length`, "exact_ratio" for a `train_ratio`, "own_noise" for an
+  `action_noise`, and "classes" for an option of categorical variables.
 """
 
 from typing import Any
@@ -98,6 +98,7 @@ _FAST: recipes.Layers = {
         "schedule_kwargs": {"task_every": 3},
     },
     "exact_ratio": {"schedule_kwargs": {"ratio_falls_after": 0}},
+    "own_noise": {"schedule_kwargs": {"search_after": 0}},
     "one_length": {"schedule_kwargs": {"long_every": 0}},
     "separation": {
         "representation_kwargs": {

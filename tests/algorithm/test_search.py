@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.noise import NormalActionNoise
 
 from sb3_dreamer import Dreamer
 from sb3_dreamer.algorithm.search import Search
@@ -109,13 +110,14 @@ def test_a_saved_model_goes_on_with_its_search():
     np.testing.assert_equal(vars(loaded.trainer.search), vars(model.trainer.search))
 
 
-def test_it_is_off_by_default_with_goals_in_real_time_and_in_a_grid():
+def test_it_is_off_by_default_with_goals_with_noise_in_real_time_and_in_a_grid():
     models = [
         tiny(BitFlippingEnv(4), replay_buffer_class=HerReplayBuffer),
+        tiny(action_noise=NormalActionNoise(np.zeros(1), np.ones(1))),
         tiny(schedule_kwargs={"real_time_hz": 20}),
         tiny("MiniGrid-Empty-5x5-v0"),
     ]
-    assert [model.trainer.may_search for model in models] == [False] * 3
+    assert [model.trainer.may_search for model in models] == [False] * 4
     assert tiny(BitFlippingEnv(4)).trainer.may_search
 
 

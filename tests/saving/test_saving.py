@@ -92,7 +92,7 @@ def test_a_save_at_any_step_changes_nothing_about_the_run(lengths, steps, buffer
     for each in (model, loaded):
         each.learn(9, reset_num_timesteps=False)
     assert not changed(training_state(model), training_state(loaded))
-    assert model.trainer.state_dict() == loaded.trainer.state_dict()
+    np.testing.assert_equal(model.trainer.state_dict(), loaded.trainer.state_dict())
     np.testing.assert_equal(*(list(each.replay_buffer.episodes()) for each in (model, loaded)))
 
 
