@@ -137,6 +137,7 @@ class AdaptiveTwoHot(TwoHot):
 
     The bins scale with the mean size of the rewards that are not 0. And the logits are added to the log of how often
     each bin has been a target. Without that, a young network's stray mass on the huge outer bins would swamp the mean.
+    The mean is cut to the range of 0 and the bins that targets have reached.
     """
 
     frequency: Tensor
@@ -154,7 +155,10 @@ class AdaptiveTwoHot(TwoHot):
         self.register_buffer("log_prior", (self.frequency + self.least).log())
 
     def mean(self, raw: Tensor) -> Tensor:
-        return (raw + self.log_prior).softmax(-1) @ (self.bins * (self.unit / _FINENESS))
+        bins = self.bins * (self.unit / _FINENESS)
+        # In an unfamiliar state the logits can outweigh any prior. A critic would then learn from its own huge guess.
+        reached = bins * (self.log_prior > (2 * self.least).log())
+        return ((raw + self.log_prior).softmax(-1) @ bins).clamp(reached.min(), reached.max())
 
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
         return super().loss(raw + self.log_prior, targets * (_FINENESS / self.unit))

@@ -100,6 +100,9 @@ def test_stray_logits_cannot_reach_bins_that_were_never_a_target():
         output.track(rewards)
     means = output.mean(torch.randn(1000, 63))
     assert 0 < means.min() < means.max() < 1.5
+    # Logits this large outweigh the prior, as those of a state far from the data do.
+    means = output.mean(100 * torch.randn(1000, 63))
+    assert 0 <= means.min() < means.max() < 2
 
 
 @pytest.mark.parametrize("reward", [0.0, math.nan, math.inf])
