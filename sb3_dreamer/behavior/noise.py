@@ -31,6 +31,6 @@ def held(previous: Tensor, starts: Tensor, spec: ActionSpec, draws: Runtime) -> 
 
     Half of the new continuous numbers lie on a bound, which moves a body furthest.
     """
-    uniform = uniform_action(spec, action_noise(spec, draws, len(previous)))
+    uniform = disturbed(previous, spec, "random", 1, draws)
     changes = starts[:, None] | (draws.uniform(len(previous), 1) < 1 / _MEAN_HOLD)
     return torch.where(changes, (2 * uniform).clamp(-1, 1), previous)

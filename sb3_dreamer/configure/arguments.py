@@ -4,13 +4,14 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Collection, Iterator, Mapping
+from functools import reduce
 from typing import Any, Literal, get_args, get_type_hints
 
 from sb3_dreamer.configure.ignored import OF_CATEGORICALS
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
 from sb3_dreamer.exploration.disagreement import Disagreement
 from sb3_dreamer.settings import PolicySettings, Settings
-from sb3_dreamer.settings.presets import PRESETS, SIZES
+from sb3_dreamer.settings.presets import GIVING_WAY, PRESETS, SIZES
 from sb3_dreamer.settings.schema import Network
 from sb3_dreamer.settings.validation import (
     FIXED,
@@ -62,9 +63,7 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
     # A user's representation is told the length of a window, and may build on it.
     traits += ["one_length"] * ("batch_length" in given or isinstance(given.get("representation"), type))
     traits += ["explorer"] * (given.get("exploration", "greedy") not in ("greedy", "random"))
-    traits += ["exact_ratio"] * ("train_ratio" in given)
-    traits += ["own_noise"] * ("action_noise" in given)
-    traits += ["real_time"] * bool(as_mapping(given.get("schedule_kwargs", {}), "schedule_kwargs").get("real_time_hz"))
+    traits += _counted_on(given)
     model_keys = as_mapping(given.get("model_kwargs", {}), "model_kwargs")
     traits += ["classes"] * any(key in model_keys for key in OF_CATEGORICALS.split())
     for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():
@@ -73,6 +72,13 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
     if "size" in given:
         values = merged(values, _choose(SIZES, given["size"], "size"))
     return merged(values, given)
+
+
+def _counted_on(given: Mapping[str, Any]) -> list[str]:
+    """The traits of `GIVING_WAY` that these arguments have."""
+    hertz = as_mapping(given.get("schedule_kwargs", {}), "schedule_kwargs").get("real_time_hz")
+    holds = {"exact_ratio": "train_ratio" in given, "own_noise": "action_noise" in given, "real_time": hertz}
+    return [trait for trait in GIVING_WAY if holds[trait]]
 
 
 def from_plain(values: Mapping[str, Any]) -> Settings:
@@ -99,8 +105,7 @@ def to_plain(settings: Any) -> dict[str, Any]:
 def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
     """Saved settings with some changed. A change that the saved weights would not fit is refused."""
     given = {key: value for key, value in arguments.items() if value is not None or key == "explore_until"}
-    exact_ratio = {"schedule_kwargs": {"ratio_falls_after": 0}} if "train_ratio" in given else {}
-    values = merged(merged(to_plain(settings), exact_ratio), given)
+    values = reduce(merged, [*(GIVING_WAY[trait] for trait in _counted_on(given)), given], to_plain(settings))
     if change := next(_fixed_changes(settings, _built(values), ""), None):
         name, old, new = change
         advice = " To stop exploring, pass explore_until=0." if name == "exploration" else ""

@@ -22,6 +22,14 @@ def _unhurried(rate: float, **options: Any) -> dict[str, Any]:
     return {"exploration_kwargs": options, "actor_critic_kwargs": pace}
 
 
+# What gives way to a user's argument, also to one that is passed to `load`.
+GIVING_WAY: recipes.Layers = {
+    "exact_ratio": {"schedule_kwargs": {"ratio_falls_after": 0}},
+    "own_noise": {"schedule_kwargs": {"search_after": 0}},
+    # A robot is not to be held at full force unasked.
+    "real_time": {"schedule_kwargs": {"search_after": 0}},
+}
+
 _FAST: recipes.Layers = {
     "": {
         "learning_rate": 3e-3,
@@ -86,8 +94,6 @@ _FAST: recipes.Layers = {
     "flat": {"model_kwargs": {"latent": "normal"}, "schedule_kwargs": {"search_after": 1000}},
     # With discrete actions in a grid, such as turning or picking up, holding them finds less.
     "continuous": {"schedule_kwargs": {"search_after": 1000}},
-    # A robot is not to be held at full force unasked.
-    "real_time": {"schedule_kwargs": {"search_after": 0}},
     # The state has no room for so many numbers, if they are noisy.
     "flat wide": {"model_kwargs": {"kl_budget": 16}},
     "discrete explorer": {"model_kwargs": {"latent": "categorical"}},
@@ -97,8 +103,7 @@ _FAST: recipes.Layers = {
         "model_kwargs": {"shared_noise": 0, "overfit_decay": 0, "memory_steps": 1},
         "schedule_kwargs": {"task_every": 3},
     },
-    "exact_ratio": {"schedule_kwargs": {"ratio_falls_after": 0}},
-    "own_noise": {"schedule_kwargs": {"search_after": 0}},
+    **GIVING_WAY,
     "one_length": {"schedule_kwargs": {"long_every": 0}},
     "separation": {
         "representation_kwargs": {

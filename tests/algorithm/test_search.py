@@ -121,6 +121,22 @@ def test_it_is_off_by_default_with_goals_with_noise_in_real_time_and_in_a_grid()
     assert tiny(BitFlippingEnv(4)).trainer.may_search
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"action_noise": NormalActionNoise(np.zeros(1), np.ones(1))},
+        {"action_noise": {"kind": "normal", "amount": 0.1}},
+        {"schedule_kwargs": {"real_time_hz": 20}},
+    ],
+)
+def test_noise_or_real_time_given_to_load_turns_it_off_unless_it_is_asked_for_too(change):
+    tiny().save(file := io.BytesIO())
+    assert Dreamer.load(file).trainer.may_search
+    assert not Dreamer.load(file, **change).trainer.may_search
+    both = change | {"schedule_kwargs": change.get("schedule_kwargs", {}) | {"search_after": 5}}
+    assert Dreamer.load(file, **both).trainer.may_search
+
+
 def test_an_explorer_is_left_to_itself():
     assert not tiny(Corridor(), exploration="random", **RARELY_TRAINED).learn(1010).trainer.searching
     with pytest.raises(ValueError, match=r"search_after.*not 'greedy'"):
