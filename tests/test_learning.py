@@ -257,6 +257,13 @@ def test_a_cue_is_kept_for_30_steps_at_the_defaults():
 
 
 @pytest.mark.long
+def test_a_slippery_lake_is_crossed_at_the_defaults():
+    model = Dreamer("MlpPolicy", "FrozenLake-v1", seed=SEED, compile=False).learn(20_000)
+    # Random actions score 0.01, and the best policy 0.74.
+    assert score(model, "FrozenLake-v1", episodes=1000) >= 0.5
+
+
+@pytest.mark.long
 def test_stock_keeping_nears_the_optimum_and_knows_its_spread():
     model = Dreamer("MlpPolicy", Stock(), seed=SEED, compile=False).learn(10_000)
     assert score(model, Stock, episodes=400) > 0.95 * 124.75

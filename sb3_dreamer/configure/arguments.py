@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import reduce
 from typing import Any, Literal, get_args, get_type_hints
 
-from sb3_dreamer.configure.ignored import OF_CATEGORICALS
+from sb3_dreamer.configure.ignored import OF_CATEGORICALS, OF_LEARNED_LATENTS
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
 from sb3_dreamer.exploration.disagreement import Disagreement
 from sb3_dreamer.settings import PolicySettings, Settings
@@ -28,6 +28,7 @@ from sb3_dreamer.settings.validation import (
 from sb3_dreamer.world.model import REPRESENTATIONS
 from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
+from sb3_dreamer.world.tabular import is_tabular
 
 # What an SB3 `ActionNoise` leaves of a preset's own noise.
 NO_NOISE = {"amount": 0, "floor": 0, "evaluation": 0}
@@ -47,6 +48,8 @@ def traits_of(observations: Mapping[str, ObservationSpec], action: ActionSpec, m
         traits.add("flat")
     if sum(spec.size for spec in observations.values() if spec.kind == "vector") > 32:
         traits.add("wide")
+    if is_tabular(observations, action):
+        traits.add("tabular")
     return traits
 
 
@@ -66,12 +69,19 @@ def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str,
     traits += _counted_on(given)
     model_keys = as_mapping(given.get("model_kwargs", {}), "model_kwargs")
     traits += ["classes"] * any(key in model_keys for key in OF_CATEGORICALS.split())
+    traits += ["any_latent"] * _needs_no_learned_latent(given)
     for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():
         if all(trait in traits for trait in needed.split()):
             values = merged(values, layer)
     if "size" in given:
         values = merged(values, _choose(SIZES, given["size"], "size"))
     return merged(values, given)
+
+
+def _needs_no_learned_latent(given: Mapping[str, Any]) -> bool:
+    keys = {*given.get("model_kwargs", {}), *given["policy_kwargs"]}
+    plain = given.get("representation", "reconstruction") == "reconstruction"
+    return plain and keys.isdisjoint([*OF_LEARNED_LATENTS.split(), "features_extractor_class"])
 
 
 def _counted_on(given: Mapping[str, Any]) -> list[str]:

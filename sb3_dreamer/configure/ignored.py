@@ -13,6 +13,11 @@ Rules = list[tuple[bool, str, str]]
 
 GROUPS = ("policy_kwargs", "model_kwargs", "actor_critic_kwargs", "schedule_kwargs")
 OF_CATEGORICALS = "classes unimix evaluate_mean"
+OF_LEARNED_LATENTS = (
+    f"{OF_CATEGORICALS} variables latent_std latent_min_std shared_noise priors posterior_layers posterior_reads_state "
+    "posterior_scale posterior_entropy_scale reverse_kl free_nats free_nats_on_mean embed_dropout embed_size "
+    "encoder_layers"
+)
 _DECODER = "decoder_layers decoder_input decoder_output decoder_kernels decode_terminals"
 _SCALES = "vector_scale symbols_scale image_scale"
 
@@ -55,6 +60,7 @@ def _model_rules(settings: Settings) -> Rules:
         ("gru" not in model.cell, f"cell is {model.cell!r}", "cell_layers"),
         (model.latent != "categorical", f"latent is {model.latent!r}", OF_CATEGORICALS),
         (model.latent == "categorical", "latent is 'categorical'", "latent_std latent_min_std"),
+        (model.latent == "observation", "latent is 'observation'", OF_LEARNED_LATENTS),
         (not settings.schedule_kwargs.newest_first, "newest_first is off, so no window is new", "overfit_decay"),
         (not binned, "neither reward_output nor critic_output has bins", "bins bin_limit"),
         (

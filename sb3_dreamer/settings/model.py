@@ -25,8 +25,8 @@ class ModelSettings:
     """Dense layers in front of a plain or layer-normed GRU."""
     memory_steps: Annotated[Count, FIXED] = 1
     """Half of a light cell's units start out slow, with memories that last up to about this many steps."""
-    latent: Annotated[Literal["categorical", "normal", "tanh_normal"], FIXED] = "categorical"
-    """The kind of the stochastic state's variables."""
+    latent: Annotated[Literal["categorical", "normal", "tanh_normal", "observation"], FIXED] = "categorical"
+    """The kind of the stochastic state's variables. `observation` is an observed symbol itself, with a tally."""
     variables: Annotated[Count, FIXED] = 32
     """Variables in the stochastic state."""
     classes: Annotated[int, Range(2, 256), FIXED] = 64

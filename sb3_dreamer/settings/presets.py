@@ -3,11 +3,11 @@
 A preset is a stack of layers, each named by the traits that must all hold for it to apply:
 
 - of the spaces: "continuous" if all actions are, "discrete" if any is, "flat" if no observation is an image or a grid,
-  "wide" if the vectors hold more than 32 numbers;
+  "wide" if the vectors hold more than 32 numbers, "tabular" if one symbol is observed and all actions are discrete;
 - of the arguments: "explorer" if there is a bonus, "real_time", the name of the representation or of the explorer, or
   its family, "disag" or "empow";
 - of what the user counts on: "one_length" for a `batch_length`, "exact_ratio" for a `train_ratio`, "own_noise" for an
-  `action_noise`, and "classes" for an option of categorical variables.
+  `action_noise`, "classes" for an option of categorical variables, and "any_latent" for no option of a learned one.
 """
 
 from typing import Any
@@ -96,6 +96,7 @@ _FAST: recipes.Layers = {
     "continuous": {"schedule_kwargs": {"search_after": 1000}},
     # The state has no room for so many numbers, if they are noisy.
     "flat wide": {"model_kwargs": {"kl_budget": 16}},
+    "tabular any_latent": {"model_kwargs": {"latent": "observation"}},
     "discrete explorer": {"model_kwargs": {"latent": "categorical"}},
     "discrete classes": {"model_kwargs": {"latent": "categorical"}},
     # Bonuses are measured on the state, and these blur it.

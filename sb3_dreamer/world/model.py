@@ -23,6 +23,7 @@ from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.rssm import RSSM, Carry
 from sb3_dreamer.world.separation import Separation
 from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed, Sizes
+from sb3_dreamer.world.tabular import SymbolEncoder, TabularRSSM, refuse_unfit
 
 REPRESENTATIONS: dict[str, type[Representation]] = {
     "reconstruction": Reconstruction,
@@ -62,7 +63,11 @@ class WorldModel(nn.Module):
         self.inputs = Inputs(observations, policy)
         self.encodes_raw = encoder is not None
         rssm: RSSM
-        if any(spec.is_goal for spec in observations.values()):
+        if model.latent == "observation":
+            refuse_unfit(observations, action, settings)
+            encoder = SymbolEncoder(observations)
+            rssm = TabularRSSM(action.size, encoder.size, model, style)
+        elif any(spec.is_goal for spec in observations.values()):
             encoder = GoalEncoder(self.inputs.specs, policy)
             rssm = GoalRSSM(action.size, encoder, model, style)
         else:
@@ -176,6 +181,8 @@ class WorldModel(nn.Module):
             if torch.is_grad_enabled() and self.rssm.posterior_input.weight.requires_grad:
                 budget.adapt(observed, metrics["kl"])
             metrics["noise_weight"] = torch.exp(-budget.pressure)
+        if isinstance(self.rssm, TabularRSSM) and next(self.rssm.priors.parameters()).requires_grad:
+            self.rssm.take_in(observed, training=torch.is_grad_enabled())
         if isinstance(self.rssm, GoalRSSM):
             losses["achieved"] = self.rssm.achieved_loss(observed, self.inputs)
         if self.mask_head is not None and (legal := batch.action_masks) is not None:

@@ -24,6 +24,7 @@ from sb3_dreamer.world.model import REPRESENTATIONS
 from tests.learner import accelerator
 from tests.learner.accelerator import DEVICE
 from tests.support import Samples, changed, tiny, training_state
+from tests.world.test_tabular import tabular
 
 SEEN = spaces.Dict(
     {
@@ -102,6 +103,14 @@ def other_uses():
     assert dream.step(np.array([0, 2]))[1].shape == (2,)
 
 
+def one_symbol():
+    model = tabular(device=DEVICE).learn(20, ReportCallback(every=20, length=4, watched=2))
+    accelerator.waits.clear()
+    model.train(1)
+    assert len(accelerator.waits) == 1, accelerator.waits
+    assert model.imagine([3], [0, 1], samples=2).observation.shape == (2, 2)
+
+
 def strictness():
     x = torch.ones(2, device=DEVICE)
     assert (x[torch.tensor([0])] * torch.tensor(3.0)).tolist() == [3.0]
@@ -121,7 +130,7 @@ def group_without_a_cpu_backend():
 
 
 CASES = {name: (whole_life, *model) for name, model in MODELS.items()} | {
-    check.__name__: (check,) for check in (strictness, other_uses, group_without_a_cpu_backend)
+    check.__name__: (check,) for check in (strictness, other_uses, one_symbol, group_without_a_cpu_backend)
 }
 
 

@@ -1,0 +1,136 @@
+"""`latent="observation"`: where the observation is one symbol, the stochastic state is that symbol itself.
+
+Nothing is then lost or blurred between observing and imagining. But the prior reads the history, by which it learns
+chance by heart, most of all for the actions that are seldom taken. So imagination also draws on a plain tally of which
+symbol has followed each symbol and action. New steps show, symbol by symbol, how far to trust which.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from sb3_dreamer.nn import ranks
+from sb3_dreamer.nn.distributions import sample_one_hot
+from sb3_dreamer.nn.layers import Style
+from sb3_dreamer.nn.moments import move_towards
+from sb3_dreamer.settings import ModelSettings, Settings
+from sb3_dreamer.world.rssm import RSSM, Carry
+from sb3_dreamer.world.specs import ActionSpec, ObservationSpec, Observed
+
+_MOST_SYMBOLS, _MOST_PAIRS = 256, 4096
+# What the prior may count for, as a share of all replayed steps. It starts with the first, which leaves only the prior.
+_PRIOR_WEIGHTS = (1e6, 1, 0.1, 0.01, 1e-3, 1e-4, 1e-5)
+_RATE_PER_BATCH, _RATE_PER_VISIT = 4e-3, 3e-3
+# A logit that leaves the other symbols no chance.
+_CERTAIN = 30
+
+
+def is_tabular(observations: Mapping[str, ObservationSpec], action: ActionSpec) -> bool:
+    """Whether one symbol is observed and all actions are discrete, with few enough of both for a table."""
+    spec, *others = observations.values()
+    one_symbol = not others and spec.kind == "symbols" and spec.size == 1 and spec.classes <= _MOST_SYMBOLS
+    return one_symbol and not action.continuous and spec.classes * action.size <= _MOST_PAIRS
+
+
+def refuse_unfit(observations: Mapping[str, ObservationSpec], action: ActionSpec, settings: Settings) -> None:
+    name = "model_kwargs['latent']='observation'"
+    if not is_tabular(observations, action):
+        raise ValueError(
+            f"{name} needs a Discrete observation of up to {_MOST_SYMBOLS} symbols and discrete actions, with at most "
+            f"{_MOST_PAIRS:,} pairs of a symbol and an action. Leave it out."
+        )
+    if settings.representation != "reconstruction" or settings.policy_kwargs.has_extractor:
+        raise ValueError(f"{name} learns no code, so it goes with no other representation and no features extractor.")
+
+
+class Tally(nn.Module):
+    """Symbols and actions are one-hot rows. With several action variables, the tallies of their choices add up."""
+
+    shares: Tensor
+    """(S, A, S): a moving average of the share of replayed steps that have each symbol, action and next symbol."""
+    scores: Tensor
+    """For each symbol and each of `weights`, a fading sum of the log-likelihoods of steps not yet trained on."""
+    weights: Tensor
+    batches: Tensor
+
+    def __init__(self, symbols: int, actions: int) -> None:
+        super().__init__()
+        self.register_buffer("shares", torch.zeros(symbols, actions, symbols))
+        self.register_buffer("scores", torch.zeros(symbols, len(_PRIOR_WEIGHTS)))
+        self.register_buffer("weights", torch.tensor(_PRIOR_WEIGHTS), persistent=False)
+        self.register_buffer("batches", torch.zeros(()))
+
+    def forward(self, symbol: Tensor, action: Tensor, prior: Tensor) -> Tensor:
+        """(N, S): the chances of the next symbol, with the weight of `prior` that has done best after this symbol."""
+        return self._chances(symbol, action, prior, self.weights[self.scores[symbol.argmax(-1)].argmax(-1), None])
+
+    def _chances(self, symbol: Tensor, action: Tensor, prior: Tensor, weight: Tensor) -> Tensor:
+        """As under a Dirichlet distribution whose mean is `prior`."""
+        total = (self.shares[symbol.argmax(-1)] * action[..., None]).sum(1) + weight * prior
+        return total / total.sum(-1, keepdim=True)
+
+    def judge(self, symbol: Tensor, action: Tensor, prior: Tensor, following: Tensor, new: Tensor) -> None:
+        """Scores each weight on the rows where `new` is 1."""
+        chances = (self._chances(symbol, action, prior, self.weights[:, None, None]) * following).sum(-1)
+        visits = symbol.T * new
+        kept = (1 - _RATE_PER_VISIT) ** ranks.mean(visits.sum(1, keepdim=True))
+        move_towards(self.scores, kept * self.scores + ranks.mean(visits @ chances.clamp(min=1e-6).log().T), 1.0)
+
+    def add(self, symbol: Tensor, action: Tensor, following: Tensor) -> None:
+        """Takes in a batch. A row whose `following` is all 0 does not count."""
+        steps = action[..., None] * following[:, None] / len(symbol)
+        self.batches += 1
+        shares = ranks.mean(torch.zeros_like(self.shares).index_add_(0, symbol.argmax(-1), steps))
+        self.shares.lerp_(shares, (1 / self.batches).clamp(min=_RATE_PER_BATCH))
+
+
+class SymbolEncoder(nn.Module):
+    """The embedding is the symbol's one-hot code."""
+
+    def __init__(self, observations: Mapping[str, ObservationSpec]) -> None:
+        super().__init__()
+        ((self.key, spec),) = observations.items()
+        self.size = spec.classes
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        return inputs[self.key]
+
+
+class TabularRSSM(RSSM):
+    """It has no posterior network, so the divergence is the prior's cross-entropy."""
+
+    def __init__(self, action_size: int, symbols: int, settings: ModelSettings, style: Style) -> None:
+        settings = replace(settings, latent="categorical", variables=1, classes=symbols, unimix=0, shared_noise=0)
+        settings = replace(settings, priors=1, reverse_kl=False, free_nats=0, posterior_scale=0)
+        super().__init__(action_size, symbols, settings, style)
+        del self.posterior_input, self.posterior_norm, self.posterior
+        self.tally = Tally(symbols, action_size)
+
+    def prepare(self, previous_action: Tensor, embed: Tensor, is_first: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        keep = (~is_first)[:, None].float()
+        return keep, self.cell.prepare(previous_action * keep), embed
+
+    def observe(
+        self, carry: Carry, keep: Tensor, action_input: Tensor, embed_input: Tensor, noise: Tensor | None
+    ) -> tuple[Carry, Tensor]:
+        return torch.cat([self.cell(carry * keep, action_input), embed_input], -1), _CERTAIN * embed_input
+
+    def imagine(self, carry: Carry, action: Tensor, noise: Tensor | None, *_: Tensor | None) -> Carry:
+        deter = self.cell(carry, self.cell.prepare(action))
+        chances = self.tally(carry[:, self.deter :], action, self.prior(deter).softmax(-1))
+        return torch.cat([deter, sample_one_hot(chances[..., None], noise)[..., 0]], -1)
+
+    @torch.no_grad()
+    def take_in(self, observed: Observed, training: bool) -> None:
+        """Judges the tally on the batch's new windows. Then, in `training`, it adds the batch."""
+        batch, (deter, symbols) = observed.batch, observed.feature.tensor_split([self.deter], -1)
+        goes_on = (~batch.is_first[1:]).float()
+        rows = symbols[:-1], batch.previous_action[1:], symbols[1:] * goes_on[..., None]
+        symbol, action, following = (x.flatten(0, 1) for x in rows)
+        if batch.fresh is not None:
+            prior = self.prior(deter[1:].flatten(0, 1)).softmax(-1)
+            self.tally.judge(symbol, action, prior, following, (goes_on * batch.fresh).flatten())
+        if training:
+            self.tally.add(symbol, action, following)
