@@ -120,7 +120,8 @@ def others(name, value):
     if name in VALUES:
         return [VALUES[name]]
     if get_origin(TYPES[name]) is Literal:
-        return [option for option in get_args(TYPES[name]) if option != value]
+        # The latent "observation" needs other spaces, and has tests of its own.
+        return [option for option in get_args(TYPES[name]) if option not in (value, "observation")]
     return [not value if isinstance(value, bool) else value + 2 if isinstance(value, int) else value * 0.5 or 0.5]
 
 
