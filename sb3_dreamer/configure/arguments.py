@@ -138,8 +138,8 @@ def differences(old: Settings, new: Settings, arguments: Collection[str]) -> lis
 
 def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in arguments.items() if value is not None}
-    # None is the default of SB3's policies for these two.
-    unset = ("optimizer_kwargs", None), ("features_extractor_kwargs", None)
+    # None is the default for these, here or in SB3's policies.
+    unset = [(key, None) for key in ("optimizer_kwargs", "features_extractor_class", "features_extractor_kwargs")]
     policy = as_mapping(given.get("policy_kwargs", {}), "policy_kwargs")
     return given | {"policy_kwargs": {key: x for key, x in policy.items() if (key, x) not in unset}}
 

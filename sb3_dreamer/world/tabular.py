@@ -64,16 +64,17 @@ class Tally(nn.Module):
 
     def forward(self, symbol: Tensor, action: Tensor, prior: Tensor) -> Tensor:
         """(N, S): the chances of the next symbol, with the weight of `prior` that has done best after this symbol."""
-        return self._chances(symbol, action, prior, self.weights[self.scores[symbol.argmax(-1)].argmax(-1), None])
+        index = symbol.argmax(-1)
+        return self._chances(index, action, prior, self.weights[self.scores[index].argmax(-1), None])
 
-    def _chances(self, symbol: Tensor, action: Tensor, prior: Tensor, weight: Tensor) -> Tensor:
+    def _chances(self, index: Tensor, action: Tensor, prior: Tensor, weight: Tensor) -> Tensor:
         """As under a Dirichlet distribution whose mean is `prior`."""
-        total = (self.shares[symbol.argmax(-1)] * action[..., None]).sum(1) + weight * prior
+        total = (self.shares[index] * action[..., None]).sum(1) + weight * prior
         return total / total.sum(-1, keepdim=True)
 
     def judge(self, symbol: Tensor, action: Tensor, prior: Tensor, following: Tensor, new: Tensor) -> None:
         """Scores each weight on the rows where `new` is 1."""
-        chances = (self._chances(symbol, action, prior, self.weights[:, None, None]) * following).sum(-1)
+        chances = (self._chances(symbol.argmax(-1), action, prior, self.weights[:, None, None]) * following).sum(-1)
         visits = symbol.T * new
         kept = (1 - _RATE_PER_VISIT) ** ranks.mean(visits.sum(1, keepdim=True))
         move_towards(self.scores, kept * self.scores + ranks.mean(visits @ chances.clamp(min=1e-6).log().T), 1.0)

@@ -112,6 +112,7 @@ def test_a_loaded_model_goes_on_exactly():
         (spaces.Discrete(5), None, {"model_kwargs": {"free_nats": 1}}, False),
         (spaces.Discrete(5), None, {"policy_kwargs": {"encoder_layers": 1}}, False),
         (spaces.Discrete(5), None, {"policy_kwargs": {"features_extractor_class": FlattenExtractor}}, False),
+        (spaces.Discrete(5), None, {"policy_kwargs": {"features_extractor_class": None}}, True),
     ],
 )
 def test_it_is_the_default_unless_a_space_or_an_argument_needs_a_learned_latent(seen, acted, arguments, expected):
