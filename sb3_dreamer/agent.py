@@ -1,6 +1,6 @@
 """All networks of a Dreamer: one step of acting, and the losses of one batch. Plain PyTorch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from sb3_dreamer.behavior.data_policy import DataPolicy
 from sb3_dreamer.behavior.imagination import Imagined, checked_reward, imagine, score_rollout
 from sb3_dreamer.exploration import Intrinsic, Strategy, strategy_for
 from sb3_dreamer.nn.layers import frozen, use_glorot
+from sb3_dreamer.nn.optimizer import Optimizer
 from sb3_dreamer.nn.runtime import Runtime, SelfTrained
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, WorldModel, merge_terms
@@ -185,13 +186,13 @@ class Agent(nn.Module):
             score_rollout(self.world, actor, feature, action, distribution, None, runtime), runtime
         )
 
-    def after_step(self, spec: UpdateSpec, apply: Tensor, steps: dict[str, Tensor]) -> None:
-        """Target networks, weight decay and averaging, if the boolean `apply` holds. `steps` counts each group's."""
+    def after_step(self, spec: UpdateSpec, apply: Tensor, optimizers: Mapping[str, Optimizer]) -> None:
+        """Target networks, weight decay and averaging, if the boolean `apply` holds. Each group has an optimiser."""
         for name, part in self.groups(spec).items():
             if isinstance(part, Actor | Critic) and part.slow is not None:
-                part.slow.follow(part.online, apply, steps[name])
+                part.slow.follow(part.online, apply, optimizers[name].steps)
         if spec.world:
-            self.world.regularize(apply)
+            self.world.regularize(apply, optimizers["world"].learning_rate)
         if self.average is not None:
             self.average.follow(self.world, self.actor, apply)
 

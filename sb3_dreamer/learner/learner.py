@@ -231,7 +231,7 @@ class Learner:
         with helped(self.agent.update_work, self.device) as helper:
             # The world model's step is the longest. It stays with this thread, and the helper joins in.
             helper.share(partial(self.optimizers[name].step, finite, helper) for name in self._stepping(spec)[::-1])
-            self.agent.after_step(spec, finite, {name: each.steps for name, each in self.optimizers.items()})
+            self.agent.after_step(spec, finite, self.optimizers)
 
     def state_dict(self) -> dict[str, Any]:
         parts: dict[str, Any] = self.optimizers | {f"attached.{name}": part for name, part in self.attachments.items()}

@@ -1,7 +1,7 @@
 """Layers with DreamerV3's initialisation. Feature maps are channels-last, and every layer returns float32."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -66,6 +66,16 @@ def relu(x: Tensor) -> Tensor:
     if torch.compiler.is_compiling() and x.requires_grad and x.is_cpu:
         return x * x.detach().relu().sign()
     return x.relu()
+
+
+def shrink_weights(modules: Iterable[nn.Module], share: Tensor) -> None:
+    """Takes this share away from the matrices that are being trained."""
+    if weights := [p.data for module in modules for p in module.parameters() if p.requires_grad and p.ndim > 1]:
+        torch._foreach_mul_(weights, 1 - share)
+
+
+def is_frozen(module: nn.Module) -> bool:
+    return not any(parameter.requires_grad for parameter in module.parameters())
 
 
 @contextmanager

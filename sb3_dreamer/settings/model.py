@@ -75,6 +75,8 @@ class ModelSettings:
     """Dropout on the embedding, in training."""
     head_dropout: Decay = 0.0
     """Dropout on the replayed states that the heads and the representation read."""
+    recurrent_decay: Decay = 0.0
+    """Weight decay of the RSSM, as a multiple of `learning_rate`. Without a norm, it keeps the state stable."""
     overfit_decay: Annotated[Decay, FIXED] = 0.0
     """The most weight decay of the RSSM and the heads. It sets in when new steps are predicted worse than old ones."""
     vector_scale: Weight = 1.0

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
-from sb3_dreamer.nn.layers import MLP, Style, dropped
+from sb3_dreamer.nn.layers import MLP, Style, dropped, is_frozen, shrink_weights
 from sb3_dreamer.nn.outputs import make_output
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.nn.scan import scan
@@ -100,8 +100,12 @@ class WorldModel(nn.Module):
         """Takes a batch into the running statistics. Of `replayed` windows, one step each is a fair sample."""
         self.inputs.adapt({key: x[-1] if replayed else x.flatten(0, 1) for key, x in batch.observation.items()})
 
-    def regularize(self, apply: Tensor) -> None:
-        """Follows an optimiser's step, unless the boolean `apply` is false."""
+    def regularize(self, apply: Tensor, rate: Tensor) -> None:
+        """Follows an optimiser's step at this learning rate, unless the boolean `apply` is false."""
+        if self.settings.recurrent_decay:
+            # With no norm, growing weights give the loop from h through z to h a second, chaotic way to run. A state
+            # that strays there never finds back to the observations, and its gradients explode.
+            shrink_weights([self.rssm], self.settings.recurrent_decay * rate * apply)
         if self.overfitting is not None:
             networks = self.rssm, self.reward_head, self.continue_head
             self.overfitting.shrink([network for network in networks if network is not None], apply)
@@ -164,8 +168,8 @@ class WorldModel(nn.Module):
         s, batch, read = self.settings, observed.batch, observed.feature
         if s.head_dropout:
             read = dropped(read, s.head_dropout, runtime.uniform(*read.shape))
-        reward = self.clipped(batch.reward)
-        if torch.is_grad_enabled() and next(self.reward_head.parameters()).requires_grad:
+        reward, training = self.clipped(batch.reward), torch.is_grad_enabled()
+        if training and not is_frozen(self.reward_head):
             self.reward_output.calibrate(reward)
             self.reward_output.track(reward)
         draws = self.rssm.draw_members(runtime, *reward.shape), self.rssm.draw_shared(runtime, *reward.shape)
@@ -178,11 +182,11 @@ class WorldModel(nn.Module):
             metrics["overfit_gap"] = self.overfitting.gap.clone()
         if isinstance(self.representation, Reconstruction) and (budget := self.representation.decoder.budget):
             # A posterior that is not being trained could not give way.
-            if torch.is_grad_enabled() and self.rssm.posterior_input.weight.requires_grad:
+            if training and not is_frozen(self.rssm.posterior_input):
                 budget.adapt(observed, metrics["kl"])
             metrics["noise_weight"] = torch.exp(-budget.pressure)
-        if isinstance(self.rssm, TabularRSSM) and next(self.rssm.priors.parameters()).requires_grad:
-            self.rssm.take_in(observed, training=torch.is_grad_enabled())
+        if isinstance(self.rssm, TabularRSSM) and not is_frozen(self.rssm.priors):
+            self.rssm.take_in(observed, training)
         if isinstance(self.rssm, GoalRSSM):
             losses["achieved"] = self.rssm.achieved_loss(observed, self.inputs)
         if self.mask_head is not None and (legal := batch.action_masks) is not None:

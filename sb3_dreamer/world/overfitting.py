@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.nn import ranks
+from sb3_dreamer.nn.layers import shrink_weights
 from sb3_dreamer.nn.moments import move_towards
 
 _RATE, _MOST = 0.01, 2.5
@@ -45,5 +46,4 @@ class Overfitting(nn.Module):
     def shrink(self, networks: Iterable[nn.Module], apply: Tensor) -> None:
         """Decays the weights that are being trained, unless the boolean `apply` is false."""
         need = ((self.gap - _HARMLESS) / (_SEVERE - _HARMLESS)).clamp(0, 1)
-        if weights := [p.data for net in networks for p in net.parameters() if p.requires_grad and p.ndim > 1]:
-            torch._foreach_mul_(weights, 1 - self.decay * need * apply)
+        shrink_weights(networks, self.decay * need * apply)
