@@ -16,7 +16,7 @@ from sb3_dreamer.settings.validation import FIXED
 DOCS = Path(__file__).parent
 PAGES = [DOCS / "settings.md", DOCS / "recipes.md", DOCS / "commands.md"]
 RECIPES = ["v1", "v2", "minatar", "genrl", "empowerment"]
-TRAITS = ["continuous", "discrete", "discrete flat", "flat wide", "tabular"]
+TRAITS = ["continuous", "discrete", "discrete flat", "flat wide", "tabular", "long"]
 
 
 def meanings(group: type) -> dict[str, str]:

@@ -29,14 +29,22 @@ from torch import Tensor, nn
 from sb3_dreamer.agent import RewardOverride
 from sb3_dreamer.algorithm import logs, persistence, queries, replay_setup, summary, torchrun
 from sb3_dreamer.algorithm.collector import Acting, Collected, Collector
-from sb3_dreamer.algorithm.env_setup import as_vec_env, check_rollouts, fitted, is_spaces_only, offers_masks, read_specs
+from sb3_dreamer.algorithm.env_setup import (
+    as_vec_env,
+    check_rollouts,
+    fitted,
+    is_spaces_only,
+    offers_masks,
+    read_specs,
+    traits_of,
+)
 from sb3_dreamer.algorithm.forecast import Forecast
 from sb3_dreamer.algorithm.queries import Prediction
 from sb3_dreamer.algorithm.real_time import RealTimeCollector
 from sb3_dreamer.algorithm.trainer import Trainer
 from sb3_dreamer.algorithm.vec_normalize import find_normalizer, normalized_keys, warn_of_other_keys
 from sb3_dreamer.behavior.imagination import Imagined
-from sb3_dreamer.configure.arguments import NO_NOISE, readings, resolve, revise, traits_of
+from sb3_dreamer.configure.arguments import NO_NOISE, readings, resolve, revise
 from sb3_dreamer.configure.ignored import refuse_ignored
 from sb3_dreamer.data.sequences import training_batch
 from sb3_dreamer.deploy.dream_env import DreamEnv
@@ -52,7 +60,6 @@ from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.foreign import FOREIGN
 from sb3_dreamer.settings.model import Part
 from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, checked, suggestion
-from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.spaces.structure import adapted_space
 from sb3_dreamer.utils.allocator import keeping_freed_memory
 from sb3_dreamer.utils.interrupts import uninterrupted
@@ -118,7 +125,7 @@ class Dreamer(BaseAlgorithm):
     :param train_freq: The length of a rollout, as in SB3: a number of steps, `(n, "step")` or `(n, "episode")`. The
         updates that it earns are made after it, and `learn` ends only with a whole one. The default is one step.
     :param horizon: The steps of an imagined rollout.
-    :param gamma: The discount.
+    :param gamma: The discount. Under "fast" it is 0.99, or 0.995 with a `TimeLimit` of over 500 steps.
     :param action_noise: A dict of `kind`, `amount`, `half_life`, `floor` and `evaluation`, or an SB3 `ActionNoise`.
     :param replay_buffer_class: A subclass of `SequenceReplayBuffer`, or SB3's `HerReplayBuffer` for goals.
     :param replay_buffer_kwargs: `folder` keeps the replay on disk, `compress` compresses its frames, and
@@ -227,7 +234,7 @@ class Dreamer(BaseAlgorithm):
             self.observation_space, self.action_space = adapted_space(vec_env.observation_space), vec_env.action_space
             self._normalized_keys = normalized_keys(self._vec_normalize_env)
             self._specs = read_specs(vec_env, readings(arguments), self.replay_normalizer, policy == "CnnPolicy")
-            traits = traits_of(self._specs, ActionCodec(self.action_space).spec, offers_masks(vec_env))
+            traits = traits_of(vec_env, self._specs)
             self.env = None if is_spaces_only(env) else vec_env
         self.settings = resolve(arguments, traits)
         self._specs = replay_setup.with_goal_marked(self._specs, replay_buffer_class, self.settings)

@@ -1,5 +1,6 @@
 """Whatever a user passes as `env`, as a `VecEnv` that fits the model."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -16,9 +17,11 @@ from sb3_dreamer.envs.minigrid import holds_minigrid, recorded_space
 from sb3_dreamer.envs.vector import FromVectorEnv
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.settings import PolicySettings, Settings
+from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.spaces.observations import observation_specs
 from sb3_dreamer.spaces.structure import adapted_space, leaves
 from sb3_dreamer.world.specs import ObservationSpec
+from sb3_dreamer.world.tabular import is_tabular
 
 
 class _SpacesOnly(gym.Env):
@@ -47,6 +50,30 @@ def offers_masks(env: VecEnv) -> bool:
         return env.has_attr("action_masks")
     except Exception:  # A VecEnv that was written by hand may refuse in any way, since SB3 never asks it this.
         return False
+
+
+def time_limit(env: VecEnv) -> int | None:
+    """That of the first environment's outermost `TimeLimit`, if it has one."""
+    name = "_max_episode_steps"  # `spec` has it only if the environment was registered.
+    try:
+        return int(env.get_attr(name)[0]) if env.has_attr(name) else None
+    except Exception:  # A VecEnv that was written by hand may refuse in any way.
+        return None
+
+
+def traits_of(env: VecEnv, observations: Mapping[str, ObservationSpec]) -> set[str]:
+    """All that a preset may know of an environment."""
+    action = ActionCodec(env.action_space).spec
+    traits = {"discrete", *["masked"] * offers_masks(env)} if action.groups else {"continuous"}
+    if all(spec.kind == "vector" or len(spec.shape) < 2 for spec in observations.values()):
+        traits.add("flat")
+    if sum(spec.size for spec in observations.values() if spec.kind == "vector") > 32:
+        traits.add("wide")
+    if is_tabular(observations, action):
+        traits.add("tabular")
+    if (time_limit(env) or 0) > 500:
+        traits.add("long")
+    return traits
 
 
 def as_vec_env(env: Any, pixels: bool = False, monitor: bool = True) -> VecEnv:

@@ -27,8 +27,6 @@ from sb3_dreamer.settings.validation import (
 )
 from sb3_dreamer.world.model import REPRESENTATIONS
 from sb3_dreamer.world.representation import Representation
-from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
-from sb3_dreamer.world.tabular import is_tabular
 
 # What an SB3 `ActionNoise` leaves of a preset's own noise.
 NO_NOISE = {"amount": 0, "floor": 0, "evaluation": 0}
@@ -39,18 +37,6 @@ def readings(arguments: Mapping[str, Any]) -> PolicySettings:
     """The settings that say how observations are read. They are needed first, because the others follow the spaces."""
     policy = as_mapping(_layered(arguments, ()).get("policy_kwargs", {}), "policy_kwargs")
     return build(PolicySettings, {k: policy[k] for k in ("observations", "bernoulli") if k in policy}, "policy_kwargs")
-
-
-def traits_of(observations: Mapping[str, ObservationSpec], action: ActionSpec, masks: bool) -> set[str]:
-    """All that a preset may know of an environment."""
-    traits = {"discrete", *["masked"] * masks} if action.groups else {"continuous"}
-    if all(spec.kind == "vector" or len(spec.shape) < 2 for spec in observations.values()):
-        traits.add("flat")
-    if sum(spec.size for spec in observations.values() if spec.kind == "vector") > 32:
-        traits.add("wide")
-    if is_tabular(observations, action):
-        traits.add("tabular")
-    return traits
 
 
 def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Settings:

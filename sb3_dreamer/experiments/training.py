@@ -12,9 +12,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch.utils.tensorboard import SummaryWriter
 
 from sb3_dreamer.algorithm import torchrun
-from sb3_dreamer.algorithm.env_setup import offers_masks, read_specs
+from sb3_dreamer.algorithm.env_setup import read_specs, traits_of
 from sb3_dreamer.callbacks.checkpoints import ResumeCallback
-from sb3_dreamer.configure.arguments import readings, resolve, to_plain, traits_of
+from sb3_dreamer.configure.arguments import readings, resolve, to_plain
 from sb3_dreamer.configure.ignored import GROUPS, reasons
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments import offline
@@ -25,7 +25,6 @@ from sb3_dreamer.experiments.progress import Options, Progress, RunCheckpoints
 from sb3_dreamer.experiments.workers import training_env
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.settings.validation import merged
-from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.utils.imports import import_classes
 
 _OF_EVALUATIONS = ("eval_env_kwargs", "deterministic_eval")
@@ -43,7 +42,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any
 def _changes(before: Config, config: Config, env: VecEnv) -> dict[str, Any]:
     """What `Dreamer.load` must change. Both configs are resolved now, so a new release's defaults change nothing."""
     specs = read_specs(env, readings(config.arguments()), None, needs_image=False)
-    traits = traits_of(specs, ActionCodec(env.action_space).spec, offers_masks(env))
+    traits = traits_of(env, specs)
 
     def resolved(config: Config) -> dict[str, Any]:
         arguments = config.arguments()

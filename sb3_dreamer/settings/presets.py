@@ -4,6 +4,7 @@ A preset is a stack of layers, each named by the traits that must all hold for i
 
 - of the spaces: "continuous" if all actions are, "discrete" if any is, "flat" if no observation is an image or a grid,
   "wide" if the vectors hold more than 32 numbers, "tabular" if one symbol is observed and all actions are discrete;
+- of the episodes: "long" if they have a time limit of over 500 steps;
 - of the arguments: "explorer" if there is a bonus, "real_time", the name of the representation or of the explorer, or
   its family, "disag" or "empow";
 - of what the user counts on: "one_length" for a `batch_length`, "exact_ratio" for a `train_ratio`, "own_noise" for an
@@ -97,6 +98,8 @@ _FAST: recipes.Layers = {
     "continuous": {"model_kwargs": {"recurrent_decay": 0.07}, "schedule_kwargs": {"search_after": 1000}},
     # The state has no room for so many numbers, if they are noisy.
     "flat wide": {"model_kwargs": {"kl_budget": 16}},
+    # At 0.99 it pays to sprint and then fall, if the fall is 200 steps away.
+    "long": {"gamma": 0.995},
     "tabular any_latent": {"model_kwargs": {"latent": "observation"}},
     "discrete explorer": {"model_kwargs": {"latent": "categorical"}},
     "discrete classes": {"model_kwargs": {"latent": "categorical"}},
