@@ -93,8 +93,8 @@ _FAST: recipes.Layers = {
     "discrete flat": {"model_kwargs": {"reward_scale": 10}},
     # Normal variables model chance better.
     "flat": {"model_kwargs": {"latent": "normal"}, "schedule_kwargs": {"search_after": 1000}},
-    # With discrete actions in a grid, such as turning or picking up, holding them finds less. With any discrete
-    # actions the layers have norms, and need no such decay.
+    # With discrete actions in a grid, such as turning or picking up, holding them finds less.
+    # The decay stands in for the norms that layers have with any discrete actions.
     "continuous": {"model_kwargs": {"recurrent_decay": 0.07}, "schedule_kwargs": {"search_after": 1000}},
     # The state has no room for so many numbers, if they are noisy.
     "flat wide": {"model_kwargs": {"kl_budget": 16}},
