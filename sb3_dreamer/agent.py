@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from sb3_dreamer.behavior.actor import Actor, action_noise, with_task
 from sb3_dreamer.behavior.actor_critic import Stream, actor_loss, critic_loss, rate, replay_loss
 from sb3_dreamer.behavior.average import Average
+from sb3_dreamer.behavior.continuation import Continuation
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.behavior.data_policy import DataPolicy
-from sb3_dreamer.behavior.imagination import Imagined, checked_reward, imagine, score_rollout
+from sb3_dreamer.behavior.imagination import Imagined, checked_reward, imagine, score_rollout, starts_of
 from sb3_dreamer.exploration import Intrinsic, Strategy, strategy_for
 from sb3_dreamer.nn.layers import frozen, use_glorot
 from sb3_dreamer.nn.optimizer import Optimizer
@@ -91,6 +92,8 @@ class Agent(nn.Module):
         updates = settings.actor_critic_kwargs.average_updates
         self.average = Average(self.world, self.actor, updates) if updates else None
         self.data_policy = DataPolicy(self.sizes, settings) if settings.actor_critic_kwargs.offline_scale else None
+        share = settings.actor_critic_kwargs.continued_share
+        self.continuation = Continuation(self.sizes.feature, share) if share else None
 
     @property
     def settled(self) -> "Agent | Average":
@@ -158,7 +161,12 @@ class Agent(nn.Module):
     ) -> Iterator[Branch]:
         """The losses of the actor called `name`, and of its critics."""
         world, settings = self.world, self.settings
-        imagined = imagine(world, actor, observed.feature, settings, runtime, spec.override and spec.override.tasks)
+        start, continuation = starts_of(observed.feature, settings), self._continuation(actor, spec)
+        if continuation is not None:
+            start = continuation.starts(start, starts_of(observed.batch.is_terminal, settings), runtime)
+        imagined = imagine(world, actor, start, settings, runtime, spec.override and spec.override.tasks)
+        if continuation is not None:
+            continuation.keep(imagined)
         ratings = [rate(stream, actor, world, observed.batch, imagined, settings, runtime) for stream in streams]
         losses = {name: actor_loss(actor, ratings, world, imagined, settings)}
         if actor is self.actor and (clone := self._clone(spec)) is not None:
@@ -166,7 +174,8 @@ class Agent(nn.Module):
         yield Branch(losses, {f"{name}_entropy": imagined.entropy.detach().sum(-1).mean()})
         for rated in ratings:
             yield Branch({rated.stream.name: critic_loss(rated, actor, imagined, runtime)}, rated.metrics)
-            if rated.stream.on_replay and settings.actor_critic_kwargs.replay_scale:
+            # Continued rollouts say nothing of the replayed states, and the rewards there are another actor's.
+            if rated.stream.on_replay and settings.actor_critic_kwargs.replay_scale and continuation is None:
                 loss = replay_loss(rated, actor, world, observed, settings, runtime)
                 yield Branch({f"{rated.stream.name}_replay": loss}, {}, trains_states=True)
 
@@ -232,6 +241,11 @@ class Agent(nn.Module):
 
     def _strategy(self, explore: bool) -> Strategy:
         return self.exploration if explore else _GREEDY
+
+    def _continuation(self, actor: Actor, spec: UpdateSpec) -> Continuation | None:
+        """What continues this actor's rollouts, if it is the task's and the replay does not show where it leads."""
+        unseen = spec.override is not None or (spec.explore and not self.exploration.shares_actor)
+        return self.continuation if actor is self.actor and unseen and not spec.offline else None
 
     def _clone(self, spec: UpdateSpec) -> DataPolicy | None:
         """What holds the actor to the data in this update, if anything does."""

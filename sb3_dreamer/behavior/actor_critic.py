@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sb3_dreamer.behavior.actor import Actor, with_task
 from sb3_dreamer.behavior.critic import Critic
-from sb3_dreamer.behavior.imagination import Imagined, dynamics_share
+from sb3_dreamer.behavior.imagination import Imagined, dynamics_share, starts_of
 from sb3_dreamer.behavior.masks import max_entropy
 from sb3_dreamer.behavior.returns import lambda_returns
 from sb3_dreamer.behavior.targets import COUNTING_OWN_REWARD, Targets, v3_targets
@@ -59,7 +59,7 @@ def rate(
     with frozen(critic):
         value = runtime.run_rows(critic.target, feature.flatten(0, 1), floats_per_row=world.sizes.feature)
     value = value.view(len(feature), -1)
-    start_discount = settings.gamma * ~batch.is_terminal[:: options.start_stride].flatten()
+    start_discount = settings.gamma * ~starts_of(batch.is_terminal, settings)
     targets = _targets(imagined, reward, value, start_discount, settings)
 
     scale = critic.return_scale(targets.returns, critic.output.unit)

@@ -63,16 +63,20 @@ def dynamics_share(action: ActionSpec, settings: Settings) -> float:
     return float(shares[options.gradient])
 
 
+def starts_of(steps: Tensor, settings: Settings) -> Tensor:
+    """Of a batch's (T, B, ...) steps, the (N, ...) from which rollouts start."""
+    return steps[:: settings.actor_critic_kwargs.start_stride].flatten(0, 1)
+
+
 def imagine(
-    world: WorldModel, actor: Actor, observed: Tensor, settings: Settings, runtime: Runtime, tasks: Tensor | None = None
+    world: WorldModel, actor: Actor, start: Tensor, settings: Settings, runtime: Runtime, tasks: Tensor | None = None
 ) -> Imagined:
-    """Rolls out from (T, B, F) posterior states. No gradient reaches them, or the world model's parameters.
+    """Rolls out from (N, F) states. No gradient reaches them, or the world model's parameters.
 
     Each rollout has a task vector that is drawn from the rows of `tasks`. Without them it is the environment's.
     """
     options, horizon = settings.actor_critic_kwargs, settings.horizon
     differentiable = dynamics_share(actor.spec, settings) > 0
-    start = observed[:: options.start_stride].flatten(0, 1)
     rows = len(start)
     noise = None if options.mean_actions else action_noise(actor.spec, runtime, horizon, rows)
     prior_noise = world.rssm.prior_noise(runtime, horizon, rows)

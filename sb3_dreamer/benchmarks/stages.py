@@ -5,7 +5,7 @@ import statistics
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from sb3_dreamer.behavior.imagination import imagine
+from sb3_dreamer.behavior.imagination import imagine, starts_of
 from sb3_dreamer.benchmarks.clock import median_ms, now
 from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.nn.runtime import Runtime
@@ -40,7 +40,7 @@ def _one_round(learner: Learner, batch: Batch) -> dict[str, float]:
     _backward(agent.world.losses(observed, runtime)[0])
     times.append(now())
 
-    imagine(agent.world, agent.actor, observed.feature, settings, runtime)
+    imagine(agent.world, agent.actor, starts_of(observed.feature, settings), settings, runtime)
     times.append(now())
     branches = agent.branches(batch, observed, spec._replace(world=False), runtime)
     _backward({name: loss for branch in branches for name, loss in branch.losses.items()})

@@ -24,6 +24,8 @@ class Strategy(nn.Module):
     """`greedy`, and the base of the others: the task's actor collects, and nothing is added to an update."""
 
     explores = has_own_actor = False
+    shares_actor = True
+    """Whether it is the task's actor that collects."""
 
     def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None, legal: Tensor | None) -> Tensor:
         return task_actor.act(feature, noise, legal)
@@ -41,7 +43,7 @@ class Strategy(nn.Module):
 class Uniform(Strategy):
     """`random`: uniform actions. They have no mode, so asking for one gives the task actor's."""
 
-    explores = True
+    explores, shares_actor = True, False
 
     def act(self, task_actor: Actor, feature: Tensor, noise: Tensor | None, legal: Tensor | None) -> Tensor:
         return task_actor.act(feature, None, legal) if noise is None else uniform_action(task_actor.spec, noise)
@@ -84,7 +86,7 @@ class Intrinsic(Strategy):
         options = dict(settings.exploration_kwargs)
         self.intrinsic_weight, self.task_weight = options.pop("intrinsic_weight"), options.pop("task_weight")
         shared = options.pop("shared_behavior")
-        self.has_own_actor = not shared
+        self.has_own_actor, self.shares_actor = not shared, shared
         self.explorer = explorer(sizes, **options)
         self.standardizer = Standardizer()
         self.critic = Critic(sizes, settings)

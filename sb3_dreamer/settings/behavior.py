@@ -26,6 +26,8 @@ class ActorCriticSettings:
     """The same for discrete actions, as a share of the entropy of uniform choices."""
     start_stride: Count = 1
     """Imagination starts from one in this many steps of each replayed window."""
+    continued_share: Annotated[Decay, FIXED] = 0.0
+    """In `adapt`, and while an explorer collects, the share of the task's rollouts that go on where the last ended."""
     mean_actions: bool = False
     """Whether imagination takes the actor's most likely actions, and not samples."""
     imagination_dropout: Decay = 0.0

@@ -77,6 +77,7 @@ _FAST: recipes.Layers = {
             "target_entropy": -0.5,
             "target_choice_entropy": 0.4,
             "start_stride": 2,
+            "continued_share": 0.75,
             "critic_output": "adaptive_two_hot",
             "average_updates": 100,
             "offline_scale": 0.1,

@@ -19,7 +19,7 @@ PARTS = {
     "decoder": ("world.representation",),
     "heads": ("reward_head", "reward_output", "continue_head"),
     "world": ("agent.world",),
-    "behavior": ("agent.actor", "agent.critic", "agent.exploration"),
+    "behavior": ("agent.actor", "agent.critic", "agent.continuation", "agent.exploration"),
 }
 
 
@@ -197,7 +197,7 @@ def test_adapt_learns_goals_that_were_never_rewarded_without_a_step(slider_file)
 
     model = Dreamer.load(slider_file)
     moved = moved_by(model, lambda: model.adapt(nearness, 300, tasks=[[-1], [1]]))
-    assert all(name.startswith(("agent.actor", "agent.critic")) for name in moved)
+    assert all(name.startswith(("agent.actor", "agent.critic", "agent.continuation")) for name in moved)
     assert (model.env, model.num_timesteps) == (None, 2000)
     for task in (-1, 1):
         env, state = Slider(), None

@@ -44,6 +44,7 @@ VALUES = {
 }
 # What a setting needs in order to have an effect.
 NEEDS = {
+    "continued_share": {"exploration": "random"},
     "explorer_rate": {"exploration": "disag"},
     "explorer_optimizer_kwargs": {"exploration": "disag"},
     "decay_biases": {"weight_decay": 0.1},
