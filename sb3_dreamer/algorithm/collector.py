@@ -154,6 +154,9 @@ class Collector:
             return held(torch.from_numpy(previous), torch.as_tensor(starts), spec, self.draws)
         if acting.uniform:
             return disturbed(action, spec, "random", 1, self.draws)
+        if acting.explore and self.policy.agent.exploration.has_own_actor:
+            epsilon = self.policy.settings.schedule_kwargs.explorer_epsilon
+            action = disturbed(action, spec, "epsilon", epsilon, self.draws)
         if (process := self.noise_process(acting.noise)) is not None:
             action = shifted(action, torch.from_numpy(process(starts)))
         return disturbed(action, spec, noise.kind, noise.amount_at(acting.lifetime_steps), self.draws)

@@ -107,7 +107,7 @@ def _schedule_rules(settings: Settings) -> Rules:
         (unfit, fit, "long_every long_length"),
         (not schedule.long_every, "long_every is 0", "long_length"),
         (settings.exploration != "greedy", "exploration is not 'greedy'", "search_after"),
-        (one_actor, "no explorer has an actor of its own", "task_every"),
+        (one_actor, "no explorer has an actor of its own", "task_every explorer_epsilon"),
     ]
 
 

@@ -26,9 +26,9 @@ def _unhurried(rate: float, **options: Any) -> dict[str, Any]:
 # What gives way to a user's argument, also to one that is passed to `load`.
 GIVING_WAY: recipes.Layers = {
     "exact_ratio": {"schedule_kwargs": {"ratio_falls_after": 0}},
-    "own_noise": {"schedule_kwargs": {"search_after": 0}},
+    "own_noise": {"schedule_kwargs": {"search_after": 0, "explorer_epsilon": 0}},
     # A robot is not to be held at full force unasked.
-    "real_time": {"schedule_kwargs": {"search_after": 0}},
+    "real_time": {"schedule_kwargs": {"search_after": 0, "explorer_epsilon": 0}},
 }
 
 _FAST: recipes.Layers = {
@@ -109,6 +109,9 @@ _FAST: recipes.Layers = {
         "model_kwargs": {"shared_noise": 0, "overfit_decay": 0, "memory_steps": 1},
         "schedule_kwargs": {"task_every": 3},
     },
+    # An ensemble agrees that an action which mostly does nothing, such as picking up, never does anything.
+    "discrete disag": {"schedule_kwargs": {"explorer_epsilon": 0.4}},
+    "flat disag": {"schedule_kwargs": {"explorer_epsilon": 0}},
     **GIVING_WAY,
     "one_length": {"schedule_kwargs": {"long_every": 0}},
     "separation": {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from sb3_dreamer.settings.validation import Count, Natural, Positive, Range, Several
+from sb3_dreamer.settings.validation import Count, Fraction, Natural, Positive, Range, Several
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class ScheduleSettings:
     """Steps in such a window."""
     task_every: Count = 1
     """While an explorer's own actor collects, the task's actor trains once in this many updates. `fast`: 3."""
+    explorer_epsilon: Fraction = 0.0
+    """The chance of a uniform action while an explorer's own actor collects. `fast`: 0.4 for `disag` in a grid."""
     held_out: Annotated[float, Range(0, 0.5)] = 0.0
     """The share of the episodes that `learn_offline` does not train on, and on which it reports the model's error."""
     real_time_hz: Positive | None = None
