@@ -1,0 +1,87 @@
+"""Publishes a run of `sb3-dreamer train`: its last policy's return, that of random actions, a curve and a film."""
+
+import argparse
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from docs.studies.records import DOCS, read, record
+from sb3_dreamer import Dreamer
+from sb3_dreamer.experiments.config import Config
+from sb3_dreamer.experiments.folder import RunFolder, read_lines
+from sb3_dreamer.experiments.playing import filmable, play
+
+EPISODES, FIRST_SEED = 10, 10_000
+FRAMES, SIDE, COLOURS = 150, 128, 48
+
+
+def random_return(env: gym.Env, seed: int) -> float:
+    env.reset(seed=seed)
+    env.action_space.seed(seed)
+    total, done = 0.0, False
+    while not done:
+        _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+        total, done = total + float(reward), terminated or truncated
+    return total
+
+
+def shorten(path: Path) -> None:
+    """Keeps every second frame of a film's beginning, small enough for the repository."""
+    frames = []
+    with Image.open(path) as film:
+        for number in range(0, min(film.n_frames, 2 * FRAMES), 2):
+            film.seek(number)
+            frames.append(film.convert("RGB"))
+            frames[-1].thumbnail((SIDE, SIDE))
+        duration = 2 * film.info["duration"]
+    first, *rest = (frame.quantize(COLOURS, dither=Image.Dither.NONE) for frame in frames)
+    first.save(path, save_all=True, append_images=rest, duration=duration, loop=0, optimize=True)
+
+
+def publish(name: str, folder: RunFolder) -> None:
+    run, evaluations = folder.read(), read_lines(folder.evaluations)
+    env = filmable(run["env"], Config(run["env"], run["given"], {}).env_options(evaluation=True))
+    model, seeds = Dreamer.load(folder.model), range(FIRST_SEED, FIRST_SEED + EPISODES)
+    env.get_wrapper_attr("film_next_episode")(film := DOCS / "pictures" / f"{name}.gif")
+    deterministic = run["given"].get("deterministic_eval", True)
+    returns = [round(float(play(model, env, seed, deterministic).reward.sum()), 1) for seed in seeds]
+    shorten(film)
+    figures = {
+        "env": run["env"],
+        "config": run["given"],
+        "final": round(float(np.mean(returns)), 1),
+        "episodes": returns,
+        "random": round(float(np.mean([random_return(env, seed) for seed in seeds])), 1),
+        "minutes": round(evaluations[-1]["seconds"] / 60),
+        "steps": [row["steps"] for row in evaluations],
+        "returns": [round(row["mean_return"], 1) for row in evaluations],
+    }
+    record("runs", f"{name} {run['seed']}", figures)
+
+
+def draw(picture: str, names: list[str]) -> None:
+    figure = Figure((2.8 * len(names), 2.4), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+        runs = [run for case, run in read("runs").items() if case.split()[0] == name]
+        for run in runs:
+            axes.plot(np.divide(run["steps"], 1000), run["returns"], "o-", color="C0")
+        axes.axhline(runs[0]["random"], color="grey", linestyle=":")
+        axes.set(title=name, xlabel="thousand steps", xlim=(0, None))
+    figure.axes[0].set_ylabel("return")
+    figure.savefig(DOCS / "pictures" / f"{picture}.png", dpi=90)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", help="of the run, or with --draw of the picture")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--folder", type=Path, help="the run's")
+    source.add_argument("--draw", nargs="+", metavar="NAME", help="draw the curves of these published runs")
+    arguments = parser.parse_args()
+    if arguments.draw:
+        draw(arguments.name, arguments.draw)
+    else:
+        publish(arguments.name, RunFolder(arguments.folder))
