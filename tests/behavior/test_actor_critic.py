@@ -32,7 +32,7 @@ def test_uniform_actions_are_uniform():
 
 def test_imagined_rows_line_up():
     agent, start = tiny_agent(), torch.randn(5, 28)
-    imagined = imagine(agent.world, agent.actor, start[None], agent.settings, runtime())
+    imagined = imagine(agent.world, agent.actor, start, agent.settings, runtime())
     reward, discount = agent.world.predict(imagined.feature)
     assert torch.equal(imagined.feature[0], start)
     for t in range(3):

@@ -39,7 +39,7 @@ def test_scaling_divides_the_gradient_by_the_range_of_the_returns():
 
 
 def rollout(agent):
-    return imagine(agent.world, agent.actor, torch.randn(1, 500, 28), agent.settings, runtime())
+    return imagine(agent.world, agent.actor, torch.randn(500, 28), agent.settings, runtime())
 
 
 def test_mean_actions_are_the_actors_modes():
