@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.behavior.imagination import Imagined
+from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import Runtime
 
 # Fixed, so that a saved model can go on with any batch. A larger one takes each end several times.
@@ -35,7 +36,9 @@ class Continuation(nn.Module):
 
     @torch.no_grad()
     def keep(self, imagined: Imagined) -> None:
-        ends, chances = imagined.feature[-1, :_ROWS], (imagined.survival[-1] * imagined.discount[-1])[:_ROWS]
+        own = imagined.feature[-1], imagined.survival[-1] * imagined.discount[-1]
+        # All ranks keep the same rows, some of each one's, because one file holds the state of them all.
+        ends, chances = (ranks.all_gather(x[:_ROWS])[:: ranks.count()] for x in own)
         # An update that is not finite is skipped, and must not spoil the next.
         self.ends[: len(ends)] = ends.nan_to_num(0, 0, 0)
         self.chances[: len(ends)] = torch.where(ends.isfinite().all(-1), chances.nan_to_num(), 0)
