@@ -7,8 +7,7 @@ import torch
 
 from sb3_dreamer.agent import RewardOverride, UpdateSpec
 from sb3_dreamer.behavior.continuation import Continuation
-from sb3_dreamer.nn.runtime import Runtime
-from tests.support import random_batch, tiny_agent
+from tests.support import random_batch, runtime, tiny_agent
 
 ROWS = 12_800
 
@@ -22,9 +21,7 @@ def rollouts(end, survival=1.0, discount=1.0, rows=128):
 
 
 def starts(continuation, terminal=False):
-    runtime = Runtime(torch.device("cpu"))
-    runtime.generator.manual_seed(0)
-    return continuation.starts(torch.zeros(ROWS, 2), torch.full((ROWS,), terminal), runtime)[:, 0]
+    return continuation.starts(torch.zeros(ROWS, 2), torch.full((ROWS,), terminal), runtime())[:, 0]
 
 
 @pytest.mark.parametrize(("survival", "discount", "share"), [(1, 1, 0.8), (0.5, 0.5, 0.2), (1, 0, 0), (0, 1, 0)])
@@ -70,7 +67,7 @@ SHARED = {"exploration": "disag", "exploration_kwargs": {"shared_behavior": True
 )
 def test_only_a_task_actor_that_does_not_collect_continues(settings, spec, continues):
     agent = tiny_agent(**settings, actor_critic_kwargs={"continued_share": 0.9})
-    losses = agent.losses(random_batch(agent), spec, Runtime(torch.device("cpu"))).losses
+    losses = agent.losses(random_batch(agent), spec, runtime()).losses
     assert bool(agent.continuation.chances.any()) == continues
     assert ("critic_replay" in losses) == (spec.task and not continues)
 
@@ -81,5 +78,5 @@ def test_adapt_reaches_states_beyond_a_horizon_from_the_replay():
     with torch.no_grad():
         next(p for p in reversed([*agent.world.continue_head.parameters()]) if p.ndim == 1).fill_(30)
     for _ in range(2):
-        agent.losses(random_batch(agent), UpdateSpec(world=False, override=override), Runtime(torch.device("cpu")))
+        agent.losses(random_batch(agent), UpdateSpec(world=False, override=override), runtime())
     assert (seen[1][0] == seen[0][-1]).all(-1).float().mean() > 0.4

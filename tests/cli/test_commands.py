@@ -267,7 +267,7 @@ def test_every_shipped_config_builds_and_steps(name, entry, tmp_path):
     main(["train", f"--env={env_id}", f"--config={name}", f"--run-dir={tmp_path}", "--quiet", *short])
     assert read_lines(tmp_path / "metrics.jsonl")[-1]["steps"] == 8
     assert Dreamer.load(tmp_path / "model.zip")._n_updates == 1
-    if name in config._SEARCHED:
+    if name not in ("dm_control_pixels", "dm_control_exploration", "atari100k_fast", "crafter_fast"):
         assert config.load(env_id).values == config.load(env_id, name).values
 
 
