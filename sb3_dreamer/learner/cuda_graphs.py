@@ -15,8 +15,9 @@ from sb3_dreamer.nn.runtime import Result
 
 # Calls that run as they are, so that compiling, tuning and lazy set-up are over before the capture.
 _WARM_UP = 3
-# Each graph holds the memory of its whole pass. A run needs four: acting, two shapes of batch, and the step.
-_MAX_GRAPHS = 5
+# Each graph holds the memory of its whole pass. A greedy run needs four: acting, two shapes of batch, and the step.
+# An explorer adds its own acting, and the other three with and without the task's actor.
+_MAX_GRAPHS = 11
 
 
 class GraphCache:

@@ -136,6 +136,13 @@ def test_batches_of_two_shapes_in_turn_keep_a_graph_each(recorded):
     assert not changed(training_state(graphed), training_state(plain))
 
 
+def test_every_pass_of_an_explorer_on_the_default_schedule_keeps_its_graph(recorded):
+    # Two shapes of batch, with and without the task's actor, and then again without the explorer.
+    arguments = {"exploration": "disag", "explore_until": 70, "schedule_kwargs": {"long_every": 4, "long_length": 6}}
+    graphs = trained(True, steps=90, **arguments).learner.runtime.graphs.graphs
+    assert [captured.graph is not None for captured in graphs.values()] == [True] * 11
+
+
 def test_a_failed_capture_names_its_cause_and_leaves_all_as_it_was(recorded, monkeypatch):
     collecting = []
 
