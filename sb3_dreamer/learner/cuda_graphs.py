@@ -1,7 +1,6 @@
 """Keeps a GPU busy. Its kernels are so short that launching them, and waiting for batches, would be the whole cost."""
 
 import gc
-import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,7 +23,9 @@ class GraphCache:
     """A CUDA graph for each of the functions and shapes that were last used with one network."""
 
     def __init__(self, network: nn.Module, generator: torch.Generator) -> None:
-        self.network, self.generator = network, generator
+        self.generator = generator
+        # Walking the modules anew for each call would take longer than a step of acting.
+        self._tables = [table for module in network.modules() for table in (module._parameters, module._buffers)]
         self.graphs: dict[tuple[Any, ...], Graphed] = {}
         self._addresses: list[int] = []
 
@@ -37,7 +38,7 @@ class GraphCache:
     def run(self, function: Callable[..., Result], *args: Any) -> Result:
         """`function(*args)`, on the terms of `Graphed`. Arguments that are not tensors must be hashable."""
         # A graph knows the weights by their addresses, which `.to` and `load_from_vector` change.
-        addresses = [x.data_ptr() for x in itertools.chain(self.network.parameters(), self.network.buffers())]
+        addresses = [x.data_ptr() for table in self._tables for x in table.values() if x is not None]
         if addresses != self._addresses:
             self.graphs, self._addresses = {}, addresses
         case = function, *((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in tree_leaves(args))
