@@ -14,8 +14,8 @@ from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import RunFolder, read_lines
 from sb3_dreamer.experiments.playing import filmable, play
 
-EPISODES, FIRST_SEED = 10, 10_000
-FRAMES, SIDE, COLOURS = 150, 128, 48
+SEEDS = range(10_000, 10_010)
+FRAMES, SIDE, COLOURS = 75, 128, 48
 
 
 def random_return(env: gym.Env, seed: int) -> float:
@@ -41,20 +41,29 @@ def shorten(path: Path) -> None:
     first.save(path, save_all=True, append_images=rest, duration=duration, loop=0, optimize=True)
 
 
+def returns_of(model: Dreamer, env: gym.Env, seeds: range, deterministic: bool = True) -> list[float]:
+    return [round(float(play(model, env, seed, deterministic).reward.sum()), 1) for seed in seeds]
+
+
+def last_policy(name: str, model: Dreamer, env: gym.Env, deterministic: bool = True) -> dict:
+    """Its returns beside those of random actions. The first episode is filmed."""
+    env.get_wrapper_attr("film_next_episode")(film := DOCS / "pictures" / f"{name}.gif")
+    returns = returns_of(model, env, SEEDS, deterministic)
+    shorten(film)
+    return {
+        "final": round(float(np.mean(returns)), 1),
+        "episodes": returns,
+        "random": round(float(np.mean([random_return(env, seed) for seed in SEEDS])), 1),
+    }
+
+
 def publish(name: str, folder: RunFolder) -> None:
     run, evaluations = folder.read(), read_lines(folder.evaluations)
     env = filmable(run["env"], Config(run["env"], run["given"], {}).env_options(evaluation=True))
-    model, seeds = Dreamer.load(folder.model), range(FIRST_SEED, FIRST_SEED + EPISODES)
-    env.get_wrapper_attr("film_next_episode")(film := DOCS / "pictures" / f"{name}.gif")
-    deterministic = run["given"].get("deterministic_eval", True)
-    returns = [round(float(play(model, env, seed, deterministic).reward.sum()), 1) for seed in seeds]
-    shorten(film)
     figures = {
         "env": run["env"],
         "config": run["given"],
-        "final": round(float(np.mean(returns)), 1),
-        "episodes": returns,
-        "random": round(float(np.mean([random_return(env, seed) for seed in seeds])), 1),
+        **last_policy(name, Dreamer.load(folder.model), env, run["given"].get("deterministic_eval", True)),
         "minutes": round(evaluations[-1]["seconds"] / 60),
         "steps": [row["steps"] for row in evaluations],
         "returns": [round(row["mean_return"], 1) for row in evaluations],
