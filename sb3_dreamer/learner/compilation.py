@@ -1,6 +1,7 @@
 """Runs an update's hot functions through `torch.compile` where that works and pays, and whole passes as CUDA graphs."""
 
 import enum
+import functools
 import importlib
 import sys
 import types
@@ -78,7 +79,9 @@ def _options(device: torch.device) -> dict[str, Any]:
     return options
 
 
+@functools.cache
 def _compiling_backward_too() -> AbstractContextManager[None]:
+    """One for all calls: each new patch leaves a context variable behind, which is never freed."""
     from torch._functorch import config
 
     return config.patch(force_non_lazy_backward_lowering=True)

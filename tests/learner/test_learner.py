@@ -1,8 +1,10 @@
 """Precision, compilation and devices."""
 
 import dataclasses
+import gc
 import io
 import itertools
+import sys
 import warnings
 
 import numpy as np
@@ -188,6 +190,19 @@ def test_a_backward_pass_that_does_not_compile_is_run_as_it_is(monkeypatch):
     with pytest.warns(UserWarning, match="runs without torch.compile"):
         compiling.run_step(lambda x: x.sin().sum(), x).backward()
     torch.testing.assert_close(x.grad, x.cos())
+
+
+def test_compiled_calls_leave_nothing_behind(monkeypatch):
+    monkeypatch.setattr(compilation, "missing_compiler", lambda device: None)
+    monkeypatch.setattr(torch, "compile", lambda function, **options: function)
+    compiling, blocks = compilation.CompilingRuntime(CPU), []
+    compiling.raise_level(Level.LOOPS, required=True)
+    for _ in range(2):
+        for _ in range(2000):
+            compiling.run_step(abs, -1)
+        gc.collect()
+        blocks.append(sys.getallocatedblocks())
+    assert blocks[1] - blocks[0] < 1000
 
 
 def test_convolutions_are_not_rounded_to_tf32_and_the_users_setting_stays():
