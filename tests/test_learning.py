@@ -178,6 +178,13 @@ def test_pixels():
     assert learns(PaintedCorridor, 0.95, within=6000)
 
 
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("error:Dreamer runs without")
+@pytest.mark.parametrize(("task", "goal", "within"), [(Point, -2, 3200), (PaintedCorridor, 0.95, 6000)])
+def test_a_gpu_learns_with_its_graphs_and_its_precision(task, goal, within):
+    assert learns(task, goal, within, device="cuda", compile="auto")
+
+
 @pytest.mark.filterwarnings("ignore:An episode has terminated")
 @pytest.mark.parametrize(
     ("preset", "task", "goal"),

@@ -1,4 +1,7 @@
-"""Everything that a user does with a model, on a fake accelerator. That needs a process of its own: this file, run."""
+"""Everything that a user does with a model, on a GPU and on a fake accelerator.
+
+The fake one needs a process of its own: this file, run.
+"""
 
 import io
 import itertools
@@ -7,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +22,9 @@ from gymnasium import spaces
 from sb3_dreamer import Dreamer
 from sb3_dreamer.callbacks.report import ReportCallback
 from sb3_dreamer.exploration import EXPLORATIONS
+from sb3_dreamer.learner.cuda_graphs import upload
 from sb3_dreamer.nn import ranks
+from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings.presets import PRESETS
 from sb3_dreamer.world.model import REPRESENTATIONS
 from tests.learner import accelerator
@@ -33,6 +39,7 @@ SEEN = spaces.Dict(
         "vector": spaces.Box(-1, 1, (2,)),
     }
 )
+GPU = torch.device("cuda", 0)
 BOX, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
 SMALL = {"policy_kwargs": {"image_depth": 2}, "schedule_kwargs": {"initial_updates": 0, "burst": 1}}
 SMALLER = {"v3": {"model_kwargs": {"blocks": 2, "classes": 4}}}
@@ -47,17 +54,30 @@ def on_cpu(state):
     return {key: x.cpu() for key, x in state.items()}
 
 
-def whole_life(actions, arguments):
-    model, twin = (tiny(Samples(SEEN, actions), device=d, **SMALL | arguments) for d in (DEVICE, "cpu"))
+def waits_in_an_update(model):
+    """The operations for which the host waits for the device."""
+    if model.device.type != "cuda":
+        accelerator.waits.clear()
+        model.train(1)
+        return list(accelerator.waits)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            model.train(1)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return [f"{each.filename}:{each.lineno}" for each in caught if "called a synchronizing" in str(each.message)]
+
+
+def whole_life(actions, arguments, device=DEVICE):
+    model, twin = (tiny(Samples(SEEN, actions), device=d, **SMALL | arguments) for d in (device, "cpu"))
     start = twin.policy.parameters_to_vector()
     for each in (model, twin):
         each.set_random_seed(0)
         each.learn(9)
-        accelerator.waits.clear()
-        each.train(1)
-        assert len(accelerator.waits) == (each is model), accelerator.waits
+        assert len(waits := waits_in_an_update(each)) == (each is model), waits
         each.adapt(lambda imagined: imagined.feature[1:, :, 0], 1)
-    assert {x.device for x in training_state(model).values()} == {DEVICE}
+    assert {x.device for x in training_state(model).values()} == {device}
     assert model.logger.name_to_value == pytest.approx(twin.logger.name_to_value, rel=1e-3, abs=1e-5)
     # Until the gradients have spanned all directions, rounding decides the rest of SOAP's bases.
     if not model.settings.policy_kwargs.optimizer_kwargs.precondition_every:
@@ -65,7 +85,7 @@ def whole_life(actions, arguments):
         assert np.linalg.norm(found - expected) < 0.02 * np.linalg.norm(expected)
 
     model.save(file := io.BytesIO())
-    loaded, observation = Dreamer.load(file, device=DEVICE), SEEN.sample()
+    loaded, observation = Dreamer.load(file, device=device), SEEN.sample()
     assert not changed(on_cpu(training_state(model)), on_cpu(training_state(loaded)))
     found, expected = (
         each.predict(observation, deterministic=True)[1] for each in (loaded, Dreamer.load(file, device="cpu"))
@@ -84,10 +104,10 @@ class Masked(Samples):
         return np.array([True, False, True])
 
 
-def other_uses():
+def other_uses(device=DEVICE):
     policy = {"action_masks": True, "task_size": 1}
     noise = {"kind": "epsilon", "amount": 0.5}
-    model = tiny(Masked(SEEN, CHOICE), device=DEVICE, exploration="disag", policy_kwargs=policy, action_noise=noise)
+    model = tiny(Masked(SEEN, CHOICE), device=device, exploration="disag", policy_kwargs=policy, action_noise=noise)
     model.learn(12, ReportCallback(every=12, length=4, watched=2))
     model.freeze("posterior")
     model.learn_offline(1)
@@ -103,11 +123,9 @@ def other_uses():
     assert dream.step(np.array([0, 2]))[1].shape == (2,)
 
 
-def one_symbol():
-    model = tabular(device=DEVICE).learn(20, ReportCallback(every=20, length=4, watched=2))
-    accelerator.waits.clear()
-    model.train(1)
-    assert len(accelerator.waits) == 1, accelerator.waits
+def one_symbol(device=DEVICE):
+    model = tabular(device=device, compile=False).learn(20, ReportCallback(every=20, length=4, watched=2))
+    assert len(waits := waits_in_an_update(model)) == 1, waits
     assert model.imagine([3], [0, 1], samples=2).observation.shape == (2, 2)
 
 
@@ -140,6 +158,32 @@ def test_everything_works_on_an_accelerator():
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout.splitlines()[-1]) == dict.fromkeys(CASES, "passed"), done.stderr
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", MODELS)
+def test_a_gpu_trains_as_a_cpu_does_given_the_same_draws(name, monkeypatch):
+    def on_any_device(draw):
+        return lambda self, *shape: upload(draw(shape, generator=self.generator), self.device)
+
+    init = Runtime.__init__
+
+    def with_a_generator_of_the_cpu(self, device):
+        init(self, device)
+        self.generator = torch.Generator()
+
+    monkeypatch.setattr(Runtime, "__init__", with_a_generator_of_the_cpu)
+    monkeypatch.setattr(Runtime, "uniform", on_any_device(torch.rand))
+    monkeypatch.setattr(Runtime, "normal", on_any_device(torch.randn))
+    actions, arguments = MODELS[name]
+    whole_life(actions, arguments | {"compile": False}, GPU)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("check", [other_uses, one_symbol])
+@pytest.mark.filterwarnings("error:Dreamer runs without")
+def test_everything_else_works_on_a_gpu(check):
+    check(GPU)
 
 
 if __name__ == "__main__":

@@ -182,6 +182,18 @@ def test_a_real_graph_trains_as_plain_launches_do(actions, arguments):
 
 
 @pytest.mark.cuda
+@pytest.mark.filterwarnings("error:Dreamer runs without")
+def test_a_model_that_was_saved_between_real_graphs_goes_on_as_the_original_does():
+    model = tiny(device="cuda", train_ratio=12, exploration="disag").learn(30)
+    model.save(file := io.BytesIO(), include=["replay_buffer"])
+    start, loaded = model.policy.parameters_to_vector(), Dreamer.load(file, device="cuda")
+    for each in (model, loaded):
+        each.train(8)
+    found, expected = (each.policy.parameters_to_vector() - start for each in (loaded, model))
+    assert np.linalg.norm(found - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.cuda
 @pytest.mark.parametrize("compile", [False, True])
 def test_cuda_trains_and_its_model_loads_on_a_cpu(compile):
     model = tiny(Samples(SEEN, BOX), exploration="disag", device="cuda", precision="auto", compile=compile).learn(40)
