@@ -15,6 +15,9 @@ TASKS: dict[str, tuple[str, int, int, dict]] = {
     "car": ("MountainCar-v0", 15_000, 3000, AUTO),
     "continuous-car": ("MountainCarContinuous-v0", 5000, 1000, AUTO),
     "sparse-cartpole": ("dm_control/cartpole-swingup_sparse-v0", 50_000, 10_000, AUTO),
+    "sparse-pendulum": ("dm_control/pendulum-swingup-v0", 50_000, 10_000, AUTO),
+    "large-doorkey": ("MiniGrid-DoorKey-8x8-v0", 50_000, 10_000, AUTO),
+    "walker": ("dm_control/walker-walk-v0", 50_000, 10_000, AUTO),
 }
 
 
