@@ -1,4 +1,4 @@
-"""The first hours of `Dreamer("CnnPolicy", env, exploration="disag").learn(1e6)`: time, memory and the task's return."""
+"""The first hours of `Dreamer("CnnPolicy", env, exploration="disag").learn(1e6)`: time, memory and return."""
 
 import argparse
 import tempfile
