@@ -6,12 +6,12 @@ import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 from stable_baselines3.common.callbacks import BaseCallback
 
 from docs.studies.records import record
 from docs.studies.runs import SEEDS, last_policy, returns_of
 from sb3_dreamer import Dreamer, make_env
+from sb3_dreamer.benchmarks.clock import resident_mb
 from sb3_dreamer.experiments.playing import filmable
 
 TASK, STEPS, EVERY = "dm_control/walker-walk-v0", 1_000_000, 10_000
@@ -38,7 +38,7 @@ class Meter(BaseCallback):
                 "updates": self.model._n_updates,
                 "seconds": seconds,
                 "cpu_seconds": round(time.process_time()),
-                "memory_mb": round(psutil.Process().memory_info().rss / 1e6),
+                "memory_mb": round(resident_mb()),
             }
         )
         record("million", TASK, {key: [row[key] for row in self.rows] for key in self.rows[0]})

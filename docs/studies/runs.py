@@ -59,11 +59,12 @@ def last_policy(name: str, model: Dreamer, env: gym.Env, deterministic: bool = T
 
 def publish(name: str, folder: RunFolder) -> None:
     run, evaluations = folder.read(), read_lines(folder.evaluations)
-    env = filmable(run["env"], Config(run["env"], run["given"], {}).env_options(evaluation=True))
+    config = Config(run["env"], run["given"], {})
+    env = filmable(run["env"], config.env_options(evaluation=True))
     figures = {
         "env": run["env"],
         "config": run["given"],
-        **last_policy(name, Dreamer.load(folder.model), env, run["given"].get("deterministic_eval", True)),
+        **last_policy(name, Dreamer.load(folder.model), env, config["deterministic_eval"]),
         "minutes": round(evaluations[-1]["seconds"] / 60),
         "steps": [row["steps"] for row in evaluations],
         "returns": [round(row["mean_return"], 1) for row in evaluations],
