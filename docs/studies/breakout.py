@@ -5,10 +5,12 @@ import argparse
 import numpy as np
 
 from docs.studies.records import record
+from docs.studies.runs import random_return
 from sb3_dreamer import make_env
 from sb3_dreamer.benchmarks.learning import curve
 
 TASK, STEPS, EVERY, EPISODES = "MinAtar/Breakout-v1", 100_000, 10_000, 50
+RANDOM_EPISODES = 10_000
 AGENTS: dict[str, dict] = {
     "fast": {},
     "minatar": {"preset": "minatar"},
@@ -30,16 +32,9 @@ def trained(name: str, seed: int) -> dict:
 
 
 def random(seed: int) -> dict:
-    env, returns = make_env(TASK), [0.0]
-    env.reset(seed=seed)
-    env.action_space.seed(seed)
-    for _ in range(STEPS):
-        _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
-        returns[-1] += float(reward)
-        if terminated or truncated:
-            env.reset()
-            returns.append(0.0)
-    return {"final": round(float(np.mean(returns[:-1])), 2), "episodes": len(returns) - 1}
+    env = make_env(TASK)
+    returns = [random_return(env, seed * RANDOM_EPISODES + episode) for episode in range(RANDOM_EPISODES)]
+    return {"final": round(float(np.mean(returns)), 2), "episodes": RANDOM_EPISODES}
 
 
 if __name__ == "__main__":

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from docs.studies.records import DOCS, record
+from docs.studies.runs import config_of
 from sb3_dreamer import Dreamer, make_env
 from sb3_dreamer.data import sequences
-from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import RunFolder
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.reports.dreams import own_pictures
@@ -20,7 +20,7 @@ STEPS, SEED = 100, 10_000
 @torch.no_grad()
 def measure(name: str, folder: RunFolder) -> None:
     run, model = folder.read(), Dreamer.load(folder.model, device="cpu")
-    env = make_env(run["env"], **Config(run["env"], run["given"], {}).env_options(evaluation=True))
+    env = make_env(run["env"], **config_of(run).env_options(evaluation=True))
     frames, actions, bodies, state = [env.reset(seed=SEED)[0]], [], [], None
     for step in range(STEPS):
         action, state = model.predict(frames[-1], state, step == 0, deterministic=True)

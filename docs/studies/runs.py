@@ -57,9 +57,13 @@ def last_policy(name: str, model: Dreamer, env: gym.Env, deterministic: bool = T
     }
 
 
+def config_of(run: dict) -> Config:
+    return Config(run["env"], run["given"], {})
+
+
 def publish(name: str, folder: RunFolder) -> None:
     run, evaluations = folder.read(), read_lines(folder.evaluations)
-    config = Config(run["env"], run["given"], {})
+    config = config_of(run)
     env = filmable(run["env"], config.env_options(evaluation=True))
     figures = {
         "env": run["env"],
