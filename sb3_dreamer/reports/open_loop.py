@@ -12,6 +12,7 @@ from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay.buffer import Episode
 from sb3_dreamer.world.dreaming import dream
+from sb3_dreamer.world.inputs import Inputs
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.specs import Batch
 
@@ -66,7 +67,8 @@ def open_loop_accuracy(
     actions = batch.previous_action[rows[watched:], windows]
     imagined = dream(world, Batch(*prefix, start), actions, draws)[watched:].unflatten(1, (FUTURES, -1))  # type: ignore[call-arg]
 
-    truths = {f"obs_{key}": x for key, x in batch.observation.items()} | {"reward": world.clipped(batch.reward)}
+    truths = {f"obs_{key}": _as_drawn(world.inputs, key, x) for key, x in batch.observation.items()}
+    truths["reward"] = world.clipped(batch.reward)
     symbols = {f"obs_{key}" for key, spec in specs.items() if spec.kind == "symbols"}
     found: dict[str, dict[int, Accuracy]] = {}
     for horizon in (*(h for h in _HORIZONS if h < longest), longest):
@@ -79,6 +81,15 @@ def open_loop_accuracy(
                 futures.unflatten(0, (FUTURES, -1)), truths[name][t + horizon, b], truths[name][t, b], name in symbols
             )
     return found
+
+
+def _as_drawn(inputs: Inputs, key: str, x: Tensor) -> Tensor:
+    """A (T, B, ...) image without the detail that shrinking loses, which the baseline would have and no prediction."""
+    given = inputs.given[key]
+    if given.kind != "image" or given.resolution == inputs.specs[key].resolution:
+        return x
+    blurred = inputs.restore(key, inputs.encode(key, x.flatten(0, 1)), exact=True).reshape(x.shape)
+    return blurred if x.is_floating_point() else blurred.round().to(x.dtype)
 
 
 def figures_by_name(found: dict[str, dict[int, Accuracy]]) -> dict[str, float]:

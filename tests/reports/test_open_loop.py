@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 
 from sb3_dreamer.experiments.playing import play
 from sb3_dreamer.reports.open_loop import FUTURES, accuracy, end_to_end, open_loop_accuracy, shortened
@@ -38,6 +40,27 @@ def test_each_prediction_meets_its_own_step_and_none_crosses_a_reset(monkeypatch
     for horizon, figures in found["reward"].items():
         assert figures == pytest.approx((0.1 * horizon, horizon, 0), abs=1e-5)
         assert found["obs_observation"][horizon] == pytest.approx((*np.divide(figures[:2], 3**0.5), 2 / 3), abs=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize(("shrink", "error"), [(1, 50), (2, 0)])
+def test_an_image_is_judged_at_the_size_that_the_model_draws(monkeypatch, dtype, shrink, error):
+    board = 100 * (np.indices((64, 64, 1)).sum(0) % 2)
+    space = spaces.Box(0, 255, board.shape, dtype)
+    env = TransformObservation(Counter(), lambda seen: (board + 10 * seen[2]).astype(dtype), space)
+    model = tiny(env, policy_kwargs={"image_shrink": shrink})
+    world, batch = model.policy.agent.world, end_to_end(model.policy, [shortened(play(model, env, None), 3)])
+
+    def grey(world, prefix, actions, draws):
+        """Knows the picture's mean, and nothing of its pattern."""
+        seen = prefix.observation["observation"].flatten(2).float().mean(2, keepdim=True)
+        return torch.cat([seen, seen[-1] + 10 * torch.arange(1, len(actions) + 1.0)[:, None, None]])
+
+    monkeypatch.setattr("sb3_dreamer.reports.open_loop.dream", grey)
+    world.decode = lambda x, exact: {"observation": x[..., None, None].expand(-1, *board.shape)}
+    world.predict = lambda x: (x[:, 0], None)
+    found = open_loop_accuracy(world, batch, world.observe(batch, runtime()).feature, 2, 2, runtime())
+    assert found["obs_observation"][2][:2] == pytest.approx((error, 20), abs=1e-3)
 
 
 def test_the_error_is_that_of_imagine(monkeypatch):
