@@ -243,12 +243,14 @@ EXAMPLES = {
     "vizdoom/*": "vizdoom/Basic-v1",
     "Crafter*": "CrafterReward-v1",
 }
+RENDERED = ("dm_control_pixels", "dm_control_distractors")
+BY_NAME_ONLY = (*RENDERED, "dm_control_exploration", "atari100k_fast", "crafter_fast")
 
 
 @pytest.mark.parametrize(
     ("name", "entry"),
     [
-        pytest.param(path.stem, entry, marks=[pytest.mark.render] * ("pixels" in path.stem))
+        pytest.param(path.stem, entry, marks=[pytest.mark.render] * (path.stem in RENDERED))
         for path in sorted(config.SHIPPED.glob("*.yml"))
         for entry in Document(path.read_bytes(), path.name).entries()
     ],
@@ -267,7 +269,7 @@ def test_every_shipped_config_builds_and_steps(name, entry, tmp_path):
     main(["train", f"--env={env_id}", f"--config={name}", f"--run-dir={tmp_path}", "--quiet", *short])
     assert read_lines(tmp_path / "metrics.jsonl")[-1]["steps"] == 8
     assert Dreamer.load(tmp_path / "model.zip")._n_updates == 1
-    if name not in ("dm_control_pixels", "dm_control_exploration", "atari100k_fast", "crafter_fast"):
+    if name not in BY_NAME_ONLY:
         assert config.load(env_id).values == config.load(env_id, name).values
 
 
