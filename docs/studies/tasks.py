@@ -23,6 +23,8 @@ TASKS: dict[str, tuple[str, int, int, dict]] = {
 
 def run(task: str, name: str, seed: int) -> dict:
     env, steps, every, settings = TASKS[task]
+    if name in ("greedy", "random"):
+        settings = {key: value for key, value in settings.items() if key != "exploration_kwargs"}
     points = curve(settings | {"exploration": name}, "Dreamer", env, seed, steps, every, EPISODES, pixels=False)
     returns = [round(point["return"], 2) for point in points]
     return {"final": returns[-1], "steps": [point["steps"] for point in points], "returns": returns}

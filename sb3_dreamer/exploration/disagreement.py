@@ -20,6 +20,7 @@ from sb3_dreamer.world.specs import Observed, Sizes
 
 _LOG_FLOOR = 1e-6
 _MIN_STD = 0.1
+_ENTROPY_FLOOR = 1e-3
 
 
 class Ensemble(nn.Module):
@@ -121,11 +122,14 @@ class InformationGain(Disagreement):
     """`disag_info`: members predict distributions, and the reward is what the outcome would tell of which is right.
 
     It is summed over the target's variables. Taken of all at once, it would sit at its ceiling of ln(members).
+
+    Members whose logits differ by the same amount tell more where the outcome has more entropy, so noise passes for
+    news. `relative` divides by that entropy. Normal variables need no such step: their means are set against their noise.
     """
 
-    def __init__(self, sizes: Sizes, samples: Count = 10, **options: Any) -> None:
+    def __init__(self, sizes: Sizes, samples: Count = 10, relative: bool = False, **options: Any) -> None:
         super().__init__(sizes, **options)
-        self.samples = samples
+        self.samples, self.relative = samples, relative
         self.width = self.width if self.classes else max(self.width, self.members * samples * self.projection.size)
 
     def _outputs(self) -> int:
@@ -158,7 +162,12 @@ class InformationGain(Disagreement):
         prediction = self(feature, action)
         if self.classes:
             log_probs = self._log_probs(prediction)
-            return (log_probs.exp().mean(0) * mutual_information(log_probs, 0)).sum((1, 2))
+            probs = log_probs.exp()
+            information = (probs.mean(0) * mutual_information(log_probs, 0)).sum((1, 2))
+            if not self.relative:
+                return information
+            noise = -(probs * log_probs).sum((2, 3)).mean(0)
+            return information / (information + noise + _ENTROPY_FLOOR)
         (mean, std), (member, normal) = self._moments(prediction), (x.T[..., None] for x in draws)
         member = member.expand(-1, -1, mean.shape[-1])
         outcome = mean.gather(0, member) + std.gather(0, member) * normal

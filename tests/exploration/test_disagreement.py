@@ -67,16 +67,25 @@ def test_an_offset_beyond_the_window_is_refused():
         tiny(exploration="disag_noise", exploration_kwargs={"offset": 4})
 
 
-def test_the_information_gain_of_categoricals_is_exact():
-    explorer, feature, action = (
-        InformationGain(tiny_agent().sizes, **SMALL),
-        5 * torch.randn(2, 7, 28),
-        torch.rand(1, 7, 2),
-    )
+@pytest.mark.parametrize("relative", [False, True])
+def test_the_information_gain_of_categoricals_is_exact(relative):
+    explorer = InformationGain(tiny_agent().sizes, relative=relative, **SMALL)
+    feature, action = 5 * torch.randn(2, 7, 28), torch.rand(1, 7, 2)
     probs = explorer(feature[0], action[0]).detach().view(5, 7, 4, 3).softmax(2).numpy()
     expected = (stats.entropy(probs.mean(0), axis=1) - stats.entropy(probs, axis=2).mean(0)).sum(1)
     assert expected.min() > 0.1
+    expected /= stats.entropy(probs.mean(0), axis=1).sum(1) + 1e-3 if relative else 1
     np.testing.assert_allclose(explorer.reward(steps(feature, action), runtime())[0].detach(), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("relative", "least", "most"), [(False, 10, np.inf), (True, 1, 2)])
+def test_the_relative_gain_takes_out_most_of_what_noise_adds_when_members_differ_alike(relative, least, most):
+    explorer = InformationGain(tiny_agent().sizes, relative=relative, **SMALL)
+    noisy = 0.2 * torch.randn(5, 500, 4, 3)
+    sure = noisy + torch.tensor([[5.0], [0], [0], [0]])
+    explorer.forward = lambda feature, action: torch.cat([noisy, sure], 1).flatten(2)
+    reward = explorer.reward(steps(torch.zeros(2, 1000, 28), torch.zeros(1, 1000, 2)), runtime())[0]
+    assert least < reward[:500].mean() / reward[500:].mean() < most
 
 
 def test_the_information_gain_of_normals_is_unbiased():

@@ -47,6 +47,16 @@ def rewrite(path, member, change):
             archive.writestr(name, change(content) if name == member else content)
 
 
+def test_a_model_from_before_an_explorers_option_does_not_get_todays_value(tmp_path):
+    def without_it(content):
+        return content.replace(b'"relative": true,', b"")
+
+    tiny(exploration="disag_info").save(path := tmp_path / "model.zip")
+    assert Dreamer.load(path).policy.agent.exploration.explorer.relative
+    rewrite(path, "data", without_it)
+    assert not Dreamer.load(path).policy.agent.exploration.explorer.relative
+
+
 @pytest.mark.parametrize("one_file", [False, True])
 @pytest.mark.parametrize(
     "arguments",
