@@ -124,7 +124,7 @@ class InformationGain(Disagreement):
     It is summed over the target's variables. Taken of all at once, it would sit at its ceiling of ln(members).
 
     Members whose logits differ by the same amount tell more where the outcome has more entropy, so noise passes for
-    news. `relative` divides by that entropy. Normal variables need no such step: their means are set against their noise.
+    news. `relative` divides by that entropy. Normal variables need none of it: noise hides their differences.
     """
 
     def __init__(self, sizes: Sizes, samples: Count = 10, relative: bool = False, **options: Any) -> None:

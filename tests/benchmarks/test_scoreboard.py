@@ -10,7 +10,7 @@ from sb3_dreamer.cli import main
 from sb3_dreamer.experiments.curves import read_curves
 
 
-@pytest.mark.medium
+@pytest.mark.long
 def test_a_suite_compares_settings_and_goes_on_from_its_finished_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(suites.SUITES, "quick", [Trial("sb3_dreamer/Ruin-v0", 10, 2, optimum=0.1)])
     monkeypatch.setenv("COLUMNS", "200")

@@ -138,7 +138,7 @@ def test_an_online_run_starts_from_demonstrations(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.medium
+@pytest.mark.long
 def test_offline_learning_beats_the_recorded_run(tmp_path):
     recorded = tiny(make_env("Pendulum-v1", n_envs=5), exploration="random", train_ratio=0, seed=SEED).learn(4000)
     recorded.save_episodes(tmp_path)

@@ -58,7 +58,9 @@ def corridor_from_zero():
 
 @pytest.mark.slow
 @pytest.mark.medium
-@pytest.mark.parametrize(("task", "goal"), [(centred_point, -3), (corridor_from_zero, 0.8)])
+@pytest.mark.parametrize(
+    ("task", "goal"), [(centred_point, -3), pytest.param(corridor_from_zero, 0.8, marks=pytest.mark.long)]
+)
 def test_ppo_learns_in_the_dream_alone(task, goal):
     """Random actions score about -7.5 and 0.1."""
     dream = small(task, exploration="random").learn(2400).dream_env(32, length=10)

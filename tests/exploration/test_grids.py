@@ -28,10 +28,8 @@ def test_the_exact_values_are_those_counted_by_hand():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param("empow_step", marks=pytest.mark.medium), pytest.param("empow_step_action", marks=pytest.mark.long)],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["empow_step", "empow_step_action"])
 def test_empowerment_follows_its_exact_value_and_leads_from_traps_to_the_open_floor(name, request):
     model = grids.yard_model(SEED, name, **SMALL)
     model.train(1200)
@@ -64,3 +62,15 @@ def test_a_noisy_tv_holds_prediction_error_and_not_disagreement(exploration, hel
     model.learn(1000, reset_num_timesteps=False)
     print(share := (env.visits[0, 0] - before) / 1000)
     assert (share > 0.5) == held
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize("relative", [True, False])
+def test_only_the_relative_information_gain_pays_less_for_noise_than_for_other_places(relative):
+    model = grids.yard_model(SEED, "disag_info", exploration_kwargs={"relative": relative}, **SMALL)
+    model.train(1000)
+    estimate, env = grids.estimated(model), grids.yard()
+    level, share = estimate[env.cells.index(env.of_kind("n")[0])] / np.median(estimate), grids.shares(model)["source"]
+    print(level, share)
+    assert (level < 1 and share < 0.3) if relative else level > 2

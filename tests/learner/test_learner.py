@@ -99,9 +99,14 @@ def test_compiled_equals_eager_with_no_graph_break_or_recompilation(env, argumen
     [
         # Explorers and representations do not depend on each other, so one model tries one of each.
         *({"exploration": e, "representation": r} for e, r in zip(EXPLORERS, itertools.cycle(REPRESENTATIONS))),
-        {"exploration": "disag_info", "exploration_kwargs": {"target": "embed", "projection": 4}},
-        {"exploration": "empow_vim", "exploration_kwargs": {"reuse_actor": True}},
-        *({"preset": name, "policy_kwargs": {"image_depth": 2}} for name in ("v1", "v2", "genrl")),
+        *(
+            pytest.param(arguments, marks=pytest.mark.long)
+            for arguments in [
+                {"exploration": "disag_info", "exploration_kwargs": {"target": "embed", "projection": 4}},
+                {"exploration": "empow_vim", "exploration_kwargs": {"reuse_actor": True}},
+                *({"preset": name, "policy_kwargs": {"image_depth": 2}} for name in ("v1", "v2", "genrl")),
+            ]
+        ),
         {"preset": "v3", "policy_kwargs": {"image_depth": 2}, "model_kwargs": {"blocks": 2, "classes": 4}},
     ],
     ids=lambda arguments: str(next(iter(arguments.values()))),

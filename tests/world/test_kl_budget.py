@@ -86,7 +86,9 @@ class Hidden(gym.Env):
 
 @pytest.mark.slow
 @pytest.mark.medium
-@pytest.mark.parametrize(("nats", "least", "most"), [(4, 0, 0.13), (0, 0.15, np.inf)])
+@pytest.mark.parametrize(
+    ("nats", "least", "most"), [(4, 0, 0.13), pytest.param(0, 0.15, np.inf, marks=pytest.mark.long)]
+)
 def test_a_small_state_keeps_the_one_number_that_is_not_noise(nats, least, most):
     options = {"variables": 8, "kl_budget": nats, "frozen": ("behavior",), "gradient_heads": ("decoder",)}
     model = Dreamer("MlpPolicy", Hidden(), seed=SEED, compile=False, model_kwargs=options).learn(1500)
