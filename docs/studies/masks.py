@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from docs.studies.records import DOCS, record
+from docs.studies.records import record
 from docs.studies.runs import config_of
 from sb3_dreamer import Dreamer, make_env
 from sb3_dreamer.data import sequences
 from sb3_dreamer.experiments.folder import RunFolder
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.reports.dreams import own_pictures
 
 STEPS, SEED = 100, 10_000
 
@@ -34,7 +33,6 @@ def measure(name: str, folder: RunFolder) -> None:
     mask = torch.nn.functional.interpolate(mask, body.shape[1:])[:, 0].numpy()
     figures = {"body's share": body.mean(), "on the body": mask[body].mean(), "elsewhere": mask[~body].mean()}
     record("masks", f"{name} {run['seed']}", {key: round(float(x), 3) for key, x in figures.items()})
-    (DOCS / "pictures" / f"{name}-mask.gif").write_bytes(own_pictures(world, observed)["parts_observation"].data)
 
 
 if __name__ == "__main__":
