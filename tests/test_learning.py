@@ -193,8 +193,8 @@ def test_a_gpu_learns_with_its_graphs_and_its_precision(task, goal, within):
         pytest.param("v2", Point, -2, marks=pytest.mark.long),
         pytest.param("v2", Corridor, 0.95, marks=pytest.mark.long),
         ("v1", Point, -2),
-        ("empowerment", Point, -2),
-        ("genrl", Point, -2),
+        pytest.param("empowerment", Point, -2, marks=pytest.mark.long),
+        pytest.param("genrl", Point, -2, marks=pytest.mark.long),
         ("minatar", Corridor, 0.95),
     ],
 )
