@@ -11,6 +11,7 @@ from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.exploration.information import mutual_information
 from sb3_dreamer.exploration.projection import Projection
+from sb3_dreamer.nn.distributions import categorical_entropy
 from sb3_dreamer.nn.layers import EnsembleLinear, Linear, relu
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings.validation import Count, Positive, Several
@@ -166,7 +167,7 @@ class InformationGain(Disagreement):
             information = (probs.mean(0) * mutual_information(log_probs, 0)).sum((1, 2))
             if not self.relative:
                 return information
-            noise = -(probs * log_probs).sum((2, 3)).mean(0)
+            noise = categorical_entropy(probs).mean(0)
             return information / (information + noise + _ENTROPY_FLOOR)
         (mean, std), (member, normal) = self._moments(prediction), (x.T[..., None] for x in draws)
         member = member.expand(-1, -1, mean.shape[-1])
