@@ -1,4 +1,4 @@
-# MinAtar, with the `fast` preset. `--set preset=minatar` gives the published recipe.
+# MinAtar, with the `fast` preset. `minatar_recipe` has the published one.
 
 MinAtar/*:
   n_timesteps: 100000

@@ -244,7 +244,7 @@ EXAMPLES = {
     "Crafter*": "CrafterReward-v1",
 }
 RENDERED = ("dm_control_pixels", "dm_control_distractors")
-BY_NAME_ONLY = (*RENDERED, "dm_control_exploration", "atari100k_fast", "crafter_fast")
+BY_NAME_ONLY = (*RENDERED, "dm_control_exploration", "atari100k_fast", "crafter_fast", "minatar_recipe")
 
 
 @pytest.mark.parametrize(
