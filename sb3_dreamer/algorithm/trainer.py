@@ -94,10 +94,11 @@ class Trainer:
 
     @property
     def may_search(self) -> bool:
-        """Not beside an explorer, nor with relabelled goals, which give the actor rewards to learn from."""
+        """Not beside an explorer, unless it takes turns. Nor with relabelled goals, which give the actor rewards."""
         agent = self.learner.agent
         has_goals = any(spec.is_goal for spec in agent.sizes.observations.values())
-        return self.settings.schedule_kwargs.search_after > 0 and not (agent.exploration.explores or has_goals)
+        seeks_reward = self.takes_turns or not agent.exploration.explores
+        return self.settings.schedule_kwargs.search_after > 0 and seeks_reward and not has_goals
 
     @property
     def searching(self) -> bool:

@@ -103,10 +103,11 @@ def _schedule_rules(settings: Settings) -> Rules:
     unfit = schedule.long_every > 0 and not schedule.long_windows(settings.batch_size, settings.batch_length)
     fit = f"long_length must be above batch_length={settings.batch_length}, and at most half of a batch's {steps} steps"
     one_actor = settings.exploration_kwargs.get("shared_behavior", True)
+    seeks_reward = settings.exploration == "greedy" or settings.exploration_kwargs.get("task_weight") == "auto"
     return [
         (unfit, fit, "long_every long_length"),
         (not schedule.long_every, "long_every is 0", "long_length"),
-        (settings.exploration != "greedy", "exploration is not 'greedy'", "search_after"),
+        (not seeks_reward, "exploration is not 'greedy', and task_weight is not 'auto'", "search_after"),
         (one_actor, "no explorer has an actor of its own", "task_every explorer_epsilon"),
     ]
 

@@ -124,7 +124,8 @@ _FAST: recipes.Layers = {
         },
         "model_kwargs": {"image_scale": 0.03, "reward_scale": 5},
     },
-    "disag": _unhurried(0.3, members=5, layers=2),
+    # An ensemble covers ground by itself.
+    "disag": _unhurried(0.3, members=5, layers=2) | {"schedule_kwargs": {"search_after": 0}},
     "disag_info": {"exploration_kwargs": {"samples": 5, "relative": True}},
     **dict.fromkeys(("empow_step", "empow_open", "empow_state"), _unhurried(0.1, resolution=0.25)),
     "inverse": {"representation_kwargs": {"scale": 10, "layers": 2}},

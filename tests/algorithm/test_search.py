@@ -137,7 +137,23 @@ def test_noise_or_real_time_given_to_load_turns_it_off_unless_it_is_asked_for_to
     assert Dreamer.load(file, **both).trainer.may_search
 
 
-def test_an_explorer_is_left_to_itself():
+def test_with_auto_it_finds_the_reward_that_empowerment_does_not_look_for():
+    auto = {"exploration": "empow_step", "exploration_kwargs": {"task_weight": "auto"}} | RARELY_TRAINED
+    model = tiny(Corridor(), **auto).learn(2000)
+    assert stored(model, "reward").any()
+    assert model.trainer.turns.share < 1
+    assert not stored(tiny(Corridor(), schedule_kwargs={"search_after": 0}, **auto).learn(2000), "reward").any()
+
+
+@pytest.mark.parametrize("name", ["disag", "disag_info", "disag_noise"])
+def test_with_auto_an_ensemble_gets_it_only_if_asked(name):
+    auto = {"exploration": name, "exploration_kwargs": {"task_weight": "auto"}}
+    assert not tiny(**auto).trainer.may_search
+    assert tiny(schedule_kwargs={"search_after": 100}, **auto).trainer.may_search
+
+
+def test_without_auto_an_explorer_is_left_to_itself():
     assert not tiny(Corridor(), exploration="random", **RARELY_TRAINED).learn(1010).trainer.searching
+    assert not tiny(exploration="empow_step").trainer.may_search
     with pytest.raises(ValueError, match=r"search_after.*not 'greedy'"):
         tiny(exploration="disag", schedule_kwargs={"search_after": 100})
