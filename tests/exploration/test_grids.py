@@ -29,10 +29,14 @@ def test_the_exact_values_are_those_counted_by_hand():
 
 @pytest.mark.slow
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["empow_step", "empow_step_action"])
-def test_empowerment_follows_its_exact_value_and_leads_from_traps_to_the_open_floor(name, request):
-    model = grids.yard_model(SEED, name, **SMALL)
-    model.train(1200)
+@pytest.mark.parametrize(
+    ("name", "size", "updates"),
+    # With the small model, an explorer with a planner finds the open floor on some seeds only.
+    [("empow_step", SMALL, 1200), ("empow_step_action", {"compile": False}, 1500)],
+)
+def test_empowerment_follows_its_exact_value_and_leads_from_traps_to_the_open_floor(name, size, updates):
+    model = grids.yard_model(SEED, name, **size)
+    model.train(updates)
     scores = grids.scores(grids.estimated(model), grids.exact_for(model))
     shares, random = grids.shares(model), grids.shares()
     print(scores, shares, random)
@@ -40,10 +44,6 @@ def test_empowerment_follows_its_exact_value_and_leads_from_traps_to_the_open_fl
     assert max(scores["trap"], scores["noisy trap"]) < 0.2
     assert scores["noise source"] < 1.2
     assert shares["trap"] < random["trap"] / 4
-    if name == "empow_step_action":
-        # From here on only, and strictly: once it passes, this test fails until the mark is removed.
-        reason = "At this size, an explorer with a planner does not yet prefer the open floor by that much."
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     assert shares["floor"] > 1.5 * random["floor"]
 
 
