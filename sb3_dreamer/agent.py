@@ -134,7 +134,7 @@ class Agent(nn.Module):
 
     def observe(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Observed:
         """The posterior states from which an update's losses start."""
-        clone, world = self._clone(spec), self.world
+        clone, world = self._clone(spec), self._world(spec)
         with torch.set_grad_enabled(spec.world and torch.is_grad_enabled()):
             return world.observe(batch if clone is None else clone.blurred(batch, world.inputs, runtime), runtime)
 
@@ -160,7 +160,7 @@ class Agent(nn.Module):
         self, name: str, actor: Actor, streams: list[Stream], observed: Observed, spec: UpdateSpec, runtime: Runtime
     ) -> Iterator[Branch]:
         """The losses of the actor called `name`, and of its critics."""
-        world, settings = self.world, self.settings
+        world, settings = self._world(spec), self.settings
         start, continuation = starts_of(observed.feature, settings), self._continuation(actor, spec)
         if continuation is not None:
             start = continuation.starts(start, starts_of(observed.batch.is_terminal, settings), runtime)
@@ -180,7 +180,7 @@ class Agent(nn.Module):
                 yield Branch({f"{rated.stream.name}_replay": loss}, {}, trains_states=True)
 
     def _reward(self, override: RewardOverride, imagined: Imagined) -> Tensor:
-        with frozen(self.world):
+        with frozen(self.settled.world):
             return checked_reward(override.reward(imagined), imagined, "reward_fn")
 
     @torch.no_grad()
@@ -203,7 +203,7 @@ class Agent(nn.Module):
         if spec.world:
             self.world.regularize(apply, optimizers["world"].learning_rate)
         if self.average is not None:
-            self.average.follow(self.world, self.actor, apply)
+            self.average.follow(None if spec.override else self.world, self.actor, apply)
 
     def reset_task_statistics(self) -> None:
         """Forgets the scale of the task's returns and its entropy weight, which mean nothing under another reward."""
@@ -238,6 +238,10 @@ class Agent(nn.Module):
             "heads": [head for head in (world.reward_head, world.continue_head, world.mask_head) if head is not None],
             "behavior": [self.actor, self.critic, self.exploration],
         }
+
+    def _world(self, spec: UpdateSpec) -> WorldModel:
+        """Under a new reward the world model stands still, and an actor would learn to exploit its last jitter."""
+        return self.world if spec.override is None else self.settled.world
 
     def _strategy(self, explore: bool) -> Strategy:
         return self.exploration if explore else _GREEDY

@@ -25,11 +25,13 @@ class Average(nn.Module):
         self.register_buffer("count", torch.zeros(()))
 
     @torch.no_grad()
-    def follow(self, world: WorldModel, actor: Actor, apply: Tensor) -> None:
-        """One step towards the trained networks, unless the boolean `apply` is false."""
+    def follow(self, world: WorldModel | None, actor: Actor, apply: Tensor) -> None:
+        """One step towards the trained networks that are given, unless the boolean `apply` is false."""
         self.count += apply
         rate = apply / (_SHARE * self.count).clamp(1, self.updates)
         for own, trained in ((self.world, world), (self.actor, actor)):
+            if trained is None:
+                continue
             # Running statistics are averaged with the weights that were fitted to them.
             pairs = zip((*own.parameters(), *own.buffers()), (*trained.parameters(), *trained.buffers()), strict=True)
             for mean, newest in pairs:

@@ -35,3 +35,18 @@ def test_deterministic_answers_come_from_the_average_and_samples_from_the_traine
     agent = model.policy.agent
     assert changed_by(agent.average) == [True, False, True]
     assert changed_by(agent.world, agent.actor) == [False, True, False]
+
+
+def test_adapt_learns_in_the_averaged_world_model_and_leaves_its_predictions_as_they_were():
+    def adapted_after_spoiling(part):
+        model = tiny().learn(40)
+        for parameter in part(model.policy.agent):
+            parameter.data += 0.1
+        predicted = model.imagine([np.ones(3, np.float32)], [[0.5]]).observation
+        model.adapt(lambda imagined: imagined.observation["observation"][..., 0] + imagined.reward, 3)
+        assert np.array_equal(model.imagine([np.ones(3, np.float32)], [[0.5]]).observation, predicted)
+        return torch.nn.utils.parameters_to_vector(model.policy.agent.actor.parameters())
+
+    plain = adapted_after_spoiling(lambda agent: [])
+    assert torch.equal(plain, adapted_after_spoiling(lambda agent: agent.world.parameters()))
+    assert not torch.equal(plain, adapted_after_spoiling(lambda agent: agent.average.world.parameters()))
