@@ -1,7 +1,7 @@
 """All networks of a Dreamer: one step of acting, and the losses of one batch. Plain PyTorch."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -100,6 +100,13 @@ class Agent(nn.Module):
         """Holds the `world` and the `actor` whose answers users get: the averaged ones, if there are any."""
         return self if self.average is None else self.average
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any, **options: Any) -> None:
+        """Weights that come without their average, as in `set_parameters(exact_match=False)`, are their own."""
+        for key in () if self.average is None else self.average.state_dict():
+            if prefix + key in state_dict:
+                state_dict.setdefault(f"{prefix}average.{key}", state_dict[prefix + key])
+        super()._load_from_state_dict(state_dict, prefix, *arguments, **options)
+
     def draw(self, rows: int, runtime: Runtime) -> tuple[Tensor, Tensor]:
         """The random numbers for one call of `act`."""
         return self.world.rssm.latent.noise(runtime, rows), action_noise(self.sizes.action, runtime, rows)
@@ -145,7 +152,7 @@ class Agent(nn.Module):
         if not spec.behavior:
             return
         strategy, override = self._strategy(spec.explore), spec.override
-        yield Branch(strategy.losses(self.world, self.actor, observed, runtime), strategy.metrics())
+        yield Branch(strategy.losses(self._world(spec), self.actor, observed, runtime), strategy.metrics())
         task = Stream("critic", self.critic, on_replay=True)
         if override is not None:
             task = Stream("critic", self.critic, reward=lambda imagined, _: self._reward(override, imagined))
@@ -153,7 +160,7 @@ class Agent(nn.Module):
             if spec.task or actor is not self.actor:
                 yield from self._behavior(name, actor, streams, observed, spec, runtime)
         if (clone := self._clone(spec)) is not None:
-            loss = clone.cloning_loss(batch, self.world.inputs, observed.feature)
+            loss = clone.cloning_loss(batch, self._world(spec).inputs, observed.feature)
             yield Branch({"cloning": loss}, {"actions_explained": clone.explained.clone()})
 
     def _behavior(
@@ -203,7 +210,7 @@ class Agent(nn.Module):
         if spec.world:
             self.world.regularize(apply, optimizers["world"].learning_rate)
         if self.average is not None:
-            self.average.follow(None if spec.override else self.world, self.actor, apply)
+            self.average.follow(self.world if spec.world else None, self.actor, apply)
 
     def reset_task_statistics(self) -> None:
         """Forgets the scale of the task's returns and its entropy weight, which mean nothing under another reward."""
@@ -240,8 +247,8 @@ class Agent(nn.Module):
         }
 
     def _world(self, spec: UpdateSpec) -> WorldModel:
-        """Under a new reward the world model stands still, and an actor would learn to exploit its last jitter."""
-        return self.world if spec.override is None else self.settled.world
+        """One that does not train is averaged, or an actor would learn to exploit the jitter of its last weights."""
+        return self.world if spec.world else self.settled.world
 
     def _strategy(self, explore: bool) -> Strategy:
         return self.exploration if explore else _GREEDY

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from sb3_dreamer.behavior.average import Average
-from tests.support import tiny, tiny_agent
+from tests.support import DISAG_IN_STEP, tiny, tiny_agent
 
 
 def test_the_average_spans_a_tenth_of_the_updates_and_at_most_as_many_as_asked():
@@ -37,16 +37,35 @@ def test_deterministic_answers_come_from_the_average_and_samples_from_the_traine
     assert changed_by(agent.world, agent.actor) == [False, True, False]
 
 
-def test_adapt_learns_in_the_averaged_world_model_and_leaves_its_predictions_as_they_were():
-    def adapted_after_spoiling(part):
-        model = tiny().learn(40)
-        for parameter in part(model.policy.agent):
+def adapt(model):
+    model.adapt(lambda imagined: imagined.observation["observation"][..., 0] + imagined.reward, 3)
+
+
+def train_frozen(model):
+    model.freeze("world")
+    model.train(3)
+
+
+@pytest.mark.parametrize("train", [adapt, train_frozen])
+def test_actors_learn_in_the_average_of_a_world_model_that_stands_still_and_its_predictions_stay(train):
+    def actors_after_spoiling(part):
+        model = tiny(**DISAG_IN_STEP).learn(40)
+        agent = model.policy.agent
+        for parameter in part(agent):
             parameter.data += 0.1
         predicted = model.imagine([np.ones(3, np.float32)], [[0.5]]).observation
-        model.adapt(lambda imagined: imagined.observation["observation"][..., 0] + imagined.reward, 3)
+        train(model)
         assert np.array_equal(model.imagine([np.ones(3, np.float32)], [[0.5]]).observation, predicted)
-        return torch.nn.utils.parameters_to_vector(model.policy.agent.actor.parameters())
+        return torch.nn.utils.parameters_to_vector([*agent.actor.parameters(), *agent.exploration.parameters()])
 
-    plain = adapted_after_spoiling(lambda agent: [])
-    assert torch.equal(plain, adapted_after_spoiling(lambda agent: agent.world.parameters()))
-    assert not torch.equal(plain, adapted_after_spoiling(lambda agent: agent.average.world.parameters()))
+    plain = actors_after_spoiling(lambda agent: [])
+    assert torch.equal(plain, actors_after_spoiling(lambda agent: agent.world.parameters()))
+    assert not torch.equal(plain, actors_after_spoiling(lambda agent: agent.average.world.parameters()))
+
+
+def test_weights_that_are_loaded_without_an_average_become_the_average_too():
+    source, model = tiny(actor_critic_kwargs={"average_updates": 0}).learn(40), tiny()
+    model.set_parameters(source.get_parameters(), exact_match=False)
+    seen = np.ones(3, np.float32)
+    assert np.array_equal(*(each.imagine([seen], [[0.5]]).observation for each in (source, model)))
+    assert np.array_equal(*(each.predict(seen, episode_start=True, deterministic=True)[0] for each in (source, model)))
