@@ -247,7 +247,7 @@ class Agent(nn.Module):
         }
 
     def _world(self, spec: UpdateSpec) -> WorldModel:
-        """One that does not train is averaged, or an actor would learn to exploit the jitter of its last weights."""
+        """While the world model does not train, its average takes its place: that predicts better, and users get it."""
         return self.world if spec.world else self.settled.world
 
     def _strategy(self, explore: bool) -> Strategy:

@@ -11,7 +11,9 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from docs.studies.records import record
 from sb3_dreamer import Dreamer, Imagined, make_env
 
-STEPS, UPDATES, EPISODES = 50_000, 2000, 10
+# For each number of explored steps, the numbers of updates that are tried.
+UPDATES = {50_000: [2000], 100_000: [2000, 5000]}
+EPISODES = 10
 SPEEDS = {"stand": 0, "walk": 1, "run": 8}
 
 
@@ -29,20 +31,28 @@ def score(model: Dreamer, task: str) -> float:
     return round(float(evaluate_policy(model, env, EPISODES, warn=False)[0]), 1)
 
 
-def run(seed: int) -> dict:
+def explored(seed: int) -> dict[int, io.BytesIO]:
+    """One model, saved after each number of steps."""
     # The environment's reward would shape the model's state, so it is hidden.
     env = TransformReward(make_env("dm_control/walker-stand-v0"), lambda _: 0.0)
-    explored, returns = io.BytesIO(), {}
-    Dreamer("MlpPolicy", env, exploration="disag", seed=seed).learn(STEPS).save(explored, include=["replay_buffer"])
-    for task, speed in SPEEDS.items():
-        model = Dreamer.load(explored)
-        model.adapt(functools.partial(reward, speed), UPDATES)
-        returns[task] = score(model, task)
-    return returns
+    model = Dreamer("MlpPolicy", env, exploration="disag", seed=seed)
+    files = {steps: io.BytesIO() for steps in UPDATES}
+    for steps, file in files.items():
+        model.learn(steps - model.num_timesteps, reset_num_timesteps=False).save(file, include=["replay_buffer"])
+    return files
+
+
+def adapted_score(file: io.BytesIO, task: str, updates: int) -> float:
+    model = Dreamer.load(file)
+    model.adapt(functools.partial(reward, SPEEDS[task]), updates)
+    return score(model, task)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", nargs="+", type=int, default=[1])
     for seed in parser.parse_args().seeds:
-        record("adapt", f"walker {seed}", run(seed))
+        for steps, file in explored(seed).items():
+            for updates in UPDATES[steps]:
+                returns = {task: adapted_score(file, task, updates) for task in SPEEDS}
+                record("adapt", f"{steps} steps, {updates} updates, seed {seed}", returns)
