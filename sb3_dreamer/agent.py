@@ -151,16 +151,16 @@ class Agent(nn.Module):
             yield Branch(*self.world.losses(observed, runtime), trains_states=True)
         if not spec.behavior:
             return
-        strategy, override = self._strategy(spec.explore), spec.override
-        yield Branch(strategy.losses(self._world(spec), self.actor, observed, runtime), strategy.metrics())
+        world, strategy, override = self._world(spec), self._strategy(spec.explore), spec.override
+        yield Branch(strategy.losses(world, self.actor, observed, runtime), strategy.metrics())
         task = Stream("critic", self.critic, on_replay=True)
         if override is not None:
-            task = Stream("critic", self.critic, reward=lambda imagined, _: self._reward(override, imagined))
+            task = Stream("critic", self.critic, reward=lambda imagined, _: self._reward(override, world, imagined))
         for name, (actor, streams) in strategy.behaviors(self.actor, task).items():
             if spec.task or actor is not self.actor:
                 yield from self._behavior(name, actor, streams, observed, spec, runtime)
         if (clone := self._clone(spec)) is not None:
-            loss = clone.cloning_loss(batch, self._world(spec).inputs, observed.feature)
+            loss = clone.cloning_loss(batch, world.inputs, observed.feature)
             yield Branch({"cloning": loss}, {"actions_explained": clone.explained.clone()})
 
     def _behavior(
@@ -186,8 +186,8 @@ class Agent(nn.Module):
                 loss = replay_loss(rated, actor, world, observed, settings, runtime)
                 yield Branch({f"{rated.stream.name}_replay": loss}, {}, trains_states=True)
 
-    def _reward(self, override: RewardOverride, imagined: Imagined) -> Tensor:
-        with frozen(self.settled.world):
+    def _reward(self, override: RewardOverride, world: WorldModel, imagined: Imagined) -> Tensor:
+        with frozen(world):
             return checked_reward(override.reward(imagined), imagined, "reward_fn")
 
     @torch.no_grad()

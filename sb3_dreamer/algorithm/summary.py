@@ -10,6 +10,7 @@ from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.nn.threads import has_helper, thread_count
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay import SequenceReplayBuffer
+from sb3_dreamer.settings.schema import has_auto_weight
 from sb3_dreamer.utils.memory import memory_limit
 
 COMPILATION = {
@@ -39,7 +40,7 @@ def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuff
     collector = "the task's actor collects"
     if policy.agent.exploration.explores:
         until = "throughout" if settings.explore_until is None else f"for {settings.explore_until:,} steps"
-        until += ", in turns with the task's actor" * (settings.exploration_kwargs.get("task_weight") == "auto")
+        until += ", in turns with the task's actor" * has_auto_weight(settings)
         collector = (
             f"{exploration_name(settings.exploration)} collects {until}, and rollout/ shows the collected returns. "
             "An EvalCallback shows the task policy's"

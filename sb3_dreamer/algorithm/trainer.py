@@ -19,6 +19,7 @@ from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 from sb3_dreamer.settings import Settings
+from sb3_dreamer.settings.schema import has_auto_weight
 from sb3_dreamer.settings.validation import Weight, checked
 from sb3_dreamer.utils.allocator import keeping_freed_memory
 from sb3_dreamer.utils.interrupts import uninterrupted
@@ -90,7 +91,7 @@ class Trainer:
 
     @property
     def takes_turns(self) -> bool:
-        return self._may_explore and self.settings.exploration_kwargs.get("task_weight") == "auto"
+        return self._may_explore and has_auto_weight(self.settings)
 
     @property
     def may_search(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sb3_dreamer.behavior.imagination import dynamics_share
 from sb3_dreamer.settings import Settings
+from sb3_dreamer.settings.schema import has_auto_weight
 from sb3_dreamer.settings.validation import Fault, SettingError
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 
@@ -103,7 +104,7 @@ def _schedule_rules(settings: Settings) -> Rules:
     unfit = schedule.long_every > 0 and not schedule.long_windows(settings.batch_size, settings.batch_length)
     fit = f"long_length must be above batch_length={settings.batch_length}, and at most half of a batch's {steps} steps"
     one_actor = settings.exploration_kwargs.get("shared_behavior", True)
-    seeks_reward = settings.exploration == "greedy" or settings.exploration_kwargs.get("task_weight") == "auto"
+    seeks_reward = settings.exploration == "greedy" or has_auto_weight(settings)
     return [
         (unfit, fit, "long_every long_length"),
         (not schedule.long_every, "long_every is 0", "long_length"),

@@ -65,3 +65,8 @@ class Settings:
         key = f"{network}_optimizer_kwargs"
         own, name = getattr(self.actor_critic_kwargs, key, {}), f"actor_critic_kwargs[{key!r}]"
         return build(OptimizerSettings, asdict(self.policy_kwargs.optimizer_kwargs) | own, name)
+
+
+def has_auto_weight(settings: Settings) -> bool:
+    """Whether the explorer is to take turns with the task's actor."""
+    return settings.exploration_kwargs.get("task_weight") == "auto"
