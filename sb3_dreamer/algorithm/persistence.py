@@ -1,6 +1,7 @@
 """What of a `Dreamer` goes into its file, and how it comes back."""
 
 import dataclasses
+import inspect
 import warnings
 import zipfile
 from collections.abc import Iterable, Mapping
@@ -23,7 +24,7 @@ from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.replay.file import read_replay, write_replay
 from sb3_dreamer.saving.archive import read_contents, write_contents
 from sb3_dreamer.saving.data import is_data
-from sb3_dreamer.saving.files import File, read_member, reading
+from sb3_dreamer.saving.files import Damaged, File, read_member, reading
 from sb3_dreamer.saving.schedules import schedule_from_data, schedule_to_data
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.validation import Natural, check_keys, checked, suggestion
@@ -127,6 +128,7 @@ class SavedModel:
     ) -> None:
         check_keys(arguments, [*SETTINGS, *OPTIONS], "the arguments of Dreamer.load")
         self.path, given = path, {**custom_objects, **arguments}
+        self._allow_pickle, self._supplied = allow_pickle, set(custom_objects)
         self._changes = {key: value for key, value in given.items() if key in SETTINGS}
         self._options = {OPTIONS[key]: value for key, value in given.items() if key in OPTIONS}
         self.new_seed: int | None = checked(given.get("seed"), Natural | None, "seed")
@@ -154,9 +156,10 @@ class SavedModel:
         """Gives a model that is not set up yet the attributes from which it builds its parts."""
         data = self._data
         attributes = {key: value for key, value in data["attributes"].items() if key not in _COUNTERS} | self._options
-        if taken := sorted(attributes.keys() & _REBUILT):
+        untrusted = set() if self._allow_pickle else attributes.keys() - self._supplied
+        if taken := sorted(attributes.keys() & _REBUILT | {name for name in untrusted if _is_internal(model, name)}):
             warnings.warn(f"The file's attributes {taken} are not loaded: Dreamer has those names.", stacklevel=3)
-        vars(model).update({key: value for key, value in attributes.items() if key not in _REBUILT})
+        vars(model).update({key: value for key, value in attributes.items() if key not in taken})
         model.learning_rate = schedule_from_data(data["learning_rate"] if self._rate is None else self._rate)
         saved = from_plain(data["settings"])
         settings = revise(saved, self._changes | {"learning_rate": model.lr_schedule(1.0)})
@@ -186,6 +189,9 @@ class SavedModel:
                 f"{' or '.join(self._changed)} cannot change in this way when loading: that adds or removes a "
                 "network, so the saved weights would not fit."
             )
+        # SB3 would follow any dotted name from the model, and call `load_state_dict` on what it finds.
+        if unknown := self._params.keys() - set(model._get_torch_save_params()[0]):
+            raise Damaged(f"{self.path} is damaged: it holds weights for {min(unknown)!r}, which the model lacks.")
         model.set_parameters(self._params)
         parts.collector.state = data["collector_state"]
         if data["action_noise"] is not None:
@@ -199,6 +205,13 @@ class SavedModel:
         if self._has_replay:
             with reading(self.path, ".zip", "model") as archive:
                 read_replay(parts.buffer, archive, continues, "replay/")
+
+
+def _is_internal(model: BaseAlgorithm, name: str) -> bool:
+    """Whether it names a method, a property, or what SB3 never saves, such as `env`, whose id can import a module."""
+    shadowed = inspect.getattr_static(type(model), name, None)
+    is_code = callable(shadowed) or hasattr(shadowed, "__get__") or name.startswith("__")
+    return is_code or name in ("policy_aliases", *BaseAlgorithm._excluded_save_params(model))
 
 
 def _shapes(state: Mapping[str, Any]) -> dict[str, Any]:

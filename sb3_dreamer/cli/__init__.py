@@ -26,8 +26,11 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = parser().parse_args(argv)
-    # As under `python -m`, so that --env can name a module in the working directory.
-    if os.getcwd() not in sys.path:
+    # As under `python -m`, so that the user can name a module in the working directory. A command that only reads
+    # files does without: it may run inside a downloaded folder, whose files would stand in for missing packages.
+    given = vars(arguments)
+    names_code = arguments.run in (bench.run, zoo.run) or given.get("env") or given.get("allow_pickle")
+    if names_code and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     with explained(arguments.traceback):
         arguments.run(arguments)

@@ -24,7 +24,9 @@ def count(text: str) -> int:
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", type=Path, metavar="RUN", help="a run's folder, or a saved model")
     parser.add_argument("--best", action="store_true", help="of a run, take the best model and not the latest")
-    parser.add_argument("--allow-pickle", action="store_true", help="load your own classes, which can run any code")
+    parser.add_argument(
+        "--allow-pickle", action="store_true", help="trust the files to load classes and import modules"
+    )
 
 
 def load_model(arguments: argparse.Namespace, device: str) -> Dreamer:

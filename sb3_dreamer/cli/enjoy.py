@@ -10,6 +10,7 @@ from sb3_dreamer.cli.arguments import add_device, add_model, count, load_model, 
 from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import RunFolder
 from sb3_dreamer.experiments.playing import filmable, play
+from sb3_dreamer.experiments.trust import check_env_id, check_env_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +36,10 @@ def run(arguments: argparse.Namespace) -> None:
         record = folder.read()
         env_id = env_id or record["env"]
         options = Config(env_id, record["given"], {}).env_options(evaluation=True)
+        if not arguments.allow_pickle:
+            check_env_options(options, folder.record)
+            if not arguments.env:
+                check_env_id(env_id, folder.record)
     if env_id is None:
         raise ValueError(f"{source} is not part of a run, so its environment is not known. Pass --env.")
     env = filmable(env_id, options)

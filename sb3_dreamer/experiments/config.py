@@ -124,7 +124,7 @@ def _read(name: str) -> Document:
 
 
 def _from_file(env_id: str, name: str | None) -> Config:
-    for document in map(_read, _SEARCHED if name is None else [name]):
+    for document in map(_read, [str(SHIPPED / f"{stem}.yml") for stem in _SEARCHED] if name is None else [name]):
         names = document.entries()
         entry = entry_for(env_id, names)
         if name is not None:

@@ -71,8 +71,6 @@ def _changes_of_the_run(notes: dict[str, Any], config: Config, env: VecEnv, seed
 
 def _model(config: Config, folder: RunFolder, env: VecEnv, checkpoints: RunCheckpoints, options: Options) -> Dreamer:
     common: dict[str, Any] = {"device": options.device, "verbose": int(not options.quiet)}
-    for group in ("policy_kwargs", "replay_buffer_kwargs"):
-        import_classes(config.arguments().get(group) or {})
     changes = functools.partial(_changes_of_the_run, config=config, env=env, seed=options.seed)
     model = checkpoints.load_latest(env, lambda notes: common | changes(notes))
     if model is not None:
@@ -129,6 +127,9 @@ def _check_without_checkpoints(config: Config, folder: RunFolder, seed: int | No
 def train(config: Config, folder: RunFolder, options: Options) -> bool:
     """Trains until the run has its `n_timesteps`. Returns whether it has, or was stopped by SIGTERM."""
     torchrun.join(options.device)
+    with config.located():
+        for group in ("policy_kwargs", "replay_buffer_kwargs"):
+            import_classes(config.arguments().get(group) or {})
     if not ranks.all_agree(not folder.holds_other_files()):
         raise FileExistsError(f"{folder.path} holds files, and is not a run's folder. Give an empty or a new one.")
     if folder.record.exists() and (other := folder.read()["env"]) != config.env_id:

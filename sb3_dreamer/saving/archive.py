@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import stable_baselines3
 import torch
 from stable_baselines3.common.utils import get_system_info
@@ -51,6 +52,11 @@ def read_contents(
     archive.getinfo("system_info.txt")
     settings = {key: setting(key, value, replacements, key) for key, value in saved.pop("settings").items()}
     groups = {"settings": settings, "attributes": decode(saved.pop("attributes", {}))}
+    entries = decode(saved)
+    # These are looked up in torch, which imports some of its submodules by name.
+    for spec in entries["readings"].values():
+        if spec.get("dtype") not in (None, *np.sctypeDict):
+            raise zipfile.BadZipFile(f"{spec['dtype']!r} is not the name of a dtype")
     if not allow_pickle:
         refuse_imports(settings["policy_kwargs"])
         if "replay_buffer_kwargs" not in replacements:
@@ -62,4 +68,4 @@ def read_contents(
         for name in archive.namelist()
         if name.endswith(".pth")
     }
-    return decode(saved) | groups, params
+    return entries | groups, params

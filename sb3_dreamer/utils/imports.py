@@ -22,7 +22,7 @@ def named_class(choice: Any, base: type[Base], name: str) -> type[Base]:
     found = choice
     if isinstance(choice, str):
         try:
-            found = pkgutil.resolve_name(choice)
+            found = _imported(choice) or pkgutil.resolve_name(choice)
         except (ImportError, AttributeError, ValueError) as error:
             raise ValueError(
                 f"{name} is {choice!r}, which cannot be imported: {error}. Write 'module.Class', with the module "
@@ -56,7 +56,7 @@ def trusted_class(name: str) -> type | None:
 def refuse_imports(options: Mapping[str, Any]) -> None:
     """Importing a module runs its code, so a file that is not trusted may name only classes that are there already."""
     for key in CLASS_KEYS:
-        if isinstance(name := options.get(key), str) and _imported(name) is None:
+        if isinstance(name := options.get(key), str) and trusted_class(name) is None:
             raise ValueError(
                 f"The file's {key} is {name!r}, and importing a module can run any code. Import it before loading, "
                 "or pass allow_pickle=True (to a command, --allow-pickle) if you trust the file."

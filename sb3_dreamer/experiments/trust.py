@@ -1,0 +1,69 @@
+"""A run's folder may come from anyone. These checks refuse one that would choose code to import or call."""
+
+import inspect
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sb3_dreamer.envs import make_env
+
+_ADVICE = "Pass --allow-pickle if you trust the run."
+_OWN_OPTIONS = inspect.signature(make_env).parameters.keys()
+
+
+def check_env_id(env_id: str, source: Path) -> None:
+    """Gymnasium imports the module of a "module:ID"."""
+    module, colon, _ = env_id.partition(":")
+    if colon and module != "ale_py" and module not in sys.modules:
+        raise ValueError(
+            f"{source} names the environment {env_id!r}, and importing a module can run any code. If you trust the "
+            f"run, pass --env {env_id} or --allow-pickle."
+        )
+
+
+def check_env_options(options: Mapping[str, Any], source: Path) -> None:
+    """An environment's constructor may import a name or run a file that it is given. `make_env` itself never does."""
+    for key, value in options.items():
+        if key not in _OWN_OPTIONS and any(re.search(r"[.:/\\]", text) for text in _strings(value)):
+            raise ValueError(
+                f"{source} passes {key}={value!r} to the environment, which may name a module or a file to run. "
+                + _ADVICE
+            )
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.items() if isinstance(value, Mapping) else value:
+            yield from _strings(item)
+
+
+class _ZooLoader(yaml.SafeLoader):
+    """Also reads the two Python tags with which rl_zoo3 writes plain data."""
+
+
+_ZooLoader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node))
+_ZooLoader.add_constructor(
+    "tag:yaml.org,2002:python/object/apply:collections.OrderedDict",
+    lambda loader, node: dict(*loader.construct_sequence(node, deep=True)),
+)
+
+
+def check_zoo_run(folder: Path) -> None:
+    """rl_zoo3 builds the Python objects in a run's YAML files, imports its wrappers, and unpickles its statistics."""
+    for path in (folder / "config.yml", folder / "args.yml"):
+        try:
+            values = (yaml.load(path.read_bytes(), _ZooLoader) if path.is_file() else None) or {}
+        except yaml.YAMLError as error:
+            raise ValueError(f"{path} is not plain data, so reading it can run any code. {_ADVICE}\n{error}") from None
+        for key in ("env_wrapper", "vec_env_wrapper", "normalize"):
+            if values.get(key):
+                raise ValueError(f"{path} has {key}: {values[key]!r}, and loading that can run any code. {_ADVICE}")
+        check_env_options(values.get("env_kwargs") or {}, path)
+    if (path := folder / "obs_rms.pkl").exists():
+        raise ValueError(f"{path} makes the zoo load a pickle, which can run any code. {_ADVICE}")
