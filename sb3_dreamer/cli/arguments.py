@@ -24,9 +24,7 @@ def count(text: str) -> int:
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", type=Path, metavar="RUN", help="a run's folder, or a saved model")
     parser.add_argument("--best", action="store_true", help="of a run, take the best model and not the latest")
-    parser.add_argument(
-        "--allow-pickle", action="store_true", help="trust the files to load classes and import modules"
-    )
+    parser.add_argument("--allow-pickle", action="store_true", help="let the files load classes and import modules")
 
 
 def load_model(arguments: argparse.Namespace, device: str) -> Dreamer:

@@ -16,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
 from sb3_dreamer.experiments import config
+from sb3_dreamer.experiments.trust import zoo_trust
 from sb3_dreamer.utils.extras import require
 
 
@@ -98,6 +99,7 @@ def run(arguments: argparse.Namespace) -> None:
     own.add_argument("--env", default="CartPole-v1")
     own.add_argument("--gym-packages", nargs="+", default=[])
     own.add_argument("-conf", "--conf-file")
+    own.add_argument("--allow-pickle", action="store_true")
     known, rest = own.parse_known_args(arguments.rest)
     for package in known.gym_packages:
         require(package, advice="It is named in --gym-packages.")
@@ -111,7 +113,7 @@ def run(arguments: argparse.Namespace) -> None:
         spec = EnvSpec(known.env, _ThroughMakeEnv(known.env, options), order_enforce=False, disable_env_checker=True)
         sys.argv = [f"sb3-dreamer zoo {arguments.command}", *rest]
         try:
-            with _registered(known.env, spec), _making_envs_in_turn():
+            with _registered(known.env, spec), _making_envs_in_turn(), zoo_trust(known.allow_pickle):
                 getattr(require(f"rl_zoo3.{arguments.command}", "zoo"), arguments.command)()
         finally:
             sys.argv = argv

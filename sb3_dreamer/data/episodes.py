@@ -1,5 +1,6 @@
 """Recorded episodes: `.npz` files of ours, those of other Dreamers, and Minari data sets. Nothing is unpickled."""
 
+import json
 import os
 import zipfile
 import zlib
@@ -59,10 +60,22 @@ def _blaming(source: object) -> Iterator[None]:
         raise ValueError(f"{source} cannot be used: {error}") from error
 
 
+def _minari_data_set(name: str) -> Any:
+    """If a data set lacks its spaces, Minari builds its environment, from whatever entry point its files name."""
+    minari = require("minari", "offline")
+    metadata = minari.storage.get_dataset_path(name) / "data" / "metadata.json"
+    if metadata.is_file() and not {"observation_space", "action_space"} <= json.loads(metadata.read_bytes()).keys():
+        raise ValueError(
+            f"The Minari data set {name} does not record its spaces, so loading it runs code that its files name. If "
+            f"you trust it, pass minari.load_dataset({name!r}) in place of its id."
+        )
+    return minari.load_dataset(name)
+
+
 def _sources(data: Any) -> Iterator[Any]:
     """The paths of files, and Minari data sets."""
     if isinstance(data, str) and data.startswith(_MINARI):
-        data = require("minari", "offline").load_dataset(data.removeprefix(_MINARI))
+        data = _minari_data_set(data.removeprefix(_MINARI))
     if isinstance(data, list | tuple):
         for part in data:
             yield from _sources(part)

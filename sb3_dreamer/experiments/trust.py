@@ -1,15 +1,21 @@
 """A run's folder may come from anyone. These checks refuse one that would choose code to import or call."""
 
+import functools
 import inspect
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import yaml
 
+from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
+from sb3_dreamer.utils.extras import require
 
 _ADVICE = "Pass --allow-pickle if you trust the run."
 _OWN_OPTIONS = inspect.signature(make_env).parameters.keys()
@@ -52,6 +58,22 @@ _ZooLoader.add_constructor(
     "tag:yaml.org,2002:python/object/apply:collections.OrderedDict",
     lambda loader, node: dict(*loader.construct_sequence(node, deep=True)),
 )
+
+
+@contextmanager
+def zoo_trust(trusted: bool) -> Iterator[None]:
+    """Has the zoo's `enjoy` check the run that it finds before it reads any of it, or else load all of it."""
+    enjoy = require("rl_zoo3.enjoy", "zoo")
+    read = enjoy.get_saved_hyperparams
+
+    def checked_read(folder: str, **options: Any) -> Any:
+        check_zoo_run(Path(folder))
+        return read(folder, **options)
+
+    loader = SimpleNamespace(load=functools.partial(Dreamer.load, allow_pickle=True))
+    changes: dict[str, Any] = {"ALGOS": {"dreamer": loader}} if trusted else {"get_saved_hyperparams": checked_read}
+    with patch.multiple(enjoy, **changes):
+        yield
 
 
 def check_zoo_run(folder: Path) -> None:

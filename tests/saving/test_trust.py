@@ -8,6 +8,7 @@ from collections import OrderedDict
 
 import pytest
 import yaml
+from gymnasium.envs.registration import EnvSpec
 
 from sb3_dreamer import Dreamer, DreamerPolicy
 from sb3_dreamer.cli import main
@@ -150,4 +151,26 @@ def test_a_run_of_the_zoo_may_hold_plain_data_only(tmp_path, imported, name, tex
     (tmp_path / name).write_text(text)
     with pytest.raises(ValueError, match="--allow-pickle"):
         check_zoo_run(tmp_path)
+    assert not imported()
+
+
+def test_the_zoo_imports_the_wrapper_of_a_run_only_with_consent(tmp_path, imported):
+    (tmp_path / "planted.py").write_text("from gymnasium import Wrapper")
+    tiny().save((run := tmp_path / "dreamer" / "Pendulum-v1_1") / "Pendulum-v1.zip")
+    (run / "Pendulum-v1").mkdir()
+    (run / "Pendulum-v1" / "config.yml").write_text("env_wrapper: planted.Wrapper")
+    enjoy = ["zoo", "enjoy", "--env", "Pendulum-v1", "-f", str(tmp_path), "--no-render", "-n", "2"]
+    with pytest.raises(SystemExit, match="--allow-pickle"):
+        main(enjoy)
+    assert not imported()
+    main([*enjoy, "--allow-pickle"])
+    assert imported()
+
+
+def test_a_minari_data_set_cannot_have_its_entry_point_called(tmp_path, imported, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    (data := tmp_path / "walk-v0" / "data").mkdir(parents=True)
+    (data / "metadata.json").write_text(json.dumps({"env_spec": EnvSpec("Walk-v0", "planted:Walk").to_json()}))
+    with pytest.raises(ValueError, match="runs code that its files name"):
+        tiny().load_episodes("minari:walk-v0")
     assert not imported()
