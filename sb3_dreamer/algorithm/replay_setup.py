@@ -18,6 +18,7 @@ from sb3_dreamer.replay.hindsight import Goals, HindsightReplayBuffer
 from sb3_dreamer.replay.store import Column
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.validation import check_keys
+from sb3_dreamer.utils.interrupts import uninterrupted
 from sb3_dreamer.world.goals import ACHIEVED, DESIRED
 from sb3_dreamer.world.specs import ObservationSpec
 
@@ -98,5 +99,15 @@ def load_episodes(buffer: SequenceReplayBuffer, policy: DreamerPolicy, data: Any
 def save_episodes(buffer: SequenceReplayBuffer, policy: DreamerPolicy, folder: str | os.PathLike) -> None:
     if any(Path(folder).glob("*.npz")):
         raise FileExistsError(f"{folder} holds episodes already, which would be mixed with these. Give a new folder.")
-    for number, episode in enumerate(buffer.episodes()):
-        write_episode(Path(folder, f"{number:07d}.npz"), episode, policy)
+    # No file gets its name until all are written, so that a failure leaves no part of the data set.
+    staged: list[Path] = []
+    try:
+        for number, episode in enumerate(buffer.episodes()):
+            staged.append(Path(folder, f"{number:07d}.partial"))
+            write_episode(staged[-1], episode, policy)
+        with uninterrupted():
+            for path in staged:
+                path.rename(path.with_suffix(".npz"))
+    finally:
+        for path in staged:
+            path.unlink(missing_ok=True)

@@ -32,6 +32,8 @@ def write_episode(path: Path, episode: Episode, policy: DreamerPolicy) -> None:
     arrays |= _named("actions", actions.decode_leaves(episode.action), children(actions.space) is None)
     is_last = np.arange(len(episode.reward)) == len(episode.reward) - 1
     arrays |= {"rewards": episode.reward, "terminations": is_last & episode.terminated}
+    if episode.action_masks is not None:
+        arrays["action_masks"] = episode.action_masks[:, actions.mask_order.argsort()]
     with replacing(path) as file:
         np.savez_compressed(file, allow_pickle=False, **arrays)
 
@@ -101,7 +103,7 @@ def _stream_episodes(files: list[Path], policy: DreamerPolicy) -> Iterator[Episo
         with _blaming(file):
             record = _arrays(file)
             if "rewards" in record or "reward" not in record:
-                yield _episode(*_ours(record, observations, actions), policy)
+                yield _with_masks(_episode(*_ours(record, observations, actions), policy), record, actions)
                 continue
             rows = read_rows(record, file.name, list(observations.specs), actions)
             parts = (rows if unfinished is None else unfinished.followed_by(rows)).episodes()
@@ -156,6 +158,15 @@ def _episode(seen: dict[str, Any], action: np.ndarray, reward: Any, ends: Any, p
     if ends[:-1].any():
         raise ValueError(f"It goes on after terminating at step {ends.argmax()} of an episode.")
     return Episode(observation, action, reward, bool(ends[-1]))
+
+
+def _with_masks(episode: Episode, record: Arrays, actions: ActionCodec) -> Episode:
+    if "action_masks" not in record:
+        return episode
+    masks, shape = record["action_masks"], (len(episode.reward), len(actions.mask_order))
+    if masks.shape != shape:
+        raise ValueError(f"'action_masks' needs a row for each action, so shape {shape}, but has {masks.shape}.")
+    return episode._replace(action_masks=masks.astype(bool)[:, actions.mask_order])
 
 
 def _ours(

@@ -85,9 +85,11 @@ def play(
     policy, (observation, _) = model.policy, env.reset(seed=seed)
     masks = env.get_wrapper_attr("action_masks") if model.settings.policy_kwargs.action_masks else lambda: None
     seen, taken, rewards, state, done = [policy.observation_codec.encode(observation)[0]], [], [], None, False
-    limit = evaluation_limit(env)
+    limit, allowed = evaluation_limit(env), []
     while not done:
-        action, state = model.predict(observation, state, state is None, deterministic, action_masks=masks())
+        if (legal := masks()) is not None:
+            allowed.append(policy.action_codec.encode_masks(legal, 1)[0])
+        action, state = model.predict(observation, state, state is None, deterministic, action_masks=legal)
         if isinstance(env.action_space, gym.spaces.Discrete):
             action = action[()]  # As a VecEnv gives it. An array cannot be the key of a dict, as in FrozenLake.
         observation, reward, terminated, truncated, _ = env.step(action)
@@ -103,4 +105,5 @@ def play(
             )
             break
     observations = {key: np.concatenate([step[key] for step in seen]) for key in seen[0]}
-    return Episode(observations, np.array(taken), np.array(rewards, np.float32), bool(terminated))
+    action_masks = np.array(allowed) if allowed else None
+    return Episode(observations, np.array(taken), np.array(rewards, np.float32), bool(terminated), action_masks)

@@ -58,6 +58,8 @@ class Episode(NamedTuple):
     action: np.ndarray
     reward: np.ndarray
     terminated: bool
+    action_masks: np.ndarray | None = None
+    """The legal choices of each step, encoded. A step that allows none stands for one whose masks are not known."""
 
 
 class Windows(NamedTuple):
@@ -258,6 +260,8 @@ class SequenceReplayBuffer:
         arrival |= {"is_terminal": arrival["is_last"] & episode.terminated, "previous": previous}
         rows = self._new_rows(len(step), episode.observation, arrival)
         self._write(rows[:-1], {"action": episode.action})
+        if episode.action_masks is not None and MASKS_COLUMN in self.columns:
+            self._write(rows[:-1], {MASKS_COLUMN: episode.action_masks})
         self._newest[stream], self._steps = rows[-1], self._steps + len(episode.reward)
 
     def episodes(self) -> Iterator[Episode]:
@@ -266,7 +270,8 @@ class SequenceReplayBuffer:
         for rows in self.episode_rows():
             observation = {key: read(f"observation/{key}", rows) for key in self._observation_keys}
             terminated = bool(read("is_terminal", rows[-1:])[0])
-            yield Episode(observation, read("action", rows[:-1]), read("reward", rows[1:]), terminated)
+            masks = read(MASKS_COLUMN, rows[:-1]) if MASKS_COLUMN in self.columns else None
+            yield Episode(observation, read("action", rows[:-1]), read("reward", rows[1:]), terminated, masks)
 
     def episode_rows(self) -> list[np.ndarray]:
         """The numbers of the rows of each of `episodes`."""

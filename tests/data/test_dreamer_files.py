@@ -22,7 +22,7 @@ def read(data, discrete=False):
         observation_codec=ObservationCodec(SEEN, observation_specs(SEEN, {})),
         action_codec=ActionCodec(spaces.Discrete(3) if discrete else spaces.Box(0, 4, (3,))),
     )
-    return [tuple(episode) for episode in read_episodes(data, policy)]
+    return [episode[:4] for episode in read_episodes(data, policy)]
 
 
 def recorded(shapes, discrete=False):

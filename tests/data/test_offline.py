@@ -53,7 +53,7 @@ def test_the_files_of_dreamer_v1_and_v2(tmp_path, ends, space, action):
     np.savez_compressed(tmp_path / "20200101T000000-ab-3.npz", image=image, action=action, reward=[0, 5, 7], **ends)
     model = tiny(Samples(FRAME, space))
     model.load_episodes(tmp_path)
-    np.testing.assert_equal(tuple(episodes(model)[0]), ({"observation": image}, action[1:], [5, 7], True))
+    np.testing.assert_equal(episodes(model)[0][:4], ({"observation": image}, action[1:], [5, 7], True))
 
 
 GOOD = {"observations": np.zeros((4, 2)), "actions": [0, 1, 0], "rewards": [1, 2, 3], "terminations": [0, 0, 1]}
@@ -122,9 +122,7 @@ def test_a_minari_data_set_needs_no_environment(tmp_path, monkeypatch):
     )
     model = tiny(data).learn_offline(3, [data, "minari:own/walk-v0"])
     assert (model._n_updates, model.env) == (3, None)
-    np.testing.assert_equal(
-        [tuple(x) for x in episodes(model)], [(seen, np.eye(2)[[0, 1] * 3], [*range(6)], False)] * 2
-    )
+    np.testing.assert_equal([x[:4] for x in episodes(model)], [(seen, np.eye(2)[[0, 1] * 3], [*range(6)], False)] * 2)
 
 
 def test_an_online_run_starts_from_demonstrations(tmp_path):
