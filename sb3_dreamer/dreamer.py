@@ -283,6 +283,7 @@ class Dreamer(BaseAlgorithm):
         check_rollouts(self.settings, self.n_envs)
         super().set_random_seed(self.seed)
         self.policy = self.policy_class(self.observation_space, self.action_space, self.settings, self._specs)
+        self.policy.observation_codec.normalized = self._normalized_keys
         self.policy.to(self.device)
         self.learner = Learner(self.policy.agent, self.device)
         self.trainer = Trainer(self.learner)
@@ -524,7 +525,7 @@ class Dreamer(BaseAlgorithm):
                 if self._n_updates % 4 == 0:
                     held_out.show_as_new(self.learner, self.replay_normalizer)
                 if every and (done % every == 0 or done == count):
-                    held_out.report(self.learner, self.replay_normalizer, self._logger)
+                    held_out.report(self.learner, self.policy.observation_codec, self.replay_normalizer, self._logger)
                     self._logger.dump(self._n_updates)
         return self
 
@@ -643,7 +644,8 @@ class Dreamer(BaseAlgorithm):
         updates, rate = checked(n_updates, Natural, "n_updates"), self.lr_schedule(1.0)
         buffer = replay_setup.with_env(self.replay_buffer, self.env, self.policy)
         source = buffer, self.batch_size, self.replay_normalizer
-        override = RewardOverride(reward_fn, self.policy.task_tensor(tasks))
+        reward = queries.RewardInSpace(reward_fn, self.policy.observation_codec)
+        override = RewardOverride(reward, self.policy.task_tensor(tasks))
         self.trainer.train(updates, *source, rate, self.logger, override)
 
     def freeze(self, *parts: Part) -> None:

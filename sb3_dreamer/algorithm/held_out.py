@@ -11,6 +11,7 @@ from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.reports.open_loop import figures_by_name, open_loop_accuracy
+from sb3_dreamer.spaces.observations import ObservationCodec
 
 _WINDOWS, _WATCHED, _AHEAD = 32, 5, 10
 _LENGTH = _WATCHED + 2 * _AHEAD
@@ -67,7 +68,9 @@ class HeldOut:
 
     @default_modes()
     @torch.no_grad()
-    def report(self, learner: Learner, normalizer: VecNormalize | None, logger: Logger) -> None:
+    def report(
+        self, learner: Learner, codec: ObservationCodec, normalizer: VecNormalize | None, logger: Logger
+    ) -> None:
         """Logs the errors of open-loop predictions. Each report judges the same windows, with the same draws."""
         ends = np.random.default_rng(0).permutation(self.ends)[:_WINDOWS]
         if (windows := self.buffer.ending_at(ends, _LENGTH) if len(ends) else None) is None:
@@ -76,7 +79,7 @@ class HeldOut:
         draws.generator.manual_seed(0)
         batch = learner.batch(windows if normalizer is None else normalize(windows, normalizer))
         feature = world.observe(batch, draws, training=False).feature
-        found = open_loop_accuracy(world, batch, feature, _WATCHED, _AHEAD, draws)
+        found = open_loop_accuracy(world, codec, batch, feature, _WATCHED, _AHEAD, draws)
         for name, value in figures_by_name(found).items():
             logger.record(f"held_out/open_loop/{name}", value, exclude=("stdout", "log"))
         next_step = {name: by_horizon[1] for name, by_horizon in found.items()}

@@ -88,8 +88,8 @@ class ReportCallback(PeriodicReport):
         return self.model.policy.agent.settled.world
 
     def _open_loop(self, source: str, observed: Observed, draws: Runtime) -> None:
-        world, ahead = self._world, self.length - self.watched
-        found = open_loop_accuracy(world, observed.batch, observed.feature, self.watched, ahead, draws)
+        world, codec, ahead = self._world, self.model.policy.observation_codec, self.length - self.watched
+        found = open_loop_accuracy(world, codec, observed.batch, observed.feature, self.watched, ahead, draws)
         for name, value in figures_by_name(found).items():
             self.logger.record(f"{source}/open_loop/{name}", value, exclude=("stdout", "log"))
         if found:
@@ -134,7 +134,8 @@ class ReportCallback(PeriodicReport):
             value = value.item() if plain and isinstance(value, torch.Tensor) else value
             self.logger.record(f"{source}/{name}", value, exclude=None if plain else ("stdout", "log", "json", "csv"))
         shown = within_one_episode(batch, _SHOWN)
-        drawn = pictures(world, shown, self.watched) | own_pictures(world, world.observe(shown, draws, training=False))
+        drawn = pictures(world, self.model.policy.observation_codec, shown, self.watched)
+        drawn |= own_pictures(world, world.observe(shown, draws, training=False))
         for name, picture in drawn.items():
             self._publish(source, name, picture)
         self._open_loop(source, observed, draws)

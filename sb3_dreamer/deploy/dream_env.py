@@ -13,7 +13,6 @@ from torch import Tensor
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay import SequenceReplayBuffer, Windows
-from sb3_dreamer.spaces.readings import value_range
 from sb3_dreamer.world.rollout import open_loop, rollout
 from sb3_dreamer.world.specs import Batch
 
@@ -79,10 +78,9 @@ class DreamEnv(VecEnv):
 
     def _observe(self, state: Tensor) -> Any:
         codec = self.policy.observation_codec
-        decoded = codec.decode({key: x.cpu().numpy() for key, x in self.world.decode(state, exact=True).items()})
+        decoded = codec.decode_predicted(self.world.decode(state, exact=True))
         for key, leaf in codec.leaves.items():
             decoded.setdefault(key, np.zeros((len(state), *(leaf.shape or ())), leaf.dtype))  # An empty one.
-            decoded[key] = decoded[key].clip(*value_range(leaf)).astype(leaf.dtype)
         return next(iter(decoded.values())) if codec.bare else decoded
 
     @default_modes()

@@ -21,11 +21,17 @@ def _dtype(dtype: Any) -> torch.dtype:
     return torch.from_numpy(np.zeros(0, dtype)).dtype
 
 
+def _is_finite(x: Tensor) -> Tensor:
+    """(N,): whether all of a row is finite in float32."""
+    return x.float().reshape(x.shape[0], -1).isfinite().all(1)
+
+
 class Standalone(nn.Module):
     """`predict(deterministic=True)` on tensors, in float32.
 
     It takes each observation key, the state, the episode starts and, if the model has learned them, the action masks.
-    It gives each action key and the next state.
+    It gives each action key and the next state. A file cannot raise an error, so a step with a reading that is not
+    finite is skipped: the state stays, and the last action is repeated.
     """
 
     def __init__(self, policy: DreamerPolicy) -> None:
@@ -62,8 +68,12 @@ class Standalone(nn.Module):
             observation[key] = x.to(getattr(torch, spec.dtype or "float32")) if low is None else x.long() - low
         state, is_first, *masks = inputs[len(observation) :]
         legal = masks[0][:, torch.tensor(self.actions.mask_order)] if masks else None
+        state = torch.where((_is_finite(state) & ~is_first)[:, None], state, 0)
         feature, previous = state.split(self.widths, -1)
-        feature, action = self.agent.act(feature, previous, observation, is_first, None, False, None, legal)
+        following = torch.cat(self.agent.act(feature, previous, observation, is_first, None, False, None, legal), -1)
+        for x in (*filter(torch.is_floating_point, inputs[: len(observation)]), following):
+            following = torch.where(_is_finite(x)[:, None], following, state)
+        feature, action = following.split(self.widths, -1)
         action = legalized(action, self.actions.spec, legal)
         return *self._decoded(action), torch.cat([feature, action], -1)
 

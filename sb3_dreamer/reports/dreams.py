@@ -4,7 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sb3_dreamer.reports.ends import stop_at_ends
 from sb3_dreamer.reports.pictures import Picture, film, in_colour, plots
+from sb3_dreamer.spaces.observations import ObservationCodec
 from sb3_dreamer.world.dreaming import dream
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.specs import Batch, Observed
@@ -18,17 +20,19 @@ def within_one_episode(batch: Batch, count: int) -> Batch:
 
 
 @torch.no_grad()
-def pictures(world: WorldModel, batch: Batch, watched: int) -> dict[str, Picture]:
+def pictures(world: WorldModel, codec: ObservationCodec, batch: Batch, watched: int) -> dict[str, Picture]:
     """A picture of the reward, and of each key that can be decoded and drawn. No sequence may cross a reset."""
     watched = max(1, min(watched, len(batch.reward) - 1))
     feature = dream(world, batch.select(slice(watched)), batch.previous_action[watched:], None)
+    feature[watched:], after_end = stop_at_ends(world, feature[watched:], None)
 
     def array(x: Tensor) -> np.ndarray:
         return x.unflatten(0, feature.shape[:2]).cpu().numpy()
 
     reward = array(world.predict(feature.flatten(0, 1))[0])
+    reward[watched:][after_end.cpu().numpy()] = 0
     found = {"reward": plots(world.clipped(batch.reward)[:, 0].cpu().numpy(), reward[:, 0], watched, "reward")}
-    for key, decoded in world.decode(feature.flatten(0, 1), exact=True).items():
+    for key, decoded in codec.clamp(world.decode(feature.flatten(0, 1), exact=True)).items():
         spec, truth, prediction = world.inputs.given[key], batch.observation[key].cpu().numpy(), array(decoded)
         if spec.kind == "vector":
             found[f"dream_{key}"] = plots(truth[:, 0], prediction[:, 0], watched, key)

@@ -11,6 +11,8 @@ from sb3_dreamer.data import sequences
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay.buffer import Episode
+from sb3_dreamer.reports.ends import stop_at_ends
+from sb3_dreamer.spaces.observations import ObservationCodec
 from sb3_dreamer.world.dreaming import dream
 from sb3_dreamer.world.inputs import Inputs
 from sb3_dreamer.world.model import WorldModel
@@ -47,7 +49,7 @@ def accuracy(futures: Tensor, truth: Tensor, last_watched: Tensor, symbols: bool
 
 @torch.no_grad()
 def open_loop_accuracy(
-    world: WorldModel, batch: Batch, feature: Tensor, watched: int, ahead: int, draws: Runtime
+    world: WorldModel, codec: ObservationCodec, batch: Batch, feature: Tensor, watched: int, ahead: int, draws: Runtime
 ) -> dict[str, dict[int, Accuracy]]:
     """By horizon up to `ahead`: for "reward", and for "obs_KEY" of each key that can be decoded.
 
@@ -65,7 +67,8 @@ def open_loop_accuracy(
     prefix = tree_map(lambda x: x[rows[:watched], windows], (batch.observation, *batch[1:6]))
     start = torch.cat([batch.start[None], feature])[rows[0], windows]
     actions = batch.previous_action[rows[watched:], windows]
-    imagined = dream(world, Batch(*prefix, start), actions, draws)[watched:].unflatten(1, (FUTURES, -1))  # type: ignore[call-arg]
+    imagined = dream(world, Batch(*prefix, start), actions, draws)[watched:]  # type: ignore[call-arg]
+    imagined, after_end = (x.unflatten(1, (FUTURES, -1)) for x in stop_at_ends(world, imagined, draws))
 
     truths = {f"obs_{key}": _as_drawn(world.inputs, key, x) for key, x in batch.observation.items()}
     truths["reward"] = world.clipped(batch.reward)
@@ -74,8 +77,8 @@ def open_loop_accuracy(
     for horizon in (*(h for h in _HORIZONS if h < longest), longest):
         judged = reach >= horizon
         states, t, b = imagined[horizon - 1, :, judged].flatten(0, 1), step[judged], window[judged]
-        predicted = {f"obs_{key}": x for key, x in world.decode(states, exact=True).items()}
-        predicted["reward"] = world.predict(states)[0]
+        predicted = {f"obs_{key}": x for key, x in codec.clamp(world.decode(states, exact=True)).items()}
+        predicted["reward"] = world.predict(states)[0].masked_fill(after_end[horizon - 1, :, judged].flatten(), 0)
         for name, futures in predicted.items():
             found.setdefault(name, {})[horizon] = accuracy(
                 futures.unflatten(0, (FUTURES, -1)), truths[name][t + horizon, b], truths[name][t, b], name in symbols

@@ -4,13 +4,22 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
+from torch import Tensor
 
 from sb3_dreamer.settings.validation import check_keys
 from sb3_dreamer.spaces.readings import exact_dtype, guess, is_integer, spec_for, symbol_range, value_range
 from sb3_dreamer.spaces.structure import children, leaves, lookup
 from sb3_dreamer.spaces.text import Tokens
 from sb3_dreamer.world.specs import ObservationSpec
+
+_MAX_FLOAT32 = np.finfo(np.float32).max
+
+
+def fits_float32(array: np.ndarray) -> np.ndarray:
+    """Which entries are finite, and stay so in float32."""
+    return np.abs(array) <= _MAX_FLOAT32
 
 
 def observation_specs(
@@ -31,6 +40,9 @@ def observation_specs(
 
 
 class ObservationCodec:
+    normalized: Collection[str] = ()
+    """The keys that reach the model through `VecNormalize`, whose values the space does not describe."""
+
     def __init__(self, space: spaces.Space, specs: dict[str, ObservationSpec]) -> None:
         self.specs, self.bare = specs, children(space) is None
         self.leaves = leaves(space, "observation")
@@ -79,8 +91,7 @@ class ObservationCodec:
     def _converted(self, key: str, array: np.ndarray) -> np.ndarray:
         dtype = self.dtypes[key]
         if dtype.kind == "f":
-            with np.errstate(over="ignore"):
-                self._require(np.isfinite(array.astype(np.float32)), key, array, "is not a finite float32")
+            self._require(fits_float32(array), key, array, "is not a finite float32")
             return array.astype(dtype, order="C")
         if dtype == np.int64:
             with np.errstate(invalid="ignore"):
@@ -99,7 +110,7 @@ class ObservationCodec:
 
     @staticmethod
     def _require(good: np.ndarray, key: str, array: np.ndarray, fault: str) -> None:
-        if not good.all():
+        if np.count_nonzero(good) < good.size:
             index = tuple(np.argwhere(~good)[0])
             where = f" of environment {index[0]}" if len(array) > 1 else ""
             raise ValueError(f"The observation {key!r}{where} holds {array[index]}, which {fault}.")
@@ -113,6 +124,22 @@ class ObservationCodec:
             array = np.clip(array.round(), *value_range(leaf)) if is_integer(leaf) else array
             decoded[key] = array.astype(leaf.dtype)
         return decoded
+
+    def decode_predicted(self, predicted: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+        """As `decode`, for what a world model predicts, which is clipped to the space."""
+        arrays = {key: x.cpu().numpy() for key, x in predicted.items()}
+        decoded = self.decode({key: x for key, x in arrays.items() if key not in self.normalized})
+        return arrays | {key: x.clip(*value_range(self.leaves[key])).astype(x.dtype) for key, x in decoded.items()}
+
+    def clamp(self, predicted: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Predictions in the form that `encode` gives, clipped to the space. Gradients pass straight through."""
+        clamped = dict(predicted)
+        for key, x in predicted.items():
+            if key not in self.normalized and (x.is_floating_point() or key in self.ranges):
+                first = self.ranges[key][0] if key in self.ranges else 0
+                low, high = (torch.tensor(bound.astype(float) - first).to(x) for bound in value_range(self.leaves[key]))
+                clamped[key] = x.detach().clamp(low, high) + (x - x.detach())
+        return clamped
 
     def describe(self) -> list[str]:
         lines = []

@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
@@ -90,3 +91,26 @@ def test_the_exported_policy_matches_predict_without_this_package(tmp_path, make
 def test_an_unknown_format_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"must end in \.onnx"):
         tiny().export(tmp_path / "policy.pt")
+
+
+@pytest.mark.slow
+def test_a_reading_that_is_not_finite_is_skipped_and_spoils_no_other_step(tmp_path):
+    tiny(Samples(action_space=spaces.Box(-2, 6, (2,)))).learn(20).export(tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+
+    def run(*readings, state=0.0):
+        """The outputs of one environment, beside one whose readings are all good."""
+        state, steps = np.full((2, session.get_inputs()[1].shape[1]), state, np.float32), []
+        for t, reading in enumerate(readings):
+            observation, start = np.float32([[reading, 0.5], [t / 9, 0]]), np.full(2, t == 0)
+            action, state = session.run(None, {"observation": observation, "state": state, "episode_start": start})
+            assert t == 0 or (state[1] != steps[-1][2]).any()
+            steps.append((action[0], *state))
+        return [step[:2] for step in steps]
+
+    first, second = run(0.1, 0.9)
+    assert (first[0] != second[0]).any()
+    for bad in (np.nan, np.inf, -np.inf):
+        np.testing.assert_equal(run(0.1, bad, 0.9), [first, first, second])
+        np.testing.assert_equal(run(bad, 0.1, 0.9)[1:], [first, second])
+        np.testing.assert_equal(run(0.1, 0.9, state=bad), [first, second])

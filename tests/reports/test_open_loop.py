@@ -35,7 +35,8 @@ def test_each_prediction_meets_its_own_step_and_none_crosses_a_reset(monkeypatch
 
     monkeypatch.setattr("sb3_dreamer.reports.open_loop.dream", counting)
     world.decode, world.predict = lambda x, exact: {"observation": x}, lambda x: (x[:, 2], None)
-    found = open_loop_accuracy(world, batch, world.observe(batch, runtime()).feature, 2, 6, runtime())
+    world.terminal_chance, codec = lambda x: 0 * x[:, 0], model.policy.observation_codec
+    found = open_loop_accuracy(world, codec, batch, world.observe(batch, runtime()).feature, 2, 6, runtime())
     assert list(found["reward"]) == [1, 2, 5, 6]
     for horizon, figures in found["reward"].items():
         assert figures == pytest.approx((0.1 * horizon, horizon, 0), abs=1e-5)
@@ -59,7 +60,8 @@ def test_an_image_is_judged_at_the_size_that_the_model_draws(monkeypatch, dtype,
     monkeypatch.setattr("sb3_dreamer.reports.open_loop.dream", grey)
     world.decode = lambda x, exact: {"observation": x[..., None, None].expand(-1, *board.shape)}
     world.predict = lambda x: (x[:, 0], None)
-    found = open_loop_accuracy(world, batch, world.observe(batch, runtime()).feature, 2, 2, runtime())
+    world.terminal_chance, codec = lambda x: 0 * x[:, 0], model.policy.observation_codec
+    found = open_loop_accuracy(world, codec, batch, world.observe(batch, runtime()).feature, 2, 2, runtime())
     assert found["obs_observation"][2][:2] == pytest.approx((error, 20), abs=1e-3)
 
 
@@ -68,7 +70,8 @@ def test_the_error_is_that_of_imagine(monkeypatch):
     episode = shortened(play(model, Counter(length=4), None), 4)
     world, batch = model.policy.agent.settled.world, end_to_end(model.policy, [episode])
     monkeypatch.setattr("sb3_dreamer.reports.open_loop.FUTURES", 2000)
-    found = open_loop_accuracy(world, batch, world.observe(batch, runtime()).feature, 3, 2, runtime())
+    codec = model.policy.observation_codec
+    found = open_loop_accuracy(world, codec, batch, world.observe(batch, runtime()).feature, 3, 2, runtime())
     seen = episode.observation["observation"]
     futures = model.imagine(seen[:3], model.policy.action_codec.decode(episode.action), samples=2000).observation
     error = np.sqrt(np.mean((futures[:, -1].mean(0) - seen[-1]) ** 2))

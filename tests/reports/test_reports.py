@@ -74,7 +74,12 @@ def test_a_film_shows_truth_prediction_and_error_and_the_prediction_is_blind():
 
     def rows(last_shade):
         shades = torch.tensor([10, 20, 30, last_shade], dtype=torch.uint8).view(4, 1, 1, 1, 1)
-        drawn = pictures(world, batch._replace(observation={"observation": shades.expand(4, 1, 96, 96, 1)}), 3)
+        drawn = pictures(
+            world,
+            model.policy.observation_codec,
+            batch._replace(observation={"observation": shades.expand(4, 1, 96, 96, 1)}),
+            3,
+        )
         film = Image.open(io.BytesIO(drawn["dream_observation"].data))
         film.seek(3)
         return np.array(film.convert("RGB"))[4:, :, 0].reshape(3, 96, 96).astype(float)
