@@ -84,7 +84,7 @@ def changed(before, after):
 
 def stored(model, column):
     buffer = model.replay_buffer
-    return buffer._store.read(column, np.arange(buffer._oldest, buffer._end) % buffer.buffer_size)
+    return buffer.read(column, np.array(buffer.rows, int))
 
 
 class Samples(gym.Env):

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sb3_dreamer.replay.packing import Bits, Indices
 from sb3_dreamer.replay.samplers import Sampler
-from sb3_dreamer.replay.store import Column, Store
+from sb3_dreamer.replay.store import Column, Packing, Store
 from sb3_dreamer.settings import ScheduleSettings
 from sb3_dreamer.settings.validation import as_mapping, checked
 from sb3_dreamer.utils.imports import named_class
+from sb3_dreamer.world.specs import ActionSpec
 
 Arrays = dict[str, np.ndarray]
 # The name under which files hold the legal actions.
@@ -132,6 +134,7 @@ class SequenceReplayBuffer:
             "reward": Column((), np.dtype(np.float32)),
             "previous": Column((), np.dtype(np.int64)),
         }
+        self.packings: dict[str, Packing] = {}
         if not isinstance(folder, str | os.PathLike | None):
             raise TypeError(f"replay_buffer_kwargs['folder'] must be a path, but is {folder!r}.")
         self.folder = None if folder is None else Path(folder).expanduser()
@@ -147,10 +150,18 @@ class SequenceReplayBuffer:
         self.generator = np.random.default_rng()
         self.reset()
 
-    def store_action_masks(self, choices: int) -> None:
-        """Adds a column for the legal actions. The buffer must still be empty."""
-        self.columns[MASKS_COLUMN] = Column((choices,), np.dtype(bool))
+    def store_discrete_actions(self, action: ActionSpec, masks: bool) -> None:
+        """Keeps choices as indices, and with `masks` the legal ones as bits. The buffer must still be empty."""
+        self.packings["action"] = Indices(action)
+        if masks:
+            choices = action.size - action.continuous
+            self.columns[MASKS_COLUMN], self.packings[MASKS_COLUMN] = Column((choices,), np.dtype(bool)), Bits(choices)
         self.reset()
+
+    @property
+    def packed_columns(self) -> dict[str, Column]:
+        """`columns` in the form in which memory and files hold them."""
+        return self.columns | {name: packing.column for name, packing in self.packings.items()}
 
     def reset(self) -> None:
         """Empties the buffer."""
@@ -168,7 +179,7 @@ class SequenceReplayBuffer:
     @functools.cached_property
     def _store(self) -> Store:
         # Made on first use, so that a model can predict on a machine that lacks the folder.
-        columns = self.columns | {REFRESHED_COLUMN: Column((), np.dtype(bool))}
+        columns = self.packed_columns | {REFRESHED_COLUMN: Column((), np.dtype(bool))}
         return Store(self.buffer_size, columns, self.folder, self._compressed)
 
     def size(self) -> int:
@@ -192,17 +203,25 @@ class SequenceReplayBuffer:
     @property
     def row_bytes(self) -> int:
         """What a row takes, or with compression takes at least."""
-        return sum(column.bytes for name, column in self.columns.items() if name not in self._compressed)
+        return sum(column.bytes for name, column in self.packed_columns.items() if name not in self._compressed)
 
     def read(self, column: str, rows: np.ndarray) -> np.ndarray:
         """The values at these rows of "reward", "action", "is_first", "is_last", "is_terminal" or "observation/<key>".
 
         The key of an observation that is no Dict is "observation".
         """
+        values = self.read_packed(column, rows)
+        return self.packings[column].unpack(values) if column in self.packings else values
+
+    def read_packed(self, column: str, rows: np.ndarray) -> np.ndarray:
         return self._store.read(column, rows % self.buffer_size)
 
+    def pack(self, column: str, values: np.ndarray) -> np.ndarray:
+        """(N, ...) values as `read` gives them, in the form that `write` takes."""
+        return self.packings[column].pack(values) if column in self.packings else values
+
     def write(self, column: str, rows: np.ndarray, values: np.ndarray | float) -> None:
-        """Sets a column at these rows, which may lie beyond the stored ones until `load_state_dict` takes them in."""
+        """Sets packed values at these rows, which may lie beyond the stored ones until `load_state_dict` is called."""
         self._store.reserve(rows.max(initial=-1) + 1)
         self._store.write(column, rows % self.buffer_size, values)
 
@@ -236,13 +255,13 @@ class SequenceReplayBuffer:
         starts = steps.episode_start | ~self._open[envs]
         # Before any change, so that a full disk leaves the buffer whole.
         self._store.reserve(self._end + 2 * len(envs))
-        if starts.any():
+        if np.count_nonzero(starts):
             # An episode that was cut off by a reset ends where it was left.
             self._write(self._newest[envs[starts]], {"is_last": True})
             first = {key: x[starts] for key, x in steps.observation.items()}
             self._append(envs[starts], first, {"reward": 0, "is_first": True, "is_last": False, "is_terminal": False})
-        masks = {} if steps.action_masks is None else {MASKS_COLUMN: steps.action_masks}
-        acted = {"action": steps.action, **self._state_columns(steps.state), **masks}
+        masks = {} if steps.action_masks is None else {MASKS_COLUMN: self.pack(MASKS_COLUMN, steps.action_masks)}
+        acted = {"action": self.pack("action", steps.action), **self._state_columns(steps.state), **masks}
         self._write(self._newest[envs], acted)
         arrival = {"reward": steps.reward, "is_last": steps.done, "is_terminal": steps.terminal}
         self._append(envs, steps.next_observation, {**arrival, "is_first": False})
@@ -259,9 +278,9 @@ class SequenceReplayBuffer:
         previous = np.append(self._newest[stream], self._end + step[:-1])
         arrival |= {"is_terminal": arrival["is_last"] & episode.terminated, "previous": previous}
         rows = self._new_rows(len(step), episode.observation, arrival)
-        self._write(rows[:-1], {"action": episode.action})
+        self._write(rows[:-1], {"action": self.pack("action", episode.action)})
         if episode.action_masks is not None and MASKS_COLUMN in self.columns:
-            self._write(rows[:-1], {MASKS_COLUMN: episode.action_masks})
+            self._write(rows[:-1], {MASKS_COLUMN: self.pack(MASKS_COLUMN, episode.action_masks)})
         self._newest[stream], self._steps = rows[-1], self._steps + len(episode.reward)
 
     def episodes(self) -> Iterator[Episode]:
@@ -357,8 +376,10 @@ class SequenceReplayBuffer:
         reward, *flags = (read(name, slots[1:]) for name in ("reward", "is_first", "is_last", "is_terminal"))
         observation = {key: read(f"observation/{key}", slots[1:]) for key in self._observation_keys}
         start = {key: read(f"state/{key}", slots[0]) for key in self._state_keys}
-        masks = read(MASKS_COLUMN, slots[1:]) if MASKS_COLUMN in self.columns else None
-        return Windows._make((observation, read("action", slots[:-1]), reward, *flags, start, rows[1:], masks, None))
+        masks = self.read(MASKS_COLUMN, rows[1:]) if MASKS_COLUMN in self.columns else None
+        return Windows._make(
+            (observation, self.read("action", rows[:-1]), reward, *flags, start, rows[1:], masks, None)
+        )
 
     def refresh(self, rows: np.ndarray, state: Arrays) -> None:
         """Overwrites the recurrent states of sampled rows with those that the current model gives them."""
@@ -377,7 +398,7 @@ class SequenceReplayBuffer:
         rows = np.empty((length + 1, len(ends)), np.int64)
         rows[-1] = ends
         for t in range(length, 0, -1):
-            rows[t - 1] = self.read("previous", np.maximum(rows[t], self._oldest))
+            rows[t - 1] = self.read_packed("previous", np.maximum(rows[t], self._oldest))
         return rows
 
     def _allowed(self, rows: np.ndarray) -> np.ndarray:
@@ -394,19 +415,19 @@ class SequenceReplayBuffer:
 
     def _write(self, rows: np.ndarray, values: Mapping[str, np.ndarray | float]) -> None:
         kept = rows >= self._oldest
-        if not kept.all():
+        if np.count_nonzero(kept) < kept.size:
             rows, values = rows[kept], {k: x[kept] if isinstance(x, np.ndarray) else x for k, x in values.items()}
-        slots = rows % self.buffer_size
+        slots, write = rows % self.buffer_size, self._store.write
         for name, value in values.items():
-            self._store.write(name, slots, value)
+            write(name, slots, value)
 
     def _new_rows(self, count: int, observation: Arrays, arrival: Mapping[str, np.ndarray | float]) -> np.ndarray:
-        rows = self._end + np.arange(count)
+        rows = np.arange(self._end, self._end + count)
         self._store.reserve(self._end + count)
         self._end += count
-        leaving = np.arange(self._oldest, self._end - self.buffer_size)
-        if len(leaving):
-            self._steps -= int((~self.read("is_first", leaving)).sum())
+        if self._end - self._oldest > self.buffer_size:
+            leaving = np.arange(self._oldest, self._end - self.buffer_size)
+            self._steps -= len(leaving) - int(np.count_nonzero(self.read("is_first", leaving)))
             self._oldest += len(leaving)
         # The action, its masks and the state are known one step later, and never for an episode's last row.
         self._write(rows, {**dict.fromkeys(self.columns, 0), **_prefixed("observation", observation), **arrival})
@@ -414,10 +435,10 @@ class SequenceReplayBuffer:
 
     def _append(self, envs: np.ndarray, observation: Arrays, arrival: Mapping[str, np.ndarray | float]) -> None:
         rows = self._new_rows(len(envs), observation, {**arrival, "previous": self._newest[envs]})
-        self._newest[envs] = rows
-        self._lengths[envs] += 1
+        lengths = self._lengths[envs] + 1
+        self._newest[envs], self._lengths[envs] = rows, lengths
         if self.schedule.newest_first:
-            self._queue.extend(rows[self._lengths[envs] % (self.batch_length + 1) == 0].tolist())
+            self._queue.extend(rows[lengths % (self.batch_length + 1) == 0].tolist())
 
 
 def _prefixed(prefix: str, arrays: Arrays) -> Arrays:

@@ -17,11 +17,16 @@ _PIECE_BYTES = 2**24
 _NUMBERS = np.float32, np.float64, np.int64
 
 
+def layouts(buffer: SequenceReplayBuffer) -> dict[str, list[Any]]:
+    return {name: packing.layout for name, packing in buffer.packings.items()}
+
+
 def describe(buffer: SequenceReplayBuffer) -> dict[str, Any]:
     """All that there is to a buffer but its rows."""
     return {
         **header("replay"),
         "columns": [[name, column.shape, _stored(column).str] for name, column in buffer.columns.items()],
+        "packed": layouts(buffer),
         **buffer.state_dict(),
     }
 
@@ -29,11 +34,11 @@ def describe(buffer: SequenceReplayBuffer) -> dict[str, Any]:
 def write_rows(
     buffer: SequenceReplayBuffer, archive: zipfile.ZipFile, rows: np.ndarray, names: Collection[str], folder: str = ""
 ) -> None:
-    for index, (name, column) in enumerate(buffer.columns.items()):
+    for index, (name, column) in enumerate(buffer.packed_columns.items()):
         if name in names:
             with archive.open(f"{folder}{index}.bin", "w", force_zip64=True) as file:
                 for piece in _pieces(rows, column):
-                    file.write(buffer.read(name, piece).astype(_stored(column)).tobytes())
+                    file.write(buffer.read_packed(name, piece).astype(_stored(column)).tobytes())
 
 
 def write_replay(buffer: SequenceReplayBuffer, archive: zipfile.ZipFile, folder: str = "") -> None:
@@ -51,7 +56,10 @@ class Restoring:
         check_header(saved, "replay")
         self.buffer, self.saved = buffer, saved
         self.columns = {name: Column(tuple(shape), np.dtype(dtype)) for name, shape, dtype in saved["columns"]}
+        self.packed: dict[str, list[Any]] = saved.get("packed", {})
         _check_columns(self.columns, buffer.columns)
+        if "action" in self.packed and self.packed["action"] != layouts(buffer).get("action"):
+            raise ValueError("The replay was collected with other spaces: its discrete actions are not this model's.")
         oldest, self.end = saved["rows"]
         self.first = max(oldest, self.end - buffer.buffer_size)
         self.shift = self.first if renumber else 0
@@ -67,18 +75,20 @@ class Restoring:
     ) -> None:
         buffer = self.buffer
         for index, (name, column) in enumerate(self.columns.items()):
-            if name not in names:
+            # What does not fit is masks that this model ignores, or the states of a model of another size.
+            if name not in names or not _fits(name, column, buffer.columns.get(name)):
                 continue
+            if name in self.packed:
+                column = buffer.packed_columns[name]
             member = archive.getinfo(f"{folder}{index}.bin")
             if member.file_size != len(rows) * column.bytes:
                 raise zipfile.BadZipFile(f"the column {name!r} does not have {len(rows)} rows")
-            if not _fits(name, column, buffer.columns.get(name)):
-                continue  # The states of a model of another size. Updates will write this model's.
             with archive.open(member) as file:
                 for piece in _pieces(rows, column):
                     values = np.frombuffer(file.read(len(piece) * column.bytes), column.dtype)
                     values, kept = values.reshape(-1, *column.shape), piece >= self.first
                     values = values - self.shift if name == "previous" else values
+                    values = values if name in self.packed else buffer.pack(name, values)
                     buffer.write(name, piece[kept] - self.shift, values[kept])
 
     def finish(self, continues: bool) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_dreamer.replay.buffer import REFRESHED_COLUMN, SequenceReplayBuffer
-from sb3_dreamer.replay.file import Restoring, describe, write_rows
+from sb3_dreamer.replay.file import Restoring, describe, layouts, write_rows
 from sb3_dreamer.saving.files import reading, writing
 
 # Once the `states` files hold the replay's states this many times over, one file of them all takes their place.
@@ -73,5 +73,5 @@ class Journal:
                 restoring.read(archive, rows, _names(restoring.columns, part.kind))
         restoring.finish(continues=False)
         self.commit(buffer, written)
-        if list(restoring.columns.items()) != list(buffer.columns.items()):
+        if list(restoring.columns.items()) != list(buffer.columns.items()) or restoring.packed != layouts(buffer):
             self._epoch = None  # One description must fit all files, so the next ones hold every row anew.

@@ -6,6 +6,7 @@ import mmap
 import os
 import tempfile
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,8 @@ import zstandard
 from sb3_dreamer.utils.allocator import return_freed_memory
 
 _SEGMENT_BYTES = 2**28
+# The store grows by an eighth, and by this many rows more unless those take more than this many bytes.
+_GROWTH_ROWS, _GROWTH_BYTES = 1024, 2**25
 # A narrower column is read so often, and a few rows so quickly, that announcing them would cost more than it saves.
 _WIDE, _MANY = 128, 8
 
@@ -28,6 +31,23 @@ class Column(NamedTuple):
     @property
     def bytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+class Packing(ABC):
+    """A lossless and smaller form of a column."""
+
+    column: Column
+    """That of the packed rows."""
+    layout: list[Any]
+    """Plain data, which are equal for two packings only if one can unpack the other's rows."""
+
+    @abstractmethod
+    def pack(self, values: np.ndarray) -> np.ndarray:
+        """For (N, ...) rows. Zeros give zeros."""
+
+    @abstractmethod
+    def unpack(self, stored: np.ndarray) -> np.ndarray:
+        """For rows with any leading axes."""
 
 
 class _InMemory:
@@ -176,6 +196,7 @@ class Store:
         self, capacity: int, columns: Mapping[str, Column], folder: Path | None = None, compressed: Collection[str] = ()
     ) -> None:
         self.capacity, self.allocated = capacity, 0
+        self._growth = min(_GROWTH_ROWS, _GROWTH_BYTES // sum(column.bytes for column in columns.values()))
         self._columns: dict[str, _InMemory | _Compressed] = {}
         for name, column in columns.items():
             if name in compressed:
@@ -186,7 +207,7 @@ class Store:
     def reserve(self, rows: int) -> None:
         """Makes room for slots 0 to `rows` - 1."""
         if min(rows, self.capacity) > self.allocated:
-            rows = min(self.capacity, max(rows, self.allocated + self.allocated // 8 + 1024))
+            rows = min(self.capacity, max(rows, self.allocated + self.allocated // 8 + self._growth))
             for column in self._columns.values():
                 column.grow(rows)
             self.allocated = rows
