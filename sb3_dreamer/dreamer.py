@@ -42,7 +42,15 @@ from sb3_dreamer.algorithm.forecast import Forecast
 from sb3_dreamer.algorithm.queries import Prediction
 from sb3_dreamer.algorithm.real_time import RealTimeCollector
 from sb3_dreamer.algorithm.trainer import Trainer
-from sb3_dreamer.algorithm.vec_normalize import find_normalizer, normalized_keys, warn_of_other_keys
+from sb3_dreamer.algorithm.vec_normalize import (
+    find_normalizer,
+    fit_to_replay,
+    links_of,
+    normalized_keys,
+    refuse_clipped_replay,
+    relink,
+    warn_of_other_keys,
+)
 from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.configure.arguments import NO_NOISE, readings, resolve, revise
 from sb3_dreamer.configure.ignored import refuse_ignored
@@ -64,6 +72,11 @@ from sb3_dreamer.spaces.structure import adapted_space
 from sb3_dreamer.utils.allocator import keeping_freed_memory
 from sb3_dreamer.utils.interrupts import uninterrupted
 from sb3_dreamer.world.specs import ObservationSpec, Sizes
+
+_SHOWN = (
+    *("learning_rate", "gamma", "batch_size", "batch_length", "buffer_size", "learning_starts", "train_ratio"),
+    *("train_freq", "horizon", "explore_until"),
+)
 
 
 class _Setting:
@@ -258,7 +271,12 @@ class Dreamer(BaseAlgorithm):
     @learning_rate.setter
     def learning_rate(self, rate: float | Schedule) -> None:
         self._learning_rate = rate if callable(rate) else checked(rate, Weight, "learning_rate")
+        vars(self)["learning_rate"] = self._learning_rate  # As in `_show_settings`.
         self._setup_lr_schedule()
+
+    def _show_settings(self) -> None:
+        """Copies the attributes into `vars(self)`, where trackers such as W&B's callback look for a run's config."""
+        vars(self).update({name: getattr(self, name) for name in _SHOWN})
 
     @property
     def _n_updates(self) -> int:
@@ -281,6 +299,7 @@ class Dreamer(BaseAlgorithm):
         if ranks.rank():
             self.verbose, self.tensorboard_log = 0, None
         check_rollouts(self.settings, self.n_envs)
+        self._show_settings()
         super().set_random_seed(self.seed)
         self.policy = self.policy_class(self.observation_space, self.action_space, self.settings, self._specs)
         self.policy.observation_codec.normalized = self._normalized_keys
@@ -311,6 +330,7 @@ class Dreamer(BaseAlgorithm):
     def _reconfigure(self, settings: Settings) -> None:
         check_rollouts(settings, self.n_envs)
         self.settings = settings
+        self._show_settings()
         if hasattr(self, "trainer"):
             self.policy.reconfigure(settings)
             self.trainer.reconfigure(settings)
@@ -408,25 +428,39 @@ class Dreamer(BaseAlgorithm):
                 stacklevel=3,
             )
         summary.check_memory(self.replay_buffer, steps)
+        fit_to_replay(self.replay_normalizer, self.replay_buffer)
+        if self.trainer.may_search:
+            self.trainer.search.end_if_prepared(self.policy.agent.actor, self.replay_buffer)
         self.trainer.plan_run(steps)
         if self.verbose >= 1:
             print(summary.COMPILATION[self.learner.planned_level])
 
     def _alternate(self, callback: BaseCallback, total_timesteps: int, log_interval: int | None) -> None:
         """Rollouts, and between them the updates that they have earned."""
+        self._logged_episodes = self._episode_num
         with ExitStack() as stack:
+            if log_interval:
+                stack.callback(self._log_last_episodes)
             source: Collector | RealTimeCollector = self._collector
             train: Callable[[int], None] = self.train
             if (hz := self.settings.schedule_kwargs.real_time_hz) is not None:
                 stack.callback(setattr, self, "_last_obs", None)  # The world moves on until the next `learn`.
                 source = stack.enter_context(
-                    RealTimeCollector(self._collector, hz, total_timesteps, self.logger).running()
+                    RealTimeCollector(self._collector, hz, total_timesteps, self.logger).running(self._store_step)
                 )
             elif self.verbose >= 1 and total_timesteps < sys.maxsize:
                 train = Forecast(train, self.trainer, total_timesteps - self.num_timesteps)
             self.trainer.catch_up(self.replay_buffer, train, source.has_steps_waiting)
             while self.num_timesteps < total_timesteps and self._collect_rollout(source, callback, log_interval):
                 self.trainer.catch_up(self.replay_buffer, train, source.has_steps_waiting)
+            # In real time, more steps may have been taken. Callbacks see those too, and may shape their rewards.
+            source.stop()
+            while source.has_steps_waiting():
+                self._collect_rollout(source, callback, log_interval)
+
+    def _log_last_episodes(self) -> None:
+        if self._episode_num > self._logged_episodes:
+            logs.dump_keeping_losses(self)
 
     def _collect_rollout(
         self, source: Collector | RealTimeCollector, callback: BaseCallback, log_interval: int | None
@@ -437,15 +471,16 @@ class Dreamer(BaseAlgorithm):
         while not num_collected_steps or self.trainer.in_rollout:
             env, replay_buffer, action_noise = self.env, self.replay_buffer, self.action_noise
             train_freq, learning_starts, total_timesteps = self.train_freq, self.learning_starts, self._total_timesteps
-            actions, new_obs, rewards, dones, infos, steps, _ = self._collect_step(source)
-            buffer_actions, ended = steps.action, int(steps.done.sum())
+            collected = self._collect_step(source)
+            actions, new_obs, rewards, dones, infos, steps, *_ = collected
+            buffer_actions, ended = steps.action, int(np.count_nonzero(steps.done))
             num_collected_steps += 1
-            self._update_info_buffer(logs.with_readable_episodes(infos), dones)
             self._update_current_progress_remaining(min(self.num_timesteps, total_timesteps), total_timesteps)
             callback.update_locals(locals())
             goes_on = callback.on_step()
-            if self.replay_normalizer is None and self.replay_buffer is replay_buffer:
-                replay_setup.follow_edited_rewards(replay_buffer, steps, rewards)
+            if self.replay_buffer is replay_buffer:
+                collected.store_edited_rewards(replay_buffer, self.replay_normalizer)
+            self.trainer.count_rewards(steps)
             if not ranks.all_agree(goes_on):
                 return False
             self._on_step()
@@ -465,17 +500,22 @@ class Dreamer(BaseAlgorithm):
         acting = Acting(trainer.exploring, uniform, trainer.searching, trainer.lifetime_steps, self.action_noise)
         try:
             collected = source.step(env, normalizer, self._last_obs, starts, acting, self.num_timesteps)
-            with uninterrupted():
-                self.replay_buffer.add(collected.steps)
-                self._last_obs, self._last_episode_starts = collected.new_obs, collected.starts
-                self.num_timesteps += env.num_envs
-                self._episode_num += int(collected.steps.done.sum())
-                trainer.count_step(self.replay_buffer, env.num_envs, collected.steps)
+            self._store_step(source, collected)
         except BaseException:
             # The environments may be a step ahead of the replay, so the next `learn` must reset them.
             self._last_obs = None
             raise
         return collected
+
+    def _store_step(self, source: Collector | RealTimeCollector, collected: Collected) -> None:
+        with uninterrupted():
+            self.replay_buffer.add(collected.steps)
+            source.mark_stored()
+            self._last_obs, self._last_episode_starts = collected.new_obs, collected.starts
+            self.num_timesteps += self.n_envs
+            self._episode_num += int(np.count_nonzero(collected.steps.done))
+            self.trainer.count_step(self.replay_buffer, self.n_envs, collected.steps)
+            self._update_info_buffer(logs.with_readable_episodes(collected.infos), collected.dones)
 
     def _on_step(self) -> None:
         """As in SB3's off-policy algorithms, a subclass's place for what is to follow each step."""
@@ -485,6 +525,7 @@ class Dreamer(BaseAlgorithm):
         logs.record_rollouts(self, self.trainer)
         logs.record_time(self, self._episode_num, self.num_timesteps - self._num_timesteps_at_start)
         self.logger.dump(step=self.num_timesteps)
+        self._logged_episodes = self._episode_num
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Makes that many updates from the replay, whatever `learning_starts` is.
@@ -515,6 +556,9 @@ class Dreamer(BaseAlgorithm):
         count, every = checked(n_updates, Natural, "n_updates"), checked(log_interval, Count | None, "log_interval")
         if data is not None:
             self.load_episodes(data)
+        refuse_clipped_replay(self.replay_normalizer, self.replay_buffer)
+        if count:
+            self.trainer.search.end()
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, not self._n_updates)
         self.trainer.plan(count)
@@ -647,6 +691,8 @@ class Dreamer(BaseAlgorithm):
         reward = queries.RewardInSpace(reward_fn, self.policy.observation_codec)
         override = RewardOverride(reward, self.policy.task_tensor(tasks))
         self.trainer.train(updates, *source, rate, self.logger, override)
+        if updates:
+            self.trainer.search.end()
 
     def freeze(self, *parts: Part) -> None:
         """Stops parts from training. Their weights stay bit-identical, and gradients still pass through them.
@@ -691,7 +737,15 @@ class Dreamer(BaseAlgorithm):
 
     def __getstate__(self) -> dict[str, Any]:
         # A logger has open files, and what callbacks hold belongs to the `learn` that is running.
-        return vars(self) | {"_logger": Logger(None, []), "_custom_logger": False, "after_learning": ExitStack()}
+        fresh = {"_logger": Logger(None, []), "_custom_logger": False, "after_learning": ExitStack()}
+        return vars(self) | fresh | {"_normalizer_links": links_of(self.env)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        relink(vars(self).pop("_normalizer_links", ()))
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), *_SHOWN, "_logged_episodes"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "learner"], []

@@ -1,8 +1,8 @@
 """Steps of the environments, made ready for the replay."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +11,17 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_dreamer.algorithm.action_noise import NoiseProcess
+from sb3_dreamer.algorithm.env_lock import env_lock
 from sb3_dreamer.algorithm.replay_setup import stored_state
 from sb3_dreamer.algorithm.resets import ResetWatch
 from sb3_dreamer.algorithm.step_results import finite_rewards, unpack
+from sb3_dreamer.algorithm.vec_normalize import step_with_original_infos
 from sb3_dreamer.behavior.noise import disturbed, held, shifted
 from sb3_dreamer.envs.vector import ONLY_RESET, FromVectorEnv, prompt_ends
+from sb3_dreamer.nn.global_generators import global_draws_from
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.policies import DreamerPolicy, State
-from sb3_dreamer.replay import Steps
+from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 from sb3_dreamer.replay.buffer import Arrays
 
 _UNSEEN_ENDS = (
@@ -43,6 +46,22 @@ class Collected(NamedTuple):
     steps: Steps
     starts: np.ndarray
     """Which of the new observations are to be taken as an episode's first."""
+    given_rewards: np.ndarray
+    """A copy of `rewards`, which a callback may change."""
+
+    def store_edited_rewards(self, buffer: SequenceReplayBuffer, normalizer: VecNormalize | None) -> None:
+        """If a callback has changed `rewards` in place, which in SB3 shapes them, `steps` and the replay follow.
+
+        The step must be the newest in the replay.
+        """
+        rewards = finite_rewards(self.rewards, len(self.dones))
+        if not np.count_nonzero(edited := rewards != self.given_rewards):
+            return
+        envs = slice(None) if self.steps.envs is None else self.steps.envs
+        original = rewards if normalizer is None else normalizer.unnormalize_reward(rewards)
+        np.copyto(self.steps.reward, original[envs], where=edited[envs])
+        if buffer.size():
+            buffer.write("reward", np.array(buffer.newest_rows)[envs], self.steps.reward)
 
 
 class Acting(NamedTuple):
@@ -76,6 +95,12 @@ class Collector:
         """Never: the environments step only when they are asked to."""
         return False
 
+    def mark_stored(self) -> None:
+        """Nothing to do: no step is kept."""
+
+    def stop(self) -> None:
+        """Nothing to do: nothing runs between two calls of `step`."""
+
     def forget(self) -> None:
         """To be called when the algorithm resets the environments itself."""
         self._watch = None
@@ -96,45 +121,59 @@ class Collector:
         starts: np.ndarray | None,
         acting: Acting,
         timestep: int,
-        wait: Callable[[], None] = lambda: None,
+        wait: Callable[[], None] | None = None,
     ) -> Collected:
-        """Acts on `observation`, or resets first if it is None or out of date. The action is sent after `wait`.
-
-        The replay gets values from before `normalizer`, whose statistics drift.
+        """Acts on `observation`, or resets first if it is None or out of date. In real time, the action is sent after
+        `wait`. The replay gets values from before `normalizer`, whose statistics drift.
         """
-        count = env.num_envs
+        count, lock = env.num_envs, nullcontext() if wait is None else env_lock(env)
         if observation is None or starts is None or self._lost_track(env, normalizer):
-            observation, starts = env.reset(), np.ones(count, bool)
-        with _at(timestep):
+            with lock:
+                observation, starts = env.reset(), np.ones(count, bool)
+        try:
             stored = arrays = self._encode(observation, count)
             if normalizer is not None:
                 stored = self._encode(normalizer.get_original_obs(), count)
-            legal = legal_actions(self.policy, env)
-        packed, action = self._act(arrays, starts, acting, legal)
+            with lock:
+                legal = legal_actions(self.policy, env)
+        except ValueError as error:
+            raise _not_stored(error, timestep) from None
+        # In real time an update may be using the global generators, and no seed reproduces the run anyway.
+        may_draw = wait is None and self.policy.settings.policy_kwargs.has_extractor
+        with global_draws_from(self.draws.generator, self.runtime.device) if may_draw else nullcontext():
+            packed, action = self._act(arrays, starts, acting, legal)
         actions = self.policy.action_codec.decode(action)
-        wait()
-        result = env.step(actions)
+        if wait is not None:
+            wait()
+        with lock:
+            result, originals = step_with_original_infos(env, normalizer, actions)
         if self._watch is None or self._watch.env is not env:
             self._watch = ResetWatch(env)
         self._known_resets = self._watch.count
 
-        with _at(timestep + count):
+        try:
             new_obs, rewards, done, infos = unpack(result, count)
+            original = new_obs if normalizer is None else normalizer.get_original_obs()
+            originals = originals and prompt_ends(original, done, originals)[1]
             done, infos = prompt_ends(new_obs, done, infos)
-            arrival = self._encode(new_obs if normalizer is None else normalizer.get_original_obs(), count)
+            arrival = self._encode(original, count)
             reward = finite_rewards(rewards if normalizer is None else normalizer.get_original_reward(), count)
-            for i in np.flatnonzero(done):
+            given_rewards = reward.copy() if normalizer is None else finite_rewards(rewards, count)
+            terminal = done.copy()
+            for i in done.nonzero()[0]:
+                terminal[i] = not infos[i].get("TimeLimit.truncated", False)
                 # The VecEnv has reset already, and put the episode's last observation aside.
-                last = self._last_observation(infos[i], normalizer)
+                last = self._last_observation((originals or infos)[i])
                 for key, array in arrival.items():
                     array[i] = stored[key][i] if last is None else last[key][0]
-        terminal = done & [not info.get("TimeLimit.truncated", False) for info in infos]
-        if terminal.any() and not self.policy.settings.model_kwargs.continue_head:
+        except ValueError as error:
+            raise _not_stored(error, timestep + count) from None
+        if not self.policy.settings.model_kwargs.continue_head and terminal.any():
             warnings.warn(_UNSEEN_ENDS, stacklevel=6)
         steps = Steps(stored, starts, packed, action, arrival, reward, done, terminal, action_masks=legal, infos=infos)
         idle = np.array([info.get(ONLY_RESET, False) for info in infos], bool)
-        steps = steps.of(np.flatnonzero(~idle)) if idle.any() else steps
-        return Collected(actions, new_obs, rewards, done, infos, steps, done | idle)
+        steps = steps.of(np.flatnonzero(~idle)) if np.count_nonzero(idle) else steps
+        return Collected(actions, new_obs, rewards, done, infos, steps, done | idle, given_rewards)
 
     @default_modes()
     def _act(
@@ -142,7 +181,9 @@ class Collector:
     ) -> tuple[Arrays, np.ndarray]:
         """The latent state as the replay keeps it, and the encoded action."""
         policy = self.policy
-        state = policy.initial_state(len(starts)) if self.state is None or starts.all() else self.state
+        state = self.state
+        if state is None or np.count_nonzero(starts) == len(starts):
+            state = policy.initial_state(len(starts))
         feature, action = policy.step(observation, state, starts, self.draws, acting.explore, self.runtime, legal=legal)
         action = policy.obeying(self._disturbed(action, state[1], acting, starts), legal, self.draws)
         self.state = feature, action
@@ -161,11 +202,11 @@ class Collector:
             action = shifted(action, torch.from_numpy(process(starts)))
         return disturbed(action, spec, noise.kind, noise.amount_at(acting.lifetime_steps), self.draws)
 
-    def _last_observation(self, info: dict[str, Any], normalizer: VecNormalize | None) -> Arrays | None:
+    def _last_observation(self, info: dict[str, Any]) -> Arrays | None:
         if (last := info.get("terminal_observation")) is None:
             warnings.warn(_NO_LAST_OBSERVATION, stacklevel=7)
             return None
-        return self._encode(last if normalizer is None else normalizer.unnormalize_obs(last), 1, "terminal_observation")
+        return self._encode(last, 1, "terminal_observation")
 
     def _encode(self, observation: Any, count: int, name: str = "observation") -> Arrays:
         arrays = self.policy.encode(observation, _RESET_GAVE_TWO)[0]
@@ -174,12 +215,8 @@ class Collector:
         return arrays
 
 
-@contextmanager
-def _at(timestep: int) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"At timestep {timestep}: {error} It was not stored.") from None
+def _not_stored(error: ValueError, timestep: int) -> ValueError:
+    return ValueError(f"At timestep {timestep}: {error} It was not stored.")
 
 
 def legal_actions(policy: DreamerPolicy, env: VecEnv) -> np.ndarray | None:

@@ -2,23 +2,36 @@
 
 import numpy as np
 
-from sb3_dreamer.replay import Steps
-
 # The share of the rewards' variance that the action may leave unexplained, while nothing counts as found.
 _UNEXPLAINED = 0.01
+# The regression's memory is the square of its terms, so a wider action does not get terms for each of its entries.
+_MOST_ENTRIES = 128
 
 
-def reward_products(steps: Steps, continuous: int, directed: bool) -> np.ndarray:
-    """The sums of squares and products for regressing the reward on the usual costs of acting. They add up over steps.
+def add_products(
+    products: np.ndarray | None,
+    action: np.ndarray,
+    reward: np.ndarray,
+    terminal: np.ndarray,
+    continuous: int,
+    directed: bool,
+) -> np.ndarray:
+    """Adds steps to the sums of squares and products for regressing the reward on the usual costs of acting.
 
     The first `continuous` entries of an encoded action are continuous. If `directed`, the action itself is a term too,
     and not its size alone. What follows a terminal step counts as paying 0.
     """
-    action = np.concatenate([steps.action, steps.action[steps.terminal]]).astype(np.float64).clip(-1, 1)
-    reward, numbers = np.append(steps.reward, np.zeros(steps.terminal.sum())), action[:, :continuous]
-    costs = numbers**2, np.abs(numbers), np.linalg.norm(numbers, axis=1)
-    rows = np.column_stack([np.ones(len(action)), *[action] * directed, *costs, reward])
-    return rows.T @ rows
+    directed = directed and action.shape[1] <= _MOST_ENTRIES
+    action = np.minimum(np.maximum(action if directed else action[:, :continuous], -1), 1, dtype=np.float64)
+    if ends := np.count_nonzero(terminal):
+        action, reward = np.concatenate([action, action[terminal]]), np.append(reward, np.zeros(ends))
+    squares, sizes = action[:, :continuous] ** 2, np.abs(action[:, :continuous])
+    if continuous > _MOST_ENTRIES:
+        squares, sizes = squares.sum(1, keepdims=True), sizes.sum(1, keepdims=True)
+    terms = [np.ones((len(action), 1)), *([action] if directed else []), squares, sizes]
+    rows = np.concatenate([*terms, np.sqrt(squares.sum(1, keepdims=True)), reward[:, None]], 1)
+    # The sums in a saved model may be of other terms.
+    return rows.T @ rows + (products if products is not None and len(products) == rows.shape[1] else 0)
 
 
 def is_explained(products: np.ndarray) -> bool:

@@ -47,6 +47,17 @@ def record_time(model: BaseAlgorithm, episodes: int, new_steps: int) -> None:
     record("time/total_timesteps", model.num_timesteps, exclude="tensorboard")
 
 
+def dump_keeping_losses(model: BaseAlgorithm) -> None:
+    """Writes the logs out. As after SB3's `learn`, the last `train/` figures can still be read from the logger."""
+    logger = model.logger
+    kept = [
+        (key, x, logger.name_to_excluded[key]) for key, x in logger.name_to_value.items() if key.startswith("train/")
+    ]
+    model.dump_logs()
+    for key, value, excluded in kept:
+        logger.record(key, value, excluded)
+
+
 def passed(model: BaseAlgorithm, every: int) -> bool:
     """Whether the last step has taken `num_timesteps` to a multiple of `every`, or past one."""
     return model.num_timesteps // every > (model.num_timesteps - model.n_envs) // every

@@ -1,11 +1,11 @@
 """Acting at a fixed rate, for an environment that does not wait."""
 
 import copy
-import queue
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,16 +25,20 @@ class Metronome:
         self._due: float | None = None
 
     def wait(self) -> None:
-        now = time.monotonic()
+        now = time.perf_counter()  # On Windows, `monotonic` may tick only 64 times a second.
         due = now if self._due is None else self._due
         if now < due:
             time.sleep(due - now)
-        self.missed += time.monotonic() - due > self.period / 2
+        self.missed += time.perf_counter() - due > self.period / 2
         self._due = max(due, now) + self.period
 
     def pause(self) -> None:
         """The next action is on time whenever it comes, since a reset may take any time."""
         self._due = None
+
+
+class _Stopped(Exception):
+    """Ends the acting thread before it sends an action."""
 
 
 class RealTimeCollector:
@@ -46,24 +50,36 @@ class RealTimeCollector:
 
     def __init__(self, collector: Collector, hz: float, until: int, logger: Logger) -> None:
         self.collector, self.metronome, self.until, self.logger = collector, Metronome(hz), until, logger
-        self._steps: queue.SimpleQueue[Collected | BaseException] = queue.SimpleQueue()
+        self._steps: deque[Collected] = deque()
+        self._error: BaseException | None = None
+        self._news = threading.Condition()
         self._thread: threading.Thread | None = None
         self._stopping, self._warned = threading.Event(), False
 
     @contextmanager
-    def running(self) -> Iterator["RealTimeCollector"]:
-        """Acting has ended when the block has. Steps that were not fetched by then are dropped."""
+    def running(self, store: Callable[["RealTimeCollector", Collected], None]) -> Iterator["RealTimeCollector"]:
+        """Acting has ended when the block has, and `store` has been given each step that was still waiting."""
         # The default dtype is shared by both threads, so neither may switch it while the other computes.
         with default_modes():
             try:
                 yield self
             finally:
-                self._stopping.set()
-                if self._thread is not None:
-                    self._thread.join()
+                self.stop()
+                for collected in list(self._steps):
+                    store(self, collected)
+
+    def stop(self) -> None:
+        """Sends no further action, and waits for a step that is under way."""
+        self._stopping.set()
+        if self._thread is not None:
+            self._thread.join()
 
     def has_steps_waiting(self) -> bool:
-        return self._thread is None or not self._steps.empty()
+        return bool(self._steps) or (self._thread is None and not self._stopping.is_set())
+
+    def mark_stored(self) -> None:
+        """Lets go of the oldest step. Until then it is kept, so that Ctrl-C cannot lose it."""
+        self._steps.popleft()
 
     def step(
         self,
@@ -74,7 +90,7 @@ class RealTimeCollector:
         acting: Acting,
         timestep: int,
     ) -> Collected:
-        """The oldest step that has not been fetched. `acting` holds from the next action that is chosen."""
+        """The oldest step that has not been stored. `acting` holds from the next action that is chosen."""
         self._acting = acting
         if self._thread is None:
             self._env, arguments = env, (env, normalizer, observation, starts, timestep)
@@ -84,30 +100,40 @@ class RealTimeCollector:
             raise ValueError(
                 "With real_time_hz, set_env cannot be called from a callback. Call it between two learn()."
             )
-        if isinstance(collected := self._steps.get(), BaseException):
-            raise collected
+        with self._news:
+            self._news.wait_for(lambda: self._steps or self._error)
+        if not self._steps and self._error is not None:
+            raise self._error
         self._report(timestep)
-        return collected
+        return self._steps[0]
 
     def _act(
         self, env: VecEnv, normalizer: VecNormalize | None, observation: Any, starts: np.ndarray | None, first: int
     ) -> None:
-        """The queue's last item is always an error, so that the caller cannot wait for ever."""
+        """It always ends with an error, so that the caller cannot wait for ever."""
         try:
             for timestep in range(first, self.until, env.num_envs):
-                if self._stopping.is_set():
-                    return
-                step = self.collector.step(
-                    env, normalizer, observation, starts, self._acting, timestep, self.metronome.wait
-                )
+                step = self.collector.step(env, normalizer, observation, starts, self._acting, timestep, self._wait)
                 observation, starts = step.new_obs, step.starts
                 if starts.any():
                     self.metronome.pause()
                 # The environment may fill the same objects again before a callback has seen these.
-                self._steps.put(copy.deepcopy(step))
+                self._steps.append(copy.deepcopy(step))
+                self._notify()
             raise RuntimeError("With real_time_hz, a callback cannot put num_timesteps back.")
         except BaseException as error:
-            self._steps.put(error)
+            self._error = error
+            self._notify()
+
+    def _wait(self) -> None:
+        if not self._stopping.is_set():
+            self.metronome.wait()
+        if self._stopping.is_set():
+            raise _Stopped
+
+    def _notify(self) -> None:
+        with self._news:
+            self._news.notify()
 
     def _report(self, timestep: int) -> None:
         self.logger.record("time/missed_beats", self.metronome.missed)

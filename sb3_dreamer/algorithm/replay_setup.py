@@ -3,17 +3,19 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_dreamer.algorithm.step_results import finite_rewards
+from sb3_dreamer.algorithm.env_lock import env_lock
+from sb3_dreamer.algorithm.env_setup import innermost
 from sb3_dreamer.data.episodes import read_episodes, write_episode
+from sb3_dreamer.envs.vector import FromVectorEnv
 from sb3_dreamer.policies import DreamerPolicy
-from sb3_dreamer.replay import SequenceReplayBuffer, Steps
+from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.replay.hindsight import Goals, HindsightReplayBuffer
 from sb3_dreamer.replay.store import Column
 from sb3_dreamer.settings import Settings
@@ -67,24 +69,35 @@ def new_buffer(policy: DreamerPolicy, n_envs: int, buffer_class: Any, options: d
         settings.schedule_kwargs,
         **options,
     )
-    if settings.policy_kwargs.action_masks:
-        buffer.store_action_masks(len(policy.action_codec.mask_order))
+    if sizes.action.groups:
+        buffer.store_discrete_actions(sizes.action, bool(settings.policy_kwargs.action_masks))
     return buffer
 
 
 def with_env(buffer: SequenceReplayBuffer, env: VecEnv | None, policy: DreamerPolicy) -> SequenceReplayBuffer:
     """The buffer, which if it relabels goals now has this environment's `compute_reward`."""
-    if isinstance(buffer, HindsightReplayBuffer) and env is not None and getattr(buffer.goals, "env", None) is not env:
-        buffer.goals = Goals(env, policy.observation_codec)
+    if not isinstance(buffer, HindsightReplayBuffer) or env is None:
+        return buffer
+    if buffer.goals is None or buffer.goals.compute_reward != _ComputeReward(env):
+        with env_lock(env):
+            repeat = env.get_attr("summed_steps")[0] if env.has_attr("summed_steps") else 1
+            goals = Goals(_ComputeReward(env), policy.observation_codec, repeat)
+            if not env.has_attr("compute_reward"):
+                raise ValueError(
+                    "HerReplayBuffer needs the environment's compute_reward(achieved_goal, desired_goal, info)."
+                )
+        buffer.goals = goals
     return buffer
 
 
-def follow_edited_rewards(buffer: SequenceReplayBuffer, steps: Steps, rewards: Any) -> None:
-    """Stores the last step's rewards again if a callback has changed them in place, which in SB3 shapes them."""
-    envs = np.arange(buffer.n_envs) if steps.envs is None else steps.envs
-    edited = finite_rewards(rewards, buffer.n_envs)[envs]
-    if (edited != steps.reward).any() and buffer.size():
-        buffer.write("reward", np.array(buffer.newest_rows)[envs], edited)
+class _ComputeReward(NamedTuple):
+    env: VecEnv
+
+    def __call__(self, *batch: np.ndarray) -> Any:
+        # A Gymnasium vector environment cannot call one copy alone.
+        indices = None if isinstance(innermost(self.env), FromVectorEnv) else [0]
+        with env_lock(self.env):
+            return self.env.env_method("compute_reward", *batch, indices=indices)[0]
 
 
 def load_episodes(buffer: SequenceReplayBuffer, policy: DreamerPolicy, data: Any) -> None:

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sb3_dreamer.algorithm.finds import is_explained, reward_products
-from sb3_dreamer.replay import Steps
+from sb3_dreamer.algorithm.finds import add_products, is_explained
+from sb3_dreamer.behavior.actor import Actor
+from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 
 # Steps of each environment. The actor has every second turn, because some rewards need quick changes of action.
 _TURN = 1000
 # One find is often too little to learn from.
 _FINDS = 3
+_PIECE_ROWS = 256
 
 
 @dataclass
@@ -22,7 +24,8 @@ class Search:
     """Judges the rewards in periods of `search_after` steps. The fields are plain data.
 
     If the first period's rewards are constant, or a cost of acting, a search begins. It ends for good once three
-    periods have had a find.
+    periods have had a find. It is only for an actor that learns from scratch: a policy that was learned in another way
+    may get a constant reward because it never errs.
     """
 
     wanted: int | None = None
@@ -37,11 +40,19 @@ class Search:
     def has_turn(self) -> bool:
         return bool(self.wanted) and self.steps // _TURN % 2 == 0
 
+    def end(self) -> None:
+        self.wanted, self.unjudged, self.products = 0, 0, None
+
+    def end_if_prepared(self, actor: Actor, buffer: SequenceReplayBuffer) -> None:
+        """Before the first step: ends the search if the actor has been trained, or the replay shows a reward."""
+        if self.wanted is None and not self.unjudged and (_is_trained(actor) or _shows_reward(buffer, actor)):
+            self.end()
+
     def take(self, steps: Steps, continuous: int, period: int) -> None:
         """One step of the environments, of whose encoded actions the first `continuous` entries are continuous."""
         if self.wanted == 0:
             return
-        products = reward_products(steps, continuous, directed=False) + (0 if self.products is None else self.products)
+        products = add_products(self.products, steps.action, steps.reward, steps.terminal, continuous, directed=False)
         self.steps += self.wanted is not None
         self.unjudged, self.products = self.unjudged + len(steps.reward), products
         # With hardly more steps than terms, a regression would explain any reward.
@@ -49,3 +60,18 @@ class Search:
             found = not is_explained(products)
             self.wanted = (0 if found else _FINDS) if self.wanted is None else self.wanted - found
             self.unjudged, self.products = 0, None
+
+
+def _is_trained(actor: Actor) -> bool:
+    """Biases start at zero. Unlike a count of updates, they also show weights that were copied from another model."""
+    return any(parameter.any() for name, parameter in actor.named_parameters() if name.endswith("bias"))
+
+
+def _shows_reward(buffer: SequenceReplayBuffer, actor: Actor) -> bool:
+    products, read = None, buffer.read
+    for start in buffer.rows[::_PIECE_ROWS]:
+        rows = np.arange(start, min(start + _PIECE_ROWS, buffer.rows.stop))
+        rows = rows[~read("is_first", rows) & (read("previous", rows) >= buffer.rows.start)]
+        steps = read("action", read("previous", rows)), read("reward", rows), read("is_terminal", rows)
+        products = add_products(products, *steps, actor.spec.continuous, directed=False)
+    return products is not None and products.any() and not is_explained(products)

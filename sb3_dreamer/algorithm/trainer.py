@@ -16,6 +16,7 @@ from sb3_dreamer.algorithm.search import Search
 from sb3_dreamer.algorithm.turns import Turns
 from sb3_dreamer.learner.learner import Gradients, Learner
 from sb3_dreamer.nn import ranks
+from sb3_dreamer.nn.global_generators import global_draws_from
 from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 from sb3_dreamer.settings import Settings
@@ -103,7 +104,7 @@ class Trainer:
 
     @property
     def searching(self) -> bool:
-        return self.may_search and self.search.has_turn
+        return self.search.has_turn and self.may_search
 
     def updates_per_step(self, step: int) -> float:
         """At this step of the model's life."""
@@ -154,16 +155,19 @@ class Trainer:
         self.lifetime_steps += n_envs
         if self.is_ready(buffer):
             self.update_credit += n_envs * self.updates_per_step(self.lifetime_steps)
-        continuous = self.learner.agent.sizes.action.continuous
-        if self.takes_turns:
-            self.turns.take(steps, continuous)
-        if self.may_search:
-            self.search.take(steps, continuous, self.settings.schedule_kwargs.search_after)
         self.rollout_steps += 1
-        self.rollout_episodes += int(steps.done.sum())
+        self.rollout_episodes += int(np.count_nonzero(steps.done))
         frequency, unit = self.settings.train_freq
         if (self.rollout_steps if unit == "step" else self.rollout_episodes) >= frequency:
             self.rollout_steps = self.rollout_episodes = 0
+
+    def count_rewards(self, steps: Steps) -> None:
+        """Takes note of that step's rewards, once callbacks have shaped them."""
+        continuous = self.learner.agent.sizes.action.continuous
+        if self.takes_turns:
+            self.turns.take(steps, continuous)
+        if self.search.wanted != 0 and self.may_search:
+            self.search.take(steps, continuous, self.settings.schedule_kwargs.search_after)
 
     def catch_up(self, buffer: SequenceReplayBuffer, train: Callable[[int], None], hurried: Callable[[], bool]) -> None:
         """Has `train` make the updates that the steps so far have earned, and carries the fraction over.
@@ -195,7 +199,7 @@ class Trainer:
         spec = self._prepare(updates, rate, override)
         for _ in range(updates):
             windows = draw_windows(buffer, batch_size, normalizer, self.settings.schedule_kwargs, self.n_updates)
-            gradients = self.learner.gradients(self.learner.batch(windows), self._in_turn(spec))
+            gradients = self._gradients(self.learner.batch(windows), self._in_turn(spec))
             self._finish(gradients, logger, (buffer, windows.rows))
         self._record(rate, logger)
 
@@ -203,8 +207,17 @@ class Trainer:
     def train_on(self, batch: Batch, rate: float, logger: Logger) -> None:
         """Makes one update from a batch that is not from the replay."""
         spec = self._prepare(1, rate, None)._replace(replayed=False)
-        self._finish(self.learner.gradients(batch, spec), logger, None)
+        self._finish(self._gradients(batch, spec), logger, None)
         self._record(rate, logger)
+
+    def _gradients(self, batch: Batch, spec: UpdateSpec) -> Gradients:
+        """A user's own code, such as a `Dropout`, may draw from torch's global generators."""
+        learner, settings = self.learner, self.settings
+        built_in = isinstance(settings.exploration, str) and isinstance(settings.representation, str)
+        if built_in and not (settings.policy_kwargs.has_extractor or learner.attachments or spec.override):
+            return learner.gradients(batch, spec)
+        with global_draws_from(learner.runtime.generator, learner.device):
+            return learner.gradients(batch, spec)
 
     @default_modes()
     def _prepare(self, updates: int, rate: float, override: RewardOverride | None) -> UpdateSpec:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sb3_dreamer.algorithm.finds import is_explained, reward_products
+from sb3_dreamer.algorithm.finds import add_products, is_explained
 from sb3_dreamer.replay import Steps
 
 _LONGEST_TURN = 1000
@@ -41,8 +41,9 @@ class Turns:
     def take(self, steps: Steps, continuous: int) -> None:
         """One step of the environments, of whose encoded actions the first `continuous` entries are continuous."""
         if self.share == 1:
-            products = reward_products(steps, continuous, directed=True)
-            self.products = products + (0 if self.products is None else self.products)
+            self.products = add_products(
+                self.products, steps.action, steps.reward, steps.terminal, continuous, directed=True
+            )
         if steps.envs is not None and 0 not in steps.envs:
             return
         if steps.episode_start[0]:  # A reset may have cut the last episode short.

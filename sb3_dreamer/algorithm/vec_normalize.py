@@ -1,12 +1,16 @@
 """`VecNormalize`, whose statistics drift: the replay stores original values, and samples are normalised afresh."""
 
+import itertools
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common import vec_env
+from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_dreamer.replay import Windows
+from sb3_dreamer.replay import SequenceReplayBuffer, Windows
 from sb3_dreamer.spaces.structure import BARE_KEY
 
 _CHANGE_NO_VALUE = (vec_env.VecCheckNan, vec_env.VecMonitor, vec_env.VecTransposeImage, vec_env.VecVideoRecorder)
@@ -30,9 +34,13 @@ def find_normalizer(env: VecEnv) -> VecNormalize | None:
 
 
 def normalized_keys(normalizer: VecNormalize | None) -> list[str]:
+    return list(_statistics(normalizer))
+
+
+def _statistics(normalizer: VecNormalize | None) -> dict[str, RunningMeanStd]:
     if normalizer is None or not normalizer.norm_obs:
-        return []
-    return list(normalizer.obs_rms) if isinstance(normalizer.obs_rms, dict) else [BARE_KEY]
+        return {}
+    return normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {BARE_KEY: normalizer.obs_rms}
 
 
 def warn_of_other_keys(env: VecEnv, trained_with: list[str]) -> None:
@@ -52,3 +60,81 @@ def normalize(windows: Windows, normalizer: VecNormalize) -> Windows:
     elif normalizer.norm_obs:
         observation = observation | {BARE_KEY: normalizer.normalize_obs(observation[BARE_KEY])}
     return windows._replace(observation=observation, reward=normalizer.normalize_reward(windows.reward))
+
+
+def fit_to_replay(normalizer: VecNormalize | None, buffer: SequenceReplayBuffer) -> None:
+    """Shows a normaliser the stored episodes if it has seen fewer steps, as when they were recorded elsewhere."""
+    if normalizer is None or not normalizer.training or normalizer.ret_rms.count >= buffer.size():
+        return
+    for rows in buffer.episode_rows():
+        for key, statistics in _statistics(normalizer).items():
+            for piece in np.array_split(rows, -(-len(rows) // 256)):
+                statistics.update(buffer.read(f"observation/{key}", piece).astype(np.float64))
+        rewards = buffer.read("reward", rows[1:]).tolist()
+        returns = itertools.accumulate(rewards, lambda total, reward: total * normalizer.gamma + reward)
+        normalizer.ret_rms.update(np.array(list(returns)))
+    # A step whose first observation has left the replay is in no episode.
+    normalizer.ret_rms.count = max(normalizer.ret_rms.count, buffer.size())
+
+
+def refuse_clipped_replay(normalizer: VecNormalize | None, buffer: SequenceReplayBuffer) -> None:
+    """For a normaliser that has seen nothing, and may not learn."""
+    if normalizer is None or normalizer.training or normalizer.ret_rms.count >= 1:
+        return
+    if (windows := buffer.peek(64, 1, np.random.default_rng(0))) is not None:
+        observation = normalize(windows, normalizer).observation
+        for key in _statistics(normalizer):
+            if (np.abs(observation[key]) >= normalizer.clip_obs).mean((0, 1)).max() > 0.5:
+                raise ValueError(
+                    f"VecNormalize has training=False and no statistics, and clips most of the replay's values of "
+                    f"{key!r} to ±{normalizer.clip_obs:g}. Load its statistics, or set training=True."
+                )
+
+
+def links_of(env: VecEnv | None) -> list[tuple[VecNormalize, VecEnv, np.ndarray]]:
+    """What a copy of each normaliser in `env` would lack. Environments in subprocesses cannot be copied."""
+    links = []
+    while isinstance(env, vec_env.VecEnvWrapper):
+        if isinstance(env, VecNormalize) and env.venv is not None:
+            links.append((env, env.venv, env.returns))
+        env = env.venv
+    return [] if isinstance(env, vec_env.SubprocVecEnv) else links
+
+
+def relink(links: Iterable[tuple[VecNormalize, VecEnv, np.ndarray]]) -> None:
+    for normalizer, venv, returns in reversed(list(links)):
+        if normalizer.venv is None:
+            normalizer.set_venv(venv)
+            normalizer.returns = returns
+
+
+class _InfoTap:
+    """Stands in for the `VecEnv` inside a normaliser, and keeps its infos before the normaliser changes them."""
+
+    def __init__(self, venv: VecEnv) -> None:
+        self.venv, self.infos = venv, list[dict[str, Any]]()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.venv, name)
+
+    def step_wait(self) -> Any:
+        result = self.venv.step_wait()
+        self.infos = [dict(info) for info in result[3]]
+        return result
+
+
+def step_with_original_infos(
+    env: VecEnv, normalizer: VecNormalize | None, actions: np.ndarray
+) -> tuple[Any, list[dict[str, Any]]]:
+    """A step's result, and the infos from before `normalizer`, or none without one.
+
+    A normaliser keeps no original of a terminal observation, and what it has clipped or rounded cannot be restored.
+    """
+    if normalizer is None:
+        return env.step(actions), []
+    tap: Any = _InfoTap(normalizer.venv)
+    try:
+        normalizer.venv = tap
+        return env.step(actions), tap.infos
+    finally:
+        normalizer.venv = tap.venv

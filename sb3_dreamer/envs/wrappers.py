@@ -24,6 +24,10 @@ class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat)
         gym.Wrapper.__init__(self, env)
         self.action_repeat = repeat
+        self.summed_steps = repeat * (
+            env.get_wrapper_attr("summed_steps") if env.has_wrapper_attr("summed_steps") else 1
+        )
+        """How many rewards of the innermost environment make up one of this. Goal relabelling reads it."""
         if rate := (env.metadata or {}).get("render_fps"):
             self.metadata = env.metadata | {"render_fps": rate / repeat}
 

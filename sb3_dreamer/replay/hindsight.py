@@ -2,13 +2,12 @@
 
 import bisect
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import GoalSelectionStrategy
 
 from sb3_dreamer.replay.buffer import SequenceReplayBuffer, Steps, Windows
@@ -22,10 +21,13 @@ Info = dict[str, Any]
 
 
 class Goals:
-    """An environment's `compute_reward`, for goals (N, ...) in the form that the replay stores."""
+    """An environment's `compute_reward`, for goals (N, ...) in the form that the replay stores.
 
-    def __init__(self, env: VecEnv, codec: ObservationCodec) -> None:
-        self.env, self.codec = env, codec
+    :param repeat: The number of the environment's own steps, whose rewards are summed, in one stored step.
+    """
+
+    def __init__(self, compute_reward: Callable[..., Any], codec: ObservationCodec, repeat: int) -> None:
+        self.compute_reward, self.codec, self.repeat = compute_reward, codec, repeat
         if not {ACHIEVED, DESIRED} <= codec.specs.keys():
             raise ValueError(
                 f"HerReplayBuffer needs a Dict observation with {ACHIEVED!r} and {DESIRED!r}, but its keys are "
@@ -39,10 +41,6 @@ class Goals:
                 f"HerReplayBuffer puts an {ACHIEVED!r} in the place of a {DESIRED!r}, so they need one space, but "
                 f"have {codec.leaves[ACHIEVED]} and {codec.leaves[DESIRED]}."
             )
-        if not env.has_attr("compute_reward"):
-            raise ValueError(
-                "HerReplayBuffer needs the environment's compute_reward(achieved_goal, desired_goal, info)."
-            )
 
     def judge(self, achieved: np.ndarray, desired: np.ndarray, infos: list[Info]) -> tuple[np.ndarray, np.ndarray]:
         """The rewards, and whether each goal is reached: whether it pays as much as being right on it."""
@@ -51,7 +49,7 @@ class Goals:
         if isinstance(self.codec.leaves[DESIRED], spaces.Discrete):
             values = [x[:, None] for x in values]  # As in SB3.
         batch = *values, np.array([*infos, *infos], object)
-        reward = np.asarray(self.env.env_method("compute_reward", *batch, indices=[0])[0], np.float32)
+        reward = np.asarray(self.compute_reward(*batch), np.float32)
         if reward.size != count or not np.isfinite(reward).all():
             raise ValueError(
                 f"compute_reward must take batches, and give a finite reward for each of {count} pairs of goals, but "
@@ -59,6 +57,21 @@ class Goals:
             )
         reward, best = reward.reshape(2, -1)
         return reward, reward >= best
+
+    def judge_repeated(
+        self, before: np.ndarray, after: np.ndarray, desired: np.ndarray, infos: list[Info], counts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `judge`, as (repeat, N), for the `counts` inner steps of each stored step. Further ones pay 0.
+
+        The goals that were achieved within a step are not stored, so they are interpolated linearly.
+        """
+        left = counts - np.arange(1, self.repeat + 1)[:, None]
+        shares = (np.maximum(left, 0) / counts).reshape(*left.shape, *[1] * (after.ndim - 1))
+        achieved = after + shares * (before.astype(np.float64) - after)
+        achieved = (achieved if after.dtype.kind == "f" else achieved.round()).astype(after.dtype)
+        judged = self.judge(np.concatenate(achieved), np.concatenate([desired] * self.repeat), infos * self.repeat)
+        reward, reached = (x.reshape(left.shape) for x in judged)
+        return reward * (left >= 0), reached
 
 
 class HindsightReplayBuffer(SequenceReplayBuffer):
@@ -123,10 +136,31 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         stepped = ~self.read("is_first", rows)
         reward, reached = np.zeros(rows.shape, np.float32), np.zeros(rows.shape, bool)
         if stepped.any():
-            infos = [from_data(self._infos.get(row, {}), "An info", False) for row in rows[stepped].tolist()]
             achieved = self.read(f"observation/{ACHIEVED}", rows[stepped])
-            reward[stepped], reached[stepped] = goals.judge(achieved, desired[stepped], infos)
+            reward[stepped], reached[stepped] = goals.judge(achieved, desired[stepped], self._infos_of(rows[stepped]))
         return reward, reached
+
+    def _infos_of(self, rows: np.ndarray) -> list[Info]:
+        return [from_data(self._infos[row], "An info", False) if row in self._infos else {} for row in rows.tolist()]
+
+    def _summed_rewards(self, goals: Goals, rows: np.ndarray, desired: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """What the (N,) steps that led to these rows pay for these goals, if they have `counts` inner steps."""
+        before, after = (self.read(f"observation/{ACHIEVED}", x) for x in (self.read("previous", rows), rows))
+        reward, reached = goals.judge_repeated(before, after, desired, self._infos_of(rows), counts)
+        if self._ending_evidence > 0:
+            # A step that ends at its goal stops at the first inner step that reaches it.
+            reward *= ~reached[-1] | (reached.cumsum(0) == reached)
+        return reward.sum(0)
+
+    def _inner_steps(self, goals: Goals, rows: np.ndarray) -> np.ndarray:
+        """(N,). An episode's last step may have been cut short: it gets the most that explain its real reward best."""
+        counts, is_last = np.full(len(rows), goals.repeat), self.read("is_last", rows)
+        if is_last.any():
+            tried = np.arange(goals.repeat, 0, -1)
+            last, each = np.tile(rows[is_last], len(tried)), tried.repeat(is_last.sum())
+            paid = self._summed_rewards(goals, last, self.read(f"observation/{DESIRED}", last), each)
+            counts[is_last] = tried[np.abs(paid - self.read("reward", last)).reshape(len(tried), -1).argmin(0)]
+        return counts
 
     def sample(self, batch_size: int) -> Windows:
         return self._in_hindsight(super().sample(batch_size))
@@ -176,6 +210,9 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         real, goal = windows.observation[DESIRED][:, chosen], self.read(f"observation/{ACHIEVED}", goal_rows)[part]
 
         reward, reached = self._judge(goals, rows, goal)
+        if goals.repeat > 1 and not is_first.all():
+            stepped = rows[~is_first]
+            reward[~is_first] = self._summed_rewards(goals, stepped, goal[~is_first], self._inner_steps(goals, stepped))
         is_terminal = windows.is_terminal[:, chosen] & ~is_first
         if self._ending_evidence > 0:
             # Reaching a goal ends an episode here: not at the real goal, then, but at the new one.

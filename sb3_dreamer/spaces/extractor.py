@@ -2,7 +2,9 @@
 
 import copy
 import inspect
-from typing import Any
+import threading
+from contextlib import nullcontext
+from typing import Any, Self
 
 import torch
 from gymnasium import spaces
@@ -18,6 +20,8 @@ from sb3_dreamer.spaces.observations import ObservationCodec
 from sb3_dreamer.utils.imports import named_class
 
 _NAME = "policy_kwargs['features_extractor_class']"
+# In real time, one thread acts with an extractor while another trains it, and each needs its own mode.
+_MODE_LOCK = threading.RLock()
 
 
 def _usual_class(space: spaces.Space) -> type[BaseFeaturesExtractor]:
@@ -67,7 +71,8 @@ class ExtractorEncoder(nn.Module):
     """Takes (N, ...) observations by key, as the replay stores them, and gives (N, size) embeddings.
 
     As in SB3, the extractor is in training mode for updates, and in evaluation mode for acting. One whose parameters
-    are all frozen stays in evaluation mode, so that its batch statistics are frozen too.
+    are all frozen stays in evaluation mode, so that its batch statistics are frozen too, and so does any layer that
+    the user has put in that mode. Between calls, every layer has the mode that the user gave it.
     """
 
     def __init__(self, codec: ObservationCodec, settings: PolicySettings) -> None:
@@ -101,16 +106,32 @@ class ExtractorEncoder(nn.Module):
                 f"but {type(self.extractor).__name__} gives {described}."
             )
 
-    def _features(self, observation: dict[str, Tensor]) -> Any:
+    def train(self, mode: bool = True) -> Self:
+        """Leaves the extractor alone, so that `policy.eval()` and `policy.train()` do not undo the user's choice."""
+        self.training = mode
+        return self
+
+    def _extract(self, inputs: Any) -> Any:
         trained = [parameter.requires_grad for parameter in self.extractor.parameters()]
-        self.extractor.train(torch.is_grad_enabled() and (any(trained) or not trained))
+        with nullcontext() if torch.compiler.is_compiling() else _MODE_LOCK:
+            modes = [(layer, layer.training) for layer in self.extractor.modules()]
+            try:
+                self.extractor.train(torch.is_grad_enabled() and (any(trained) or not trained))
+                for layer, mode in modes:
+                    layer.training = layer.training and mode
+                return self.extractor(inputs)
+            finally:
+                for layer, mode in modes:
+                    layer.training = mode
+
+    def _features(self, observation: dict[str, Tensor]) -> Any:
         some = next(iter(observation.values()))
         # The replay does not store a key that is empty.
         inputs = {
             key: step(observation[key] if key in observation else some.new_zeros(some.shape[0], *shape))
             for key, step, shape in zip(self.keys, self.preprocess, self.shapes, strict=True)
         }
-        return self.extractor(inputs[self.keys[0]] if self.bare else inputs)
+        return self._extract(inputs[self.keys[0]] if self.bare else inputs)
 
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
         return self.projection(self._features(observation).float())

@@ -37,8 +37,9 @@ def test_a_logger_gets_a_row_for_each_episode_even_if_they_end_together(interval
         model = build(counters(2, 2, 2, 3))
         model.set_logger(Logger(None, [rows]))
         model.learn(24, log_interval=interval)
-    assert found == expected
-    assert len(found) == 11 // interval
+    assert found[: len(expected)] == expected
+    # Unlike in SB3, the episodes after the last whole interval are logged too.
+    assert [row[1] for row in found] == sorted({*range(interval, 12, interval), 11})
 
 
 def test_a_callback_finds_sacs_locals():

@@ -3,8 +3,11 @@
 import contextlib
 import io
 import threading
+import time
 
 import pytest
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.envs import BitFlippingEnv
 
 from sb3_dreamer import Dreamer
 from sb3_dreamer.algorithm import real_time
@@ -48,7 +51,7 @@ def test_acting_goes_on_during_an_update_and_every_step_is_stored_and_seen():
 class Clock:
     now = 0.0
 
-    def monotonic(self):
+    def perf_counter(self):
         return self.now
 
     def sleep(self, seconds):
@@ -77,7 +80,7 @@ def test_actions_keep_their_beat_and_a_missed_one_is_told_but_not_a_slow_reset(m
 
 @pytest.mark.parametrize("ending", ["callback", "ctrl_c", "error"])
 def test_however_learn_ends_acting_has_stopped_and_the_model_resumes(ending):
-    class Fragile(Counter):
+    class Fragile(Recording):
         def step(self, action):
             if ending == "error" and len(self.actions) == 4:
                 raise OSError("The cable is out.")
@@ -88,13 +91,14 @@ def test_however_learn_ends_acting_has_stopped_and_the_model_resumes(ending):
             raise KeyboardInterrupt
         return model.num_timesteps < 4 or ending != "callback"
 
-    model, expected = tiny(Fragile(9), schedule_kwargs=FAST), {"ctrl_c": KeyboardInterrupt, "error": OSError}
+    model, expected = tiny(env := Fragile(9, 0), schedule_kwargs=FAST), {"ctrl_c": KeyboardInterrupt, "error": OSError}
     with pytest.raises(expected[ending]) if ending in expected else contextlib.nullcontext():
         model.learn(1e9, stop)
     assert not acting_threads()
     model.save(file := io.BytesIO(), include=["replay_buffer"])
     loaded = Dreamer.load(file, Counter(9, name=1), force_reset=False).learn(3, reset_num_timesteps=False)
-    assert replayed(loaded) == {(0, 0): (4, False), (1, 0): (3, False)}
+    assert model.num_timesteps == len(env.actions) >= 4
+    assert replayed(loaded) == env.log | {(1, 0): (3, False)}
     assert loaded.settings.schedule_kwargs.real_time_hz == 1e4
 
 
@@ -102,3 +106,54 @@ def test_however_learn_ends_acting_has_stopped_and_the_model_resumes(ending):
 def test_what_would_hold_up_acting_or_do_nothing_is_refused(arguments):
     with pytest.raises(ValueError, match=f"{next(iter(arguments))}.*real_time_hz"):
         tiny(schedule_kwargs=FAST, **arguments)
+
+
+@pytest.mark.parametrize("ending", [None, KeyboardInterrupt, OSError])
+def test_steps_that_were_taken_while_a_callback_was_busy_are_stored(ending):
+    ahead, seen = threading.Event(), []
+
+    class Eager(Recording):
+        def step(self, action):
+            if len(self.actions) == 12:
+                ahead.set()
+            return super().step(action)
+
+    def stop(local, _):
+        seen.append(local["rewards"][0])
+        assert ahead.wait(60)
+        if ending:
+            raise ending
+        return False
+
+    model = tiny(env := Eager(5, 0), schedule_kwargs=FAST)
+    with pytest.raises(ending) if ending else contextlib.nullcontext():
+        model.learn(1e9, stop)
+    assert replayed(model) == env.log
+    assert model.num_timesteps == len(env.actions) > 12
+    assert len(model.ep_info_buffer) == min(len(env.actions) // 5, 100)
+    assert len(seen) == (1 if ending else len(env.actions))
+
+
+def test_goals_are_not_judged_while_the_environment_steps():
+    stepping, overlaps = threading.Event(), []
+
+    class Busy(BitFlippingEnv):
+        def step(self, action):
+            stepping.set()
+            time.sleep(0.02)  # Leaves the other thread room to come in.
+            stepping.clear()
+            return super().step(action)
+
+        def compute_reward(self, achieved, desired, info):
+            if not threading.current_thread().daemon:
+                overlaps.append(stepping.is_set())
+            return super().compute_reward(achieved, desired, info)
+
+    def slow_train(count):
+        stepping.wait(1)
+        Dreamer.train(model, count)
+
+    model = tiny(Busy(3), replay_buffer_class=HerReplayBuffer, schedule_kwargs=FAST)
+    model.train = slow_train
+    model.learn(1e9, lambda *_: len(overlaps) < 6)
+    assert not any(overlaps)
