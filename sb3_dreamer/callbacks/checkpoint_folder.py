@@ -37,6 +37,7 @@ class CheckpointFolder:
 
     def lock(self) -> None:
         if self._lock is None:
+            self._refuse_a_folder_around_checkpoints()
             self._folder = self.root / f"rank-{ranks.rank()}" if ranks.rank() else self.root
             self._folder.mkdir(parents=True, exist_ok=True)
             self._lock, self._journal = FileLock(self._folder / "lock", thread_local=False), Journal(self._folder)
@@ -45,6 +46,18 @@ class CheckpointFolder:
                 self._lock.acquire(blocking=False)
             except Timeout:
                 raise BlockingIOError(f"Another run is using {self.root}. Give this one a folder of its own.") from None
+
+    def _refuse_a_folder_around_checkpoints(self) -> None:
+        """Such as one that `sb3-dreamer train` has made, which would seem to be empty."""
+        if any(self.root.glob("model-*.zip")):
+            return
+        for pattern in ("run.json", "checkpoints/model-*.zip", "*/run.json"):
+            for found in sorted(self.root.glob(pattern)):
+                inner = found.parent if found.suffix == ".zip" else found.parent / "checkpoints"
+                raise ValueError(
+                    f"{self.root} holds a run, whose checkpoints belong in {inner}. Give that folder to go on with "
+                    "the run, or a new one to start afresh."
+                )
 
     def unlock(self) -> None:
         if self._lock is not None:

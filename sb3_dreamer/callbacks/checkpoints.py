@@ -18,6 +18,8 @@ from sb3_dreamer.utils.stop_signals import Overdue, StopSignals
 
 # What a `VecEnv` raises once the process of one of its environments has ended.
 LOST_WORKER = EOFError, ConnectionError
+# These leave the model whole. On Windows, Ctrl-C ends the wait for a worker with an InterruptedError.
+_CUT_SHORT = *LOST_WORKER, InterruptedError
 
 
 class ResumeCallback(BaseCallback):
@@ -88,7 +90,7 @@ class ResumeCallback(BaseCallback):
 
         Any other error may have left the model half changed, or have diverged, and so must not displace a checkpoint.
         """
-        if error is None or (isinstance(error, (KeyboardInterrupt, *LOST_WORKER)) and ranks.count() == 1):
+        if error is None or (isinstance(error, (KeyboardInterrupt, *_CUT_SHORT)) and ranks.count() == 1):
             self._on_training_end()
-            return bool(self.signals.received) and isinstance(error, (Overdue, *LOST_WORKER))
+            return bool(self.signals.received) and isinstance(error, (Overdue, *_CUT_SHORT))
         return False

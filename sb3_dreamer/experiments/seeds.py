@@ -1,59 +1,44 @@
 """The runs of several seeds, side by side in processes of their own."""
 
-import multiprocessing
-import multiprocessing.connection
-import os
+import functools
+import traceback
 from collections.abc import Callable, Mapping
-from multiprocessing.process import BaseProcess
+from typing import Any
 
-import psutil
 import torch
 
 from sb3_dreamer.experiments.folder import RunFolder, read_lines
-from sb3_dreamer.utils.stop_signals import StopSignals
+from sb3_dreamer.utils.processes import cores, run_side_by_side
+
+Train = Callable[[int, RunFolder], None]
 
 
-def cores() -> int:
-    """The physical cores that this process may use."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, psutil.cpu_count(logical=False) or allowed)
-
-
-def _work(train: Callable[[int, RunFolder], None], seed: int, folder: RunFolder, threads: int) -> None:
+def _work(train: Train, seed: int, folder: RunFolder, threads: int) -> None:
     torch.set_num_threads(min(threads, torch.get_num_threads()))
-    train(seed, folder)
+    try:
+        train(seed, folder)
+    except Exception:
+        # Now, and not once the other seeds have ended.
+        traceback.print_exc()
+        raise SystemExit(1) from None
 
 
-def run_side_by_side(
-    train: Callable[[int, RunFolder], None], folders: Mapping[int, RunFolder], jobs: int | None, quiet: bool
-) -> dict[int, int | None] | None:
-    """Calls `train` for each seed, `jobs` at a time. Returns each seed's exit code, or None if SIGTERM came.
-
-    A seed that fails does not stop the others. Ctrl-C and SIGTERM stop all, and wait for their checkpoints.
-    """
+def run_seeds(train: Train, folders: Mapping[int, RunFolder], jobs: int | None, quiet: bool) -> dict[int, Exception]:
+    """Calls `train` for each seed, `jobs` at a time, and returns the failures. One does not stop the other seeds."""
     jobs = min(jobs or cores(), len(folders))
-    waiting, running, codes = list(folders), dict[int, BaseProcess](), dict[int, int | None]()
     shown: dict[int, int] = {}
-    spawn, told = multiprocessing.get_context("spawn"), False
-    with StopSignals() as signals:
-        while running or (waiting and not signals.received):
-            while waiting and len(running) < jobs and not signals.received:
-                seed = waiting.pop(0)
-                running[seed] = spawn.Process(target=_work, args=(train, seed, folders[seed], max(1, cores() // jobs)))
-                running[seed].start()
-                if not quiet:
+
+    def show_progress(started: list[int], _results: dict[int, Any]) -> bool:
+        if not quiet:
+            for seed in started:
+                if seed not in shown:
                     print(f"Seed {seed} runs in {folders[seed].path}.", flush=True)
-            if signals.received and not told:
-                told = True
-                for process in running.values():
-                    process.terminate()
-            multiprocessing.connection.wait([process.sentinel for process in running.values()], timeout=0.5)
-            for seed, process in list(running.items()):
-                if not process.is_alive():
-                    codes[seed] = running.pop(seed).exitcode
-                if not quiet:
-                    shown[seed] = _show_evaluation(seed, folders[seed], shown.get(seed, 0))
-    return None if signals.received else codes
+                shown[seed] = _show_evaluation(seed, folders[seed], shown.get(seed, 0))
+        return True
+
+    threads = max(1, cores() // jobs)
+    calls = {seed: functools.partial(_work, train, seed, folder, threads) for seed, folder in folders.items()}
+    return {seed: error for seed, error in run_side_by_side(calls, jobs, show_progress).items() if error is not None}
 
 
 def _show_evaluation(seed: int, folder: RunFolder, shown: int) -> int:

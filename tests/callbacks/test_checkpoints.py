@@ -171,11 +171,17 @@ def lose_a_worker():
     raise EOFError
 
 
+def interrupt_a_pipe():
+    """As Windows does, after a Ctrl-C whose handler returns."""
+    raise InterruptedError
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize("where", ["step", "evaluation", "worker", "twice"])
+@pytest.mark.parametrize("where", ["step", "evaluation", "worker", "pipe", "twice"])
 def test_a_signal_leaves_a_checkpoint_whatever_keeps_the_step_from_ending(tmp_path, monkeypatch, number, where):
     monkeypatch.setattr("sb3_dreamer.utils.stop_signals.GRACE_SECONDS", 100 if where == "twice" else 0.01)
-    env = Eventful(sending(number), {"worker": lose_a_worker, "twice": sending(number)}.get(where, hang))
+    then = {"worker": lose_a_worker, "pipe": interrupt_a_pipe, "twice": sending(number)}.get(where, hang)
+    env = Eventful(sending(number), then)
     callbacks = [EvalCallback(make_env(lambda: env, n_envs=1), eval_freq=12, verbose=0)] * (where == "evaluation")
     handlers, threads = [signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)], threading.active_count()
     model, checkpoints = tiny(Counter() if callbacks else env), ResumeCallback(tmp_path)
@@ -282,3 +288,15 @@ def test_a_run_that_is_killed_twenty_times_resumes_each_time_and_learns(tmp_path
         starter.stdin.close()
     assert not list(tmp_path.rglob(".*.tmp"))
     assert read_lines(tmp_path / "evaluations.jsonl")[-1]["mean_return"] > 4.5
+
+
+@pytest.mark.parametrize("inner", ["run.json", "seed-0/run.json", "checkpoints/model-1.zip"])
+def test_a_folder_around_a_runs_checkpoints_is_not_taken_for_an_empty_one(tmp_path, inner):
+    (tmp_path / inner).parent.mkdir(exist_ok=True)
+    (tmp_path / inner).touch()
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(ValueError, match=r"holds a run, whose checkpoints belong in .*checkpoints\. "):
+        ResumeCallback(tmp_path).load()
+    with pytest.raises(ValueError, match="holds a run"):
+        tiny().learn(5, ResumeCallback(tmp_path))
+    assert sorted(tmp_path.rglob("*")) == before
