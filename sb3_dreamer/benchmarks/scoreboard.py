@@ -1,10 +1,9 @@
-"""Runs a suite side by side, keeps each finished run in a file, and tabulates the last policies' returns."""
+"""Keeps each finished run of a suite in a file, and tabulates the last policies' returns."""
 
 import hashlib
 import json
-import multiprocessing
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,16 +37,8 @@ class Job(NamedTuple):
         return folder / f"{name}-seed{self.seed}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}.json"
 
 
-def run(jobs: Sequence[Job], folder: Path, cores: int) -> Iterator[Job]:
-    """Runs the jobs that have no file in the folder yet, each in a process of its own, and yields them as they end."""
-    if left := [(job, folder) for job in jobs if not job.file(folder).exists()]:
-        # Leaving this block, by Ctrl-C too, ends the workers.
-        with multiprocessing.get_context("spawn").Pool(min(cores, len(left)), maxtasksperchild=1) as pool:
-            yield from pool.imap_unordered(_run_one, left)
-
-
-def _run_one(work: tuple[Job, Path]) -> Job:
-    job, folder = work
+def run(job: Job, folder: Path) -> None:
+    """Trains on one thread, and writes the job's file."""
     torch.set_num_threads(1)
     task, steps, episodes, pixels, _ = job.trial
     every = max(1, steps // _EVALUATIONS)
@@ -56,7 +47,6 @@ def _run_one(work: tuple[Job, Path]) -> Job:
     record = {"pixels": pixels, "runs": [{"algorithm": job.variant, "task": task, "seed": job.seed, "points": points}]}
     with replacing(job.file(folder)) as file:
         file.write(json.dumps(record).encode() + b"\n")
-    return job
 
 
 def curve(job: Job, folder: Path) -> list[dict[str, float]]:

@@ -3,11 +3,9 @@
 import argparse
 import functools
 import json
-import multiprocessing
 import platform
 import statistics
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +17,7 @@ from sb3_dreamer.benchmarks import learning, replay, workloads
 from sb3_dreamer.benchmarks.suites import SUITES
 from sb3_dreamer.cli.arguments import add_device, count
 from sb3_dreamer.cli.bench_suite import run_suite
+from sb3_dreamer.utils.processes import run_side_by_side
 from sb3_dreamer.utils.version import __version__
 
 _ROWS = {
@@ -140,8 +139,12 @@ def _write(path: Path | None, record: dict[str, Any]) -> None:
 
 def _isolated(console: Console, status: str, function: Callable[..., Any], *args: Any) -> Any:
     """Calls it in a new process, so that memory and compile time are its own."""
-    with console.status(status), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
+    with console.status(status):
+        result = run_side_by_side({status: functools.partial(function, *args)}, 1)[status]
+    if isinstance(result, Exception):
+        console.print(f"{status} has failed.", markup=False)
+        raise result
+    return result
 
 
 def _speed(console: Console, options: dict[str, Any], seconds: float, **chosen: Any) -> Iterator[dict[str, Any]]:

@@ -1,9 +1,9 @@
 """`bench --suite`: from the command line to the scoreboard."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
-import psutil
 from rich.console import Console
 
 from sb3_dreamer.benchmarks import scoreboard
@@ -12,6 +12,7 @@ from sb3_dreamer.benchmarks.suites import SUITES, Trial
 from sb3_dreamer.envs import make_env
 from sb3_dreamer.experiments import config
 from sb3_dreamer.settings.validation import suggestion
+from sb3_dreamer.utils.processes import cores, run_side_by_side
 
 
 def run_suite(
@@ -30,10 +31,26 @@ def run_suite(
         # A missing package shows here, and not hours into the suite.
         make_env(trial.task, trial.pixels).close()
     work = [Job(trial, seed, *item) for seed in dict.fromkeys(seeds) for trial in trials for item in variants.items()]
-    for job in scoreboard.run(work, folder, jobs or psutil.cpu_count(logical=False) or 1):
-        last = scoreboard.curve(job, folder)[-1]["return"]
-        console.print(f"{job.trial.name}, {job.variant}, seed {job.seed}: {last:.4g}", markup=False)
+    _run_jobs(console, [job for job in work if not job.file(folder).exists()], folder, jobs or cores())
     console.print(scoreboard.table(work, folder))
+
+
+def _run_jobs(console: Console, work: list[Job], folder: Path, jobs: int) -> None:
+    """After a failure no further run starts, but those under way finish and are kept."""
+    shown: set[int] = set()
+
+    def show_results(_started: list[int], errors: dict[int, Exception | None]) -> bool:
+        for index in errors.keys() - shown:
+            job, error = work[index], errors[index]
+            outcome = "failed" if error else f"{scoreboard.curve(job, folder)[-1]['return']:.4g}"
+            console.print(f"{job.trial.name}, {job.variant}, seed {job.seed}: {outcome}", markup=False)
+        shown.update(errors)
+        return not any(errors.values())
+
+    calls = {index: functools.partial(scoreboard.run, job, folder) for index, job in enumerate(work)}
+    for error in run_side_by_side(calls, jobs, show_results).values():
+        if error:
+            raise error
 
 
 def _trials(suite: str, tasks: list[str] | None) -> list[Trial]:

@@ -13,7 +13,7 @@ from sb3_dreamer.cli.errors import explained
 from sb3_dreamer.experiments import config, training
 from sb3_dreamer.experiments.folder import RunFolder
 from sb3_dreamer.experiments.progress import Options
-from sb3_dreamer.experiments.seeds import run_side_by_side
+from sb3_dreamer.experiments.seeds import run_seeds
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -85,9 +85,8 @@ def _run_seeds(arguments: argparse.Namespace, chosen: config.Config, options: Op
         raise FileExistsError(f"{path} is a run's folder. With --seeds, give the folder that is to hold the runs.")
     folders = {seed: RunFolder(path / f"seed-{seed}") for seed in arguments.seeds}
     train = functools.partial(_train_seed, chosen, options, arguments.traceback)
-    if (codes := run_side_by_side(train, folders, arguments.jobs, arguments.quiet)) is None:
-        raise SystemExit(128 + signal.SIGTERM)
-    if failed := [f"seed {seed} with exit code {code}" for seed, code in sorted(codes.items()) if code]:
-        raise ChildProcessError(f"Not all runs have finished: {', '.join(failed)}. The same command resumes those.")
+    if failed := run_seeds(train, folders, arguments.jobs, arguments.quiet):
+        causes = " ".join(f"Seed {seed}: {error}" for seed, error in sorted(failed.items()))
+        raise ChildProcessError(f"Not all runs have finished. {causes} The same command resumes those.")
     if not arguments.quiet:
         print(f"The runs are in {path}.")

@@ -1,6 +1,5 @@
 """Ctrl-C and SIGTERM as a request to stop, which the program answers where it is safe to."""
 
-import _thread
 import signal
 import threading
 from types import FrameType
@@ -11,6 +10,13 @@ GRACE_SECONDS = 3.0
 
 class Overdue(KeyboardInterrupt):
     """Interrupts whatever has kept the program from answering a request to stop."""
+
+
+def signal_main_thread(number: int) -> None:
+    if hasattr(signal, "pthread_kill"):  # This also ends a system call that blocks. Windows lacks it.
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
+    else:
+        signal.raise_signal(number)
 
 
 class StopSignals:
@@ -75,7 +81,4 @@ class StopSignals:
     def _interrupt(self) -> None:
         """By SIGINT, which `uninterrupted` holds back while a model is half changed."""
         self._overdue = True
-        if hasattr(signal, "pthread_kill"):  # This also ends a system call that blocks. Windows lacks it.
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-        else:
-            _thread.interrupt_main()
+        signal_main_thread(signal.SIGINT)

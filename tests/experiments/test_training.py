@@ -98,7 +98,7 @@ def test_seeds_stop_together_and_resume_and_each_is_the_run_of_its_seed(tmp_path
     assert ([path.name for path in tmp_path.iterdir()], steps(tmp_path / "seed-1")) == (["seed-1"], 13)
     (tmp_path / "seed-0").mkdir()
     (tmp_path / "seed-0" / "notes.txt").touch()
-    with pytest.raises(SystemExit, match=r"finished: seed 0 with exit code 1\. "):
+    with pytest.raises(SystemExit, match=r"finished\. Seed 0: Its process ended with exit code 1\. "):
         main([word for word in command(tmp_path, "--seeds", "0", "1", "2", "--jobs=2") if word != "--quiet"])
     assert "Seed 2: return 15 at step 30" in capsys.readouterr().out
     for seed in (1, 2):
