@@ -81,7 +81,7 @@ def write(archive: zipfile.ZipFile, model: BaseAlgorithm, parts: Parts, exclude:
     attachments, noise = parts.trainer.learner.attachments, parts.collector.noise_process(model.action_noise)
     data = parts.policy.description() | {
         "policy_class": None if model.policy_class is DreamerPolicy else model.policy_class,
-        "learning_rate": schedule_to_data(model.lr_schedule),
+        "learning_rate": schedule_to_data(model.lr_schedule, parts.policy.settings.learning_rate),
         "n_envs": model.n_envs,
         "attached": {name: attachment.snapshot() for name, attachment in attachments.items()},
         "detached": [name for name, attachment in attachments.items() if attachment.detach],

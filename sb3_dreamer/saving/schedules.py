@@ -1,10 +1,25 @@
 """Learning-rate schedules as data."""
 
+import io
+import pickle
+import types
+import warnings
 from collections.abc import Callable
+from typing import Any
 
+import cloudpickle
+import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecEnv
+from torch import nn
+
+Schedule = Callable[[float], float]
 
 _POINTS = 10_001
+# A schedule may reach these, as that of a callback reaches the model. Its copy shares them, and this package's objects.
+_SHARED = type, types.ModuleType, BaseAlgorithm, VecEnv, gym.Env, nn.Module, Logger
 
 
 class TabulatedSchedule:
@@ -17,14 +32,54 @@ class TabulatedSchedule:
         return float(np.interp(progress_remaining, self._progress, self.values))
 
 
-def schedule_to_data(schedule: Callable[[float], float]) -> float | np.ndarray:
-    rates = [float(schedule(progress)) for progress in np.linspace(0, 1, _POINTS)[1:].tolist()]
+def schedule_to_data(schedule: Schedule, first_rate: float) -> float | np.ndarray:
+    """Samples a copy, since a schedule may have state. One that cannot be sampled is saved as `first_rate`."""
     try:
-        values = np.array([float(schedule(0.0)), *rates])
-    except (ArithmeticError, ValueError):  # It divides by the progress, or takes its logarithm.
-        values = np.array([rates[0], *rates])
+        values = _sample(_copy(getattr(schedule, "value_schedule", schedule)))  # Without SB3's wrapper.
+    except Exception as error:  # It is the user's code, and the weights must be saved whatever it does.
+        warnings.warn(
+            f"The learning rate is saved as the constant {first_rate:g}, because no copy of its schedule can be "
+            f"sampled: {error!r}. Pass the schedule to Dreamer.load as learning_rate.",
+            stacklevel=5,
+        )
+        return first_rate
     return float(values[0]) if (values == values[0]).all() else values
 
 
-def schedule_from_data(data: float | np.ndarray | Callable[[float], float]) -> float | Callable[[float], float]:
+def schedule_from_data(data: float | np.ndarray | Schedule) -> float | Schedule:
     return TabulatedSchedule(data) if isinstance(data, np.ndarray) else data
+
+
+def _sample(schedule: Schedule) -> np.ndarray:
+    """By rising remaining progress. The calls come in the order of a run."""
+    rates = [float(schedule(progress)) for progress in np.linspace(0, 1, _POINTS)[:0:-1].tolist()]
+    try:
+        rates.append(float(schedule(0.0)))
+    except (ArithmeticError, ValueError):  # It divides by the progress, or takes its logarithm.
+        rates.append(rates[-1])
+    return np.array(rates[::-1])
+
+
+def _copy(schedule: Schedule) -> Schedule:
+    """Unlike `copy.deepcopy`, this also copies what a function keeps in its closure and in global variables."""
+    shared: list[Any] = []
+
+    class Pickler(cloudpickle.Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            if not isinstance(value, _SHARED) and not type(value).__module__.startswith("sb3_dreamer."):
+                return None
+            shared.append(value)
+            return len(shared) - 1
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, index: int) -> Any:
+            return shared[index]
+
+    # cloudpickle only refers to a function that it can import, so it gets a twin that has no such name.
+    if isinstance(function := schedule, types.FunctionType):
+        schedule = types.FunctionType(
+            function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+        )
+        schedule.__kwdefaults__ = function.__kwdefaults__
+    Pickler(stream := io.BytesIO()).dump(schedule)
+    return Unpickler(io.BytesIO(stream.getvalue())).load()
