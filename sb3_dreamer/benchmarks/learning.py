@@ -4,23 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation, TransformObservation
-from stable_baselines3 import PPO, SAC
+from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_dreamer.benchmarks.clock import now, resident_mb
+from sb3_dreamer.benchmarks.evaluation import make_task, model_returns
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
-from sb3_dreamer.envs.wrappers import evaluation_limit
-
-# Every evaluation meets the same episodes, which no training seed below this one does.
-_EVALUATION_SEED = 10_000
 
 
 def baseline_for(task: str) -> str:
@@ -35,21 +29,21 @@ def curve(
     """Evaluations at every `every` steps. Seconds count from the model's construction, and leave out evaluating."""
 
     def make() -> gym.Env:
-        env = make_env(task, pixels)
+        env = make_task(task, seed, pixels)
         return env if algorithm == "Dreamer" or pixels else _as_vector(env)
 
     env = make()
-    evaluations = _Evaluations(make_env(make, n_envs=episodes, time_limit=evaluation_limit(env)), every, steps)
+    evaluations = _Evaluations([make() for _ in range(episodes)], every, steps)
     evaluations.start = now()
     model: BaseAlgorithm
     if algorithm == "Dreamer":
         model = Dreamer("MlpPolicy", env, seed=seed, **options)
     else:
         policy = "CnnPolicy" if pixels else "MlpPolicy"
-        kind: Callable[..., BaseAlgorithm] = {"SAC": SAC, "PPO": PPO}[algorithm]
+        kind: Callable[..., BaseAlgorithm] = {"SAC": SAC, "DQN": DQN, "PPO": PPO}[algorithm]
         # A replay larger than the run changes nothing, and of frames it might not fit.
-        sized = {"buffer_size": steps} if algorithm == "SAC" else {}
-        model = kind(policy, env, seed=seed, device=options["device"], **sized)
+        sized = {} if algorithm == "PPO" else {"buffer_size": steps}
+        model = kind(policy, env, seed=seed, device=options.get("device", "auto"), **sized)
     model.learn(steps, evaluations)
     return evaluations.points
 
@@ -64,17 +58,16 @@ def _as_vector(env: gym.Env) -> gym.Env:
 
 
 class _Evaluations(BaseCallback):
-    def __init__(self, env: VecEnv, every: int, steps: int) -> None:
+    def __init__(self, envs: list[gym.Env], every: int, steps: int) -> None:
         super().__init__()
-        self.env, self.every, self.steps, self.start = env, every, steps, 0.0
+        self.envs, self.every, self.steps, self.start = envs, every, steps, 0.0
         self.points: list[dict[str, float]] = []
 
     def _on_step(self) -> bool:
         if self.num_timesteps % self.every == 0 or self.num_timesteps == self.steps:
             seconds = now() - self.start
-            self.env.seed(_EVALUATION_SEED)
-            returns, _ = evaluate_policy(self.model, self.env, self.env.num_envs, return_episode_rewards=True)
-            point = {"steps": self.num_timesteps, "seconds": round(seconds, 1), "return": float(np.mean(returns))}
+            returns = model_returns(self.model, self.envs)
+            point = {"steps": self.num_timesteps, "seconds": round(seconds, 1), "return": float(returns.mean())}
             self.points.append(point | {"memory_mb": round(resident_mb())})
             self.start = now() - seconds
         return self.num_timesteps < self.steps

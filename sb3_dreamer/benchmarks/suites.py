@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 from typing import NamedTuple
 
-from sb3_dreamer.benchmarks import tasks  # noqa: F401  (registers them)
+from sb3_dreamer.benchmarks import tasks, wide  # noqa: F401  (registers them)
 
 
 class Trial(NamedTuple):
@@ -15,6 +15,10 @@ class Trial(NamedTuple):
     pixels: bool = False
     optimum: float | None = None
     """The expected return of the best policy, where it is known."""
+    kind: str = ""
+    """In the wide suite, whose trials are scored."""
+    reference: float | None = None
+    """The return that scores 1, unless the environment has a `reference_action`."""
 
     @property
     def name(self) -> str:
@@ -51,6 +55,31 @@ _SMALL = [
     Trial("MiniGrid-DoorKey-5x5-v0", 10_000, 20),
 ]
 
+
+def _own(kind: str, **sizes: tuple[int, int]) -> list[Trial]:
+    """From each name's steps and episodes."""
+    return [Trial(f"sb3_dreamer/{name}-v0", *size, kind == "pixels", kind=kind) for name, size in sizes.items()]
+
+
+# docs/benchmarks.md gives the source of each reference.
+_WIDE = [
+    Trial("Pendulum-v1", 3000, 50, kind="bodies", reference=-151.9),
+    Trial("CartPole-v1", 4000, 30, kind="bodies", reference=500),
+    Trial("InvertedDoublePendulum-v5", 5000, 20, kind="bodies", reference=9100),
+    Trial("dm_control/cartpole-swingup-v0", 6000, 5, kind="bodies", reference=867),
+    Trial("dm_control/cheetah-run-v0", 8000, 8, kind="bodies", reference=468),
+    *_own("storage", Battery=(8000, 40), CalmBattery=(6000, 30), Reactor=(8000, 60)),
+    *_own("storage", Shop=(3000, 100), Queues=(3000, 100), Dam=(3000, 60)),
+    *_own("chance", Insurance=(2000, 60), Speeding=(3000, 60), Lottery=(2000, 60), Newsvendor=(2000, 60)),
+    *_own("chance", Offset=(2000, 40), Outlier=(2000, 40)),
+    *_own("memory", Recall=(6000, 100), RecallContinuous=(4000, 100), Regime=(3000, 60), DeadTime=(3000, 60)),
+    Trial("sb3_dreamer/CartPolePositions-v0", 4000, 60, kind="memory", reference=200),
+    Trial("FrozenLake-v1", 5000, 400, kind="grids", reference=0.74),
+    Trial("MiniGrid-DoorKey-5x5-v0", 6000, 50, kind="grids", reference=0.965),
+    *_own("grids", RoomsKey=(5000, 90), RoomsDecoy=(4000, 90), RoomsContinuous=(3000, 90)),
+    *_own("pixels", Catch=(3000, 400), Bounce=(4000, 400), Reach=(4000, 200), ReachDistracted=(4000, 200)),
+]
+
 SUITES = {
     "quick": [*_SMALL, *_control("cartpole-swingup cheetah-run", 10_000)],
     "full": [
@@ -66,6 +95,7 @@ SUITES = {
         Trial("HalfCheetah-v5", 50_000),
         Trial("LunarLander-v3", 50_000),
     ],
+    "wide": _WIDE,
     # No choice of the defaults may rest on these.
     "held-out": [
         Trial("Blackjack-v1", 5000, 2000),

@@ -44,7 +44,9 @@ def test_an_interval_needs_five_seeds():
 
 
 def test_no_held_out_task_is_in_another_suite():
-    assert not {t.task for t in SUITES["held-out"]} & {t.task for t in SUITES["quick"] + SUITES["full"]}
+    assert not {t.task for t in SUITES["held-out"]} & {
+        t.task for t in SUITES["quick"] + SUITES["full"] + SUITES["wide"]
+    }
 
 
 def test_the_stock_optimum_is_what_its_policy_earns():
