@@ -38,6 +38,7 @@ nav:
   - Results:
       - results.md
       - speed.md
+      - benchmarks.md
       - limits.md
   - Reference:
       - api.md

@@ -12,7 +12,7 @@ from rich.markup import escape
 from rich.table import Column, Table
 from scipy import stats
 
-from sb3_dreamer.benchmarks import learning
+from sb3_dreamer.benchmarks import learning, scores
 from sb3_dreamer.benchmarks.suites import Trial
 from sb3_dreamer.saving.files import replacing
 from sb3_dreamer.utils.version import __version__
@@ -40,9 +40,12 @@ class Job(NamedTuple):
 def run(job: Job, folder: Path) -> None:
     """Trains on one thread, and writes the job's file."""
     torch.set_num_threads(1)
-    task, steps, episodes, pixels, _ = job.trial
-    every = max(1, steps // _EVALUATIONS)
-    points = learning.curve(job.arguments, "Dreamer", task, job.seed, steps, every, episodes, pixels)
+    task, steps, episodes, pixels, *_ = job.trial
+    if job.trial.kind:
+        points = scores.scored_curve(job.trial, job.seed, job.arguments, evaluations=_EVALUATIONS)
+    else:
+        every = max(1, steps // _EVALUATIONS)
+        points = learning.curve(job.arguments, "Dreamer", task, job.seed, steps, every, episodes, pixels)
     # The form of `bench --learning`, which `plot` reads.
     record = {"pixels": pixels, "runs": [{"algorithm": job.variant, "task": task, "seed": job.seed, "points": points}]}
     with replacing(job.file(folder)) as file:
@@ -82,7 +85,29 @@ def table(jobs: Sequence[Job], folder: Path) -> Table:
     return board
 
 
+def score_table(jobs: Sequence[Job], folder: Path) -> Table:
+    """For the wide suite: a column for each variant, and a row for each task, each kind, their mean and the worst."""
+    variants: dict[str, dict[Trial, list[float]]] = {}
+    for job in jobs:
+        variants.setdefault(job.variant, {}).setdefault(job.trial, []).append(curve(job, folder)[-1]["score"])
+    caption = "The last policy's score: the median (each seed). Random actions score 0, and the reference 1."
+    headers = "task", "steps", *map(escape, variants)
+    board = Table(*(Column(header, overflow="fold") for header in headers), caption=caption)
+    for trial in variants[jobs[0].variant]:
+        seeds = [variant[trial] for variant in variants.values()]
+        cells = (f"{statistics.median(x):.2f} ({'; '.join(f'{score:.2f}' for score in x)})" for x in seeds)
+        board.add_row(trial.task, f"{trial.steps:,}", *cells)
+    board.add_section()
+    kinds = [scores.by_kind(variant) for variant in variants.values()]
+    for kind in kinds[0]:
+        board.add_row(kind, "", *(f"{x[kind]:.2f}" for x in kinds))
+    board.add_section()
+    board.add_row("mean", "", *(f"{statistics.mean(x.values()):.2f}" for x in kinds))
+    board.add_row("worst kind", "", *(f"{min(x.values()):.2f} ({min(x, key=x.__getitem__)})" for x in kinds))
+    return board
+
+
 def _others(trial: Trial, published: Mapping[str, float]) -> str:
     shown = {"DreamerV3", max(published, key=published.__getitem__, default="")}
-    scores = {method: score for method, score in published.items() if method in shown}
-    return ", ".join(f"{name} {x:.4g}" for name, x in (scores | {"optimum": trial.optimum}).items() if x is not None)
+    known = {method: score for method, score in published.items() if method in shown}
+    return ", ".join(f"{name} {x:.4g}" for name, x in (known | {"optimum": trial.optimum}).items() if x is not None)

@@ -32,7 +32,7 @@ def run_suite(
         make_env(trial.task, trial.pixels).close()
     work = [Job(trial, seed, *item) for seed in dict.fromkeys(seeds) for trial in trials for item in variants.items()]
     _run_jobs(console, [job for job in work if not job.file(folder).exists()], folder, jobs or cores())
-    console.print(scoreboard.table(work, folder))
+    console.print((scoreboard.score_table if trials[0].kind else scoreboard.table)(work, folder))
 
 
 def _run_jobs(console: Console, work: list[Job], folder: Path, jobs: int) -> None:
@@ -42,7 +42,8 @@ def _run_jobs(console: Console, work: list[Job], folder: Path, jobs: int) -> Non
     def show_results(_started: list[int], errors: dict[int, Exception | None]) -> bool:
         for index in errors.keys() - shown:
             job, error = work[index], errors[index]
-            outcome = "failed" if error else f"{scoreboard.curve(job, folder)[-1]['return']:.4g}"
+            figure = "score" if job.trial.kind else "return"
+            outcome = "failed" if error else f"{scoreboard.curve(job, folder)[-1][figure]:.4g}"
             console.print(f"{job.trial.name}, {job.variant}, seed {job.seed}: {outcome}", markup=False)
         shown.update(errors)
         return not any(errors.values())
@@ -54,10 +55,10 @@ def _run_jobs(console: Console, work: list[Job], folder: Path, jobs: int) -> Non
 
 
 def _trials(suite: str, tasks: list[str] | None) -> list[Trial]:
-    known = {trial.task for trial in SUITES[suite]}
+    known = {name for trial in SUITES[suite] for name in (trial.task, trial.kind) if name}
     if unknown := [task for task in tasks or () if task not in known]:
         raise SystemExit(f"The suite {suite} has no task {unknown[0]}. {suggestion(unknown[0], known)}")
-    return [trial for trial in SUITES[suite] if tasks is None or trial.task in tasks]
+    return [trial for trial in SUITES[suite] if tasks is None or trial.task in tasks or trial.kind in tasks]
 
 
 def _arguments(changes: list[str]) -> dict[str, Any]:

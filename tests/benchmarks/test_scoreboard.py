@@ -1,9 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 from rich.console import Console
 
 from examples.stock import optimum
-from sb3_dreamer.benchmarks import scoreboard, suites
+from sb3_dreamer.benchmarks import scoreboard, scores, suites
 from sb3_dreamer.benchmarks.suites import SUITES, Trial
 from sb3_dreamer.benchmarks.tasks import Stock
 from sb3_dreamer.cli import main
@@ -35,6 +37,30 @@ def test_the_table_gives_the_last_return_and_not_the_best(monkeypatch):
     (row,) = (line for line in console.export_text().splitlines() if "cheetah" in line)
     assert [cell.strip() for cell in row.split("│")[3:8]] == ["[b]", "400", "100; 500; 400", "2 of 3", "1.5"]
     assert "DreamerV3 308" in row
+
+
+@pytest.mark.medium
+def test_the_wide_suite_scores_the_tasks_of_a_kind(tmp_path, monkeypatch, capsys):
+    trial = Trial("sb3_dreamer/Outlier-v0", 10, 2, kind="chance")
+    monkeypatch.setitem(suites.SUITES, "wide", [trial, Trial("Pendulum-v1", 10, kind="bodies")])
+    main(["bench", "--suite", "wide", "--tasks", "chance", "--seeds", "1", "--folder", str(tmp_path), "--jobs", "1"])
+    (file,) = tmp_path.iterdir()
+    last = json.loads(file.read_bytes())["runs"][0]["points"][-1]
+    assert last["score"] == pytest.approx((last["return"] - last["random"]) / (25 - last["random"]))
+    assert f"{last['score']:.2f} ({last['score']:.2f})" in capsys.readouterr().out
+    assert scores.score(trial.task, 1) == last["score"]
+
+
+def test_the_score_table_gives_tasks_kinds_their_mean_and_the_worst(monkeypatch):
+    first, second, third = Trial("a", 1, kind="x"), Trial("b", 1, kind="x"), Trial("c", 1, kind="y")
+    last = {first: [0.9, 0.1, 0.6], second: [1, 1, 1], third: [0.2, 0.2, 0.3]}
+    monkeypatch.setattr(scoreboard, "curve", lambda job, _: [{"score": 5}, {"score": last[job.trial][job.seed]}])
+    console = Console(width=200, record=True)
+    console.print(scoreboard.score_table([scoreboard.Job(t, seed, "", {}) for seed in range(3) for t in last], None))
+    rows = [line.split("│") for line in console.export_text().splitlines() if "│" in line]
+    cells = {row[1].strip(): row[3].strip() for row in rows}
+    assert cells["a"] == "0.60 (0.90; 0.10; 0.60)"
+    assert [cells[name] for name in ("x", "y", "mean", "worst kind")] == ["0.80", "0.20", "0.50", "0.20 (y)"]
 
 
 def test_an_interval_needs_five_seeds():
