@@ -7,7 +7,7 @@ import sys
 import warnings
 import zipfile
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -556,14 +556,20 @@ class Dreamer(BaseAlgorithm):
         count, every = checked(n_updates, Natural, "n_updates"), checked(log_interval, Count | None, "log_interval")
         if data is not None:
             self.load_episodes(data)
+        if not self._custom_logger:
+            self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, not self._n_updates)
+        for _ in self.offline_updates(0, count, every):
+            pass
+        return self
+
+    def offline_updates(self, made: int, count: int, every: int | None) -> Generator[None, None, None]:
+        """The updates of `learn_offline(count)` after the first `made`. The caller may save or stop after each."""
         refuse_clipped_replay(self.replay_normalizer, self.replay_buffer)
         if count:
             self.trainer.search.end()
-        if not self._custom_logger:
-            self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, not self._n_updates)
-        self.trainer.plan(count)
+        self.trainer.plan(count - made)
         with self.trainer.going_offline(self.replay_buffer) as held_out:
-            for done in range(1, count + 1):
+            for done in range(made + 1, count + 1):
                 self._current_progress_remaining = 1 - (done - 1) / count
                 self.train(1)
                 if self._n_updates % 4 == 0:
@@ -571,7 +577,7 @@ class Dreamer(BaseAlgorithm):
                 if every and (done % every == 0 or done == count):
                     held_out.report(self.learner, self.policy.observation_codec, self.replay_normalizer, self._logger)
                     self._logger.dump(self._n_updates)
-        return self
+                yield
 
     def train_on(
         self, observations: Any, actions: Any, rewards: ArrayLike, terminated: ArrayLike | None = None

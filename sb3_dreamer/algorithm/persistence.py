@@ -27,7 +27,8 @@ from sb3_dreamer.saving.data import is_data
 from sb3_dreamer.saving.files import Damaged, File, read_member, reading
 from sb3_dreamer.saving.schedules import schedule_from_data, schedule_to_data
 from sb3_dreamer.settings import Settings
-from sb3_dreamer.settings.validation import Natural, check_keys, checked, suggestion
+from sb3_dreamer.settings.validation import Natural, SettingError, check_keys, checked, suggestion
+from sb3_dreamer.world.model import WorldModel
 
 SETTINGS = [field.name for field in dataclasses.fields(Settings)]
 # The other arguments of Dreamer that loading may change, and the attribute that holds each.
@@ -82,6 +83,7 @@ def write(archive: zipfile.ZipFile, model: BaseAlgorithm, parts: Parts, exclude:
     data = parts.policy.description() | {
         "policy_class": None if model.policy_class is DreamerPolicy else model.policy_class,
         "learning_rate": schedule_to_data(model.lr_schedule, parts.policy.settings.learning_rate),
+        "head_gamma": parts.policy.agent.world.head_gamma,
         "n_envs": model.n_envs,
         "attached": {name: attachment.snapshot() for name, attachment in attachments.items()},
         "detached": [name for name, attachment in attachments.items() if attachment.detach],
@@ -134,7 +136,7 @@ class SavedModel:
         self.new_seed: int | None = checked(given.get("seed"), Natural | None, "seed")
         self._rate, noise = self._changes.pop("learning_rate", None), self._changes.get("action_noise")
         self._noise = noise if isinstance(noise, ActionNoise) else None
-        if self._noise is not None:
+        if self._noise is not None or ("action_noise" in given and noise is None):
             self._changes["action_noise"] = NO_NOISE
         replaced = {**custom_objects, **self._options} | ({"action_noise": None} if "action_noise" in given else {})
         with default_modes(), reading(path, ".zip", "model") as archive:
@@ -182,6 +184,7 @@ class SavedModel:
         """Fills the parts. `continues` says whether the environments go on with the episodes that were under way."""
         data, action = self._data, parts.policy.action_codec.spec
         refuse_ignored(self._changes, parts.policy.settings, parts.policy.observation_codec.specs, action)
+        self._refuse_changes_to_the_start(parts.trainer)
         for name, module in data["attached"].items():
             parts.trainer.learner.attach(name, module, name in data["detached"])
         if self._changed and _shapes(parts.policy.state_dict()) != _shapes(self._params["policy"]):
@@ -193,6 +196,11 @@ class SavedModel:
         if unknown := self._params.keys() - set(model._get_torch_save_params()[0]):
             raise Damaged(f"{self.path} is damaged: it holds weights for {min(unknown)!r}, which the model lacks.")
         model.set_parameters(self._params)
+        # In a file that does not say, the continue head has learned the saved discount, if it learns any.
+        learned = data["settings"]["gamma"] if parts.policy.settings.model_kwargs.learn_discount else 1.0
+        for world in parts.policy.modules():
+            if isinstance(world, WorldModel):
+                world.head_gamma = data.get("head_gamma", learned or 1.0)
         parts.collector.state = data["collector_state"]
         if data["action_noise"] is not None:
             parts.collector.noise = NoiseProcess.from_data(data["action_noise"], action.continuous)
@@ -205,6 +213,16 @@ class SavedModel:
         if self._has_replay:
             with reading(self.path, ".zip", "model") as archive:
                 read_replay(parts.buffer, archive, continues, "replay/")
+
+    def _refuse_changes_to_the_start(self, trainer: Trainer) -> None:
+        schedule = trainer.settings.schedule_kwargs
+        wanted = {
+            "initial_updates": schedule.initial_updates and trainer.started,
+            "random_start": schedule.random_start and trainer.n_updates,
+        }
+        for key, too_late in wanted.items():
+            if too_late and (name := f"schedule_kwargs[{key!r}]") in self._changed:
+                raise SettingError(f"{name} would be ignored: the model has begun to train. Leave it out.", name)
 
 
 def _is_internal(model: BaseAlgorithm, name: str) -> bool:

@@ -63,37 +63,28 @@ class ReportCallback(PeriodicReport):
         if self.eval_env is not None and self._env is None:
             self._env = self.model.fitted_env(self.eval_env)
 
-    @default_modes()
     def report(self) -> None:
         """Reports now."""
+        self.record()
+        self.logger.record("time/total_timesteps", self.model.num_timesteps, exclude="tensorboard")
+        self.logger.dump(self.model.num_timesteps)
+
+    @default_modes()
+    def record(self, played: Sequence[Episode] = (), with_pictures: bool = True) -> None:
+        """Leaves a report for the logger's next dump. Episodes that were `played` already stand in for `eval_env`."""
         model, draws = self.model, self._draws()
         windows = model.replay_buffer.peek(_WINDOWS, self.length, np.random.default_rng(model.num_timesteps))
         if windows is not None:
-            self._report("replay", self._batch(windows), draws)
-        if self._env is not None:
-            self._report("held_out", self._episode(self._env), draws)
-        self.logger.record("time/total_timesteps", model.num_timesteps, exclude="tensorboard")
-        self.logger.dump(model.num_timesteps)
-
-    @default_modes()
-    @torch.no_grad()
-    def report_open_loop(self, episodes: Sequence[Episode]) -> None:
-        """The figures by horizon alone, of held-out episodes that were played already. `report` logs them."""
-        batch, draws = end_to_end(self.model.policy, episodes), self._draws()
-        self._open_loop("held_out", self._world.observe(batch, draws, training=False), draws)
+            self._report("replay", self._batch(windows), draws, with_pictures)
+        if played:
+            self._report("held_out", end_to_end(model.policy, played), draws, with_pictures)
+        elif self._env is not None:
+            self._report("held_out", self._episode(self._env), draws, with_pictures)
 
     @property
     def _world(self) -> WorldModel:
         """The one that `imagine` answers with."""
         return self.model.policy.agent.settled.world
-
-    def _open_loop(self, source: str, observed: Observed, draws: Runtime) -> None:
-        world, codec, ahead = self._world, self.model.policy.observation_codec, self.length - self.watched
-        found = open_loop_accuracy(world, codec, observed.batch, observed.feature, self.watched, ahead, draws)
-        for name, value in figures_by_name(found).items():
-            self.logger.record(f"{source}/open_loop/{name}", value, exclude=("stdout", "log"))
-        if found:
-            self._publish(source, "open_loop", horizons(found))
 
     def _episode(self, env: VecEnv) -> Batch:
         """The first environment's first steps, under the task's actor."""
@@ -122,8 +113,8 @@ class ReportCallback(PeriodicReport):
         return sequences.as_batch(policy, given, rewards, terminated)
 
     @torch.no_grad()
-    def _report(self, source: str, batch: Batch, draws: Runtime) -> None:
-        world = self._world
+    def _report(self, source: str, batch: Batch, draws: Runtime, with_pictures: bool) -> None:
+        world, codec = self._world, self.model.policy.observation_codec
         observed = world.observe(batch, draws, training=False)
         figures: dict[str, Any] = diagnostics(world, batch, observed.feature, observed.posterior)
         for function in self.functions:
@@ -133,9 +124,15 @@ class ReportCallback(PeriodicReport):
             plain = np.isscalar(value) or (isinstance(value, torch.Tensor) and not value.ndim)
             value = value.item() if plain and isinstance(value, torch.Tensor) else value
             self.logger.record(f"{source}/{name}", value, exclude=None if plain else ("stdout", "log", "json", "csv"))
-        shown = within_one_episode(batch, _SHOWN)
-        drawn = pictures(world, self.model.policy.observation_codec, shown, self.watched)
-        drawn |= own_pictures(world, world.observe(shown, draws, training=False))
-        for name, picture in drawn.items():
-            self._publish(source, name, picture)
-        self._open_loop(source, observed, draws)
+        ahead = self.length - self.watched
+        found = open_loop_accuracy(world, codec, batch, observed.feature, self.watched, ahead, draws)
+        for name, value in figures_by_name(found).items():
+            self.logger.record(f"{source}/open_loop/{name}", value, exclude=("stdout", "log"))
+        if with_pictures:
+            shown = within_one_episode(batch.select(slice(self.length)), _SHOWN)
+            drawn = pictures(world, codec, shown, self.watched)
+            drawn |= own_pictures(world, world.observe(shown, draws, training=False))
+            if found:
+                drawn["open_loop"] = horizons(found)
+            for name, picture in drawn.items():
+                self._publish(source, name, picture)

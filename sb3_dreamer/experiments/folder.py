@@ -83,12 +83,7 @@ class RunFolder:
     def rewind(self, steps: int) -> None:
         """Sets aside what was logged after the checkpoint from which the run goes on."""
         for path in (self.metrics, self.evaluations):
-            with replacing(path) as file:
-                for row in each_line(path):
-                    if row["steps"] <= steps:
-                        file.write(f"{json.dumps(row)}\n".encode())
-                    else:
-                        append_line(abandoned(path), row)
+            set_aside(path, steps)
         for folder in (self.path, self.videos, self.reports, self.path / "episodes"):
             for leftover in folder.glob(f".*.{'[0-9a-f]' * 8}.tmp"):
                 leftover.unlink()
@@ -97,6 +92,16 @@ class RunFolder:
 def abandoned(log: Path) -> Path:
     """Where a log's rows go if their steps are lost in a crash."""
     return log.with_suffix(".abandoned.jsonl")
+
+
+def set_aside(log: Path, steps: int) -> None:
+    """Moves the rows after `steps` to the log's abandoned ones."""
+    with replacing(log) as file:
+        for row in each_line(log):
+            if row["steps"] <= steps:
+                file.write(f"{json.dumps(row)}\n".encode())
+            else:
+                append_line(abandoned(log), row)
 
 
 def each_line(path: Path) -> Iterator[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import closing, suppress
 from typing import Any
 
 from stable_baselines3.common.logger import HumanOutputFormat, KVWriter, Logger
@@ -9,11 +10,13 @@ from stable_baselines3.common.logger import HumanOutputFormat, KVWriter, Logger
 from sb3_dreamer.callbacks.checkpoint_folder import CheckpointFolder
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments.config import Config
-from sb3_dreamer.experiments.folder import LinesOutput, RunFolder
+from sb3_dreamer.experiments.folder import LinesOutput, RunFolder, set_aside
 from sb3_dreamer.experiments.keys import OF_THE_RUN
 from sb3_dreamer.nn import ranks
+from sb3_dreamer.utils.allocator import keeping_freed_memory
+from sb3_dreamer.utils.stop_signals import Overdue, StopSignals
 
-_CHECKPOINT_EVERY = 2000
+_CHECKPOINT_EVERY, _LOG_EVERY = 2000, 500
 
 
 def refuse_late_changes(model: Dreamer, before: Mapping[str, Any], config: Config) -> None:
@@ -33,15 +36,33 @@ def updates_left(model: Dreamer, config: Config) -> int:
     return 0 if model.num_timesteps else max(0, config["offline_updates"] - model.trainer.n_updates)
 
 
-def learn(model: Dreamer, config: Config, folder: RunFolder, checkpoints: CheckpointFolder) -> None:
-    """It has a log of its own, whose steps are updates."""
+def learn(model: Dreamer, config: Config, folder: RunFolder, checkpoints: CheckpointFolder) -> bool:
+    """Returns whether it has finished, or was stopped by SIGTERM. It has a log of its own, whose steps are updates."""
     if not updates_left(model, config):
-        return
-    outputs: list[KVWriter] = [] if ranks.rank() else [LinesOutput(folder.path / "offline.jsonl")]
+        return True
+    outputs: list[KVWriter] = []
+    if not ranks.rank():
+        set_aside(log := folder.path / "offline.jsonl", model.trainer.n_updates)
+        outputs = [LinesOutput(log), HumanOutputFormat(sys.stdout)] if model.verbose else [LinesOutput(log)]
     online = model.logger
-    model.set_logger(Logger(None, [*outputs, HumanOutputFormat(sys.stdout)] if model.verbose else outputs))
-    while left := updates_left(model, config):
-        # A schedule runs its course over one call.
-        model.learn_offline(left if callable(model.learning_rate) else min(left, _CHECKPOINT_EVERY))
-        checkpoints.save(model)
+    model.set_logger(Logger(None, outputs))
+    # Ranks must all stop at the same update, so none of them may be interrupted.
+    with StopSignals(insist=ranks.count() == 1) as signals, keeping_freed_memory():
+        with suppress(Overdue):
+            # An update that is skipped does not count, so one pass may leave some to make.
+            while updates_left(model, config) and ranks.all_agree(not signals.received):
+                _update(model, config["offline_updates"], checkpoints, signals)
+            signals.settle()
+        if not checkpoints.is_up_to_date(model):
+            checkpoints.save(model)
     model.set_logger(online)
+    return ranks.all_agree(not signals.received)
+
+
+def _update(model: Dreamer, total: int, checkpoints: CheckpointFolder, signals: StopSignals) -> None:
+    with closing(model.offline_updates(model.trainer.n_updates, total, _LOG_EVERY)) as updates:
+        for _ in updates:
+            if not ranks.all_agree(not signals.received):
+                return
+            if model.trainer.n_updates % _CHECKPOINT_EVERY == 0:
+                checkpoints.save(model)

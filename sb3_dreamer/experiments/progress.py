@@ -139,10 +139,8 @@ class Progress(BaseCallback):
                 reported.append(shortened(episode, _REPORTED_STEPS))
             if options.save_episodes:
                 write_episode(folder.path / "episodes" / f"{steps:010d}_{i}.npz", episode, model.policy)
+        self.reports.record(reported, with_pictures=options.videos != "none")
         self._record(returns, lengths)
-        if options.videos != "none":
-            self.reports.report_open_loop(reported)
-            self.reports.report()
 
     @uninterrupted()
     def _record(self, returns: list[float], lengths: list[int]) -> None:

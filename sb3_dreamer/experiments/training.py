@@ -160,7 +160,8 @@ def train(config: Config, folder: RunFolder, options: Options) -> bool:
             folder.rewind(model.num_timesteps)
             model.set_logger(stack.enter_context(closing(_logger(folder, model.num_timesteps, options.quiet))))
             callbacks.append(Progress(folder, held_out, config, options, resume, checkpoints))
-        offline.learn(model, config, folder, checkpoints)
+        if not offline.learn(model, config, folder, checkpoints):
+            return False
         model.learn(left, callbacks, log_interval=None, reset_num_timesteps=False)
     return model.num_timesteps >= total and not resume.terminated
 

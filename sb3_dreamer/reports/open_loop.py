@@ -123,11 +123,13 @@ def shortened(episode: Episode, steps: int) -> Episode:
 
 
 def end_to_end(policy: DreamerPolicy, episodes: Sequence[Episode]) -> Batch:
-    """The episodes as one window. Their ends are not marked as terminal."""
+    """The episodes as one window."""
     batches = []
     for episode in episodes:
         arrays = tree_map(
             lambda x: torch.from_numpy(x)[:, None].to(policy.device), (episode.observation, episode.action)
         )
-        batches.append(sequences.as_batch(policy, sequences.Sequences(*arrays, batched=False), episode.reward))  # type: ignore[misc]
+        given = sequences.Sequences(*arrays, batched=False)  # type: ignore[misc]
+        terminated = [False] * (len(episode.reward) - 1) + [episode.terminated]
+        batches.append(sequences.as_batch(policy, given, episode.reward, terminated))
     return Batch(*tree_map(lambda *parts: torch.cat(parts), *(batch[:6] for batch in batches)), batches[0].start)  # type: ignore[call-arg]

@@ -58,6 +58,8 @@ class WorldModel(nn.Module):
         """`encoder` is the user's module, if any. It has a `size`, and takes the observations as they are, by key."""
         super().__init__()
         self.settings, self.gamma = settings.model_kwargs, settings.gamma
+        self.head_gamma = (settings.gamma or 1.0) if self.settings.learn_discount else 1.0
+        """The discount that the continue head's target includes. It stays when `gamma` changes."""
         policy, model = settings.policy_kwargs, self.settings
         units, style = policy.units, Style(policy.norm, policy.activation)
         self.inputs = Inputs(observations, policy)
@@ -141,7 +143,7 @@ class WorldModel(nn.Module):
         if self.continue_head is None:
             return feature.new_full(feature.shape[:-1], self.gamma)
         goes_on = torch.sigmoid(self.continue_head(feature)[..., 0])
-        return goes_on if self.settings.learn_discount else self.gamma * goes_on
+        return (self.gamma / self.head_gamma * goes_on).clamp(max=1)
 
     def terminal_chance(self, feature: Tensor) -> Tensor:
         """The chance that each state is terminal."""
@@ -204,7 +206,7 @@ class WorldModel(nn.Module):
         reward_error = self.reward_output.loss(self.reward_head(reads["reward"]), reward[:, None])
         losses = {"reward": s.reward_scale * reward_error[:, 0]}
         if self.continue_head is not None:
-            label, weight = (self.gamma if s.learn_discount else 1.0) * ~ends, torch.where(ends, s.terminal_weight, 1.0)
+            label, weight = self.head_gamma * ~ends, torch.where(ends, s.terminal_weight, 1.0)
             logit = self.continue_head(reads["continue"])[:, 0]
             error = F.binary_cross_entropy_with_logits(logit, label, weight, reduction="none")
             losses["continue"] = s.continue_scale * error

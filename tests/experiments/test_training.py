@@ -2,18 +2,21 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from sb3_dreamer import Dreamer, ResumeCallback
 from sb3_dreamer.cli import main
 from sb3_dreamer.experiments import config, offline
 from sb3_dreamer.experiments.folder import read_lines
-from tests.support import TINY, changed, tiny, training_state
+from tests.support import TINY, Counter, changed, tiny, training_state
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 WORKERS = "n_envs=2", "env_kwargs.subprocess=true"
@@ -134,10 +137,46 @@ def test_a_run_learns_offline_resumes_that_and_goes_on_online(tmp_path, monkeypa
         model = (resume := ResumeCallback(tmp_path / "run" / "checkpoints")).load()
         resume.checkpoints.unlock()
         assert (model.replay_buffer.size(), model._n_updates) == (20 + total, updates)
-    assert [row["steps"] for row in read_lines(tmp_path / "run" / "offline.jsonl")] == [2, 5]
+    assert [row["steps"] for row in read_lines(tmp_path / "run" / "offline.jsonl")] == [5]
     assert [row["steps"] for row in read_lines(tmp_path / "run" / "evaluations.jsonl")] == [0, 8]
     with pytest.raises(ValueError, match="began with offline_updates=5"):
         main(["--traceback", *words, "offline_updates=9", "--steps=12"])
+
+
+@posix
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize("hang", [False, True])
+def test_a_run_that_is_stopped_offline_goes_on_as_if_it_never_was(tmp_path, monkeypatch, number, code, hang):
+    def stop_in_the_fourth(model, updates, train=Dreamer.train):
+        if model._n_updates == 3:
+            signal.raise_signal(number)
+            time.sleep(600 * hang)
+        train(model, updates)
+
+    tiny(Counter(), train_ratio=0).learn(20).save_episodes(tmp_path / "data")
+    more = f"episodes={tmp_path / 'data'}", "offline_updates=7", "learning_rate=lin_1e-3", "--steps=0"
+    with monkeypatch.context() as patch:
+        patch.setattr("sb3_dreamer.utils.stop_signals.GRACE_SECONDS", 0.01 if hang else 100)
+        patch.setattr(Dreamer, "train", stop_in_the_fourth)
+        with pytest.raises(SystemExit) as stop:
+            main(command(tmp_path / "stopped", *more))
+    assert (stop.value.code, Dreamer.load(tmp_path / "stopped" / "model.zip")._n_updates) == (code, 3 if hang else 4)
+    weights = []
+    for name in ("stopped", "whole"):
+        main(command(tmp_path / name, *more))
+        weights.append(Dreamer.load(tmp_path / name / "model.zip").policy.parameters_to_vector())
+    np.testing.assert_allclose(*weights, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:The environment cannot be filmed")
+@pytest.mark.parametrize("videos", ["none", "eval"])
+def test_each_evaluation_logs_the_report_that_the_docs_list(tmp_path, videos):
+    main(command(tmp_path, "--steps=40", "--eval-every=40", f"--videos={videos}"))
+    figures = "posterior_entropy prior_entropy latent_cross_entropy reward_error reward_where_positive end_recall"
+    figures += " continue_where_going_on continue_where_terminal open_loop/reward/error_1"
+    listed = {f"{source}/{name}" for source in ("replay", "held_out") for name in figures.split()}
+    assert listed | {"eval/mean_reward"} <= read_lines(tmp_path / "metrics.jsonl")[-1].keys()
+    assert any((tmp_path / "reports").iterdir()) == (videos == "eval")
 
 
 @pytest.mark.parametrize(

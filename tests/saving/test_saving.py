@@ -152,6 +152,35 @@ def test_a_changed_setting_is_applied(saved):
     assert np.array_equal(before[:1000], loaded.policy.parameters_to_vector()[:1000])
 
 
+@pytest.mark.parametrize("preset", ["fast", "v3"])
+@pytest.mark.parametrize("how", ["load", "attribute", "old file"])
+def test_a_changed_gamma_discounts_at_once_and_after_the_next_save(tmp_path, preset, how):
+    """Under `v3` the continue head has learned the old discount."""
+
+    def mean_discount(model):
+        seen = []
+        copy.deepcopy(model).adapt(lambda imagined: seen.append(imagined.discount[0].mean()) or imagined.reward, 1)
+        return seen[0].item()
+
+    model = tiny(preset=preset, gamma=0.9, compile=False).learn(20)
+    model.save(path := tmp_path / "model.zip", include=["replay_buffer"])
+    before = mean_discount(model)
+    if how == "old file":
+        rewrite(path, "data", lambda text: json.dumps({k: x for k, x in json.loads(text).items() if k != "head_gamma"}))
+    if how == "attribute":
+        model.gamma = 0.3
+    else:
+        model = Dreamer.load(path, gamma=0.3)
+    model.save(path, include=["replay_buffer"])
+    assert [mean_discount(model), mean_discount(Dreamer.load(path))] == pytest.approx([before / 3] * 2, rel=1e-4)
+
+
+def test_no_action_noise_given_to_load_means_none():
+    tiny(action_noise={"amount": 0.3, "evaluation": 0.1}).save(file := io.BytesIO())
+    noise = Dreamer.load(file, action_noise=None).settings.action_noise
+    assert (noise.amount, noise.evaluation) == (0, 0)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -170,6 +199,8 @@ def test_a_changed_setting_is_applied(saved):
             for network, key, value in [("actor", "method", "adam"), ("explorer", "precondition_every", 77)]
         ),
         ({"actor_critic_kwargs": {"slow_scale": 0}, "horizon": 3}, r"^actor_critic_kwargs\['slow_scale'\] cannot"),
+        ({"schedule_kwargs": {"initial_updates": 5}}, "initial_updates.* would be ignored: the model has begun"),
+        ({"schedule_kwargs": {"random_start": True}}, "random_start.* would be ignored: the model has begun"),
         ({"gama": 0.5}, "Did you mean 'gamma'"),
         ({"env": "CartPole-v1"}, "Observation spaces do not match"),
         ({"env": Samples(spaces.Box(-np.array([1, 1, 8], "f"), np.array([1, 1, 8], "f")))}, "Action spaces do not"),
