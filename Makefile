@@ -1,5 +1,7 @@
 # `make demo` and `make test` set up .venv themselves.
 PYTHON ?= python3
+# Pinned for development only. `TORCH=torch` takes the newest.
+TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
@@ -26,9 +28,10 @@ lint: .venv/installed
 docs: .venv/installed
 	$(BIN)/mkdocs build --strict
 
-# torch is pinned for development only: the package takes any version that pyproject.toml allows.
+# From Python 3.13 on, dm-control installs only without its requirement labmaze. Before that, it is there already.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet "$(TORCH)"
 	$(BIN)/python -m pip install --quiet --editable ".[test,docs]"
+	$(BIN)/python -m pip install --quiet --no-deps dm-control
 	touch $@
