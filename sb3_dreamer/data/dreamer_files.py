@@ -15,6 +15,7 @@ from gymnasium import spaces
 
 from sb3_dreamer.replay.buffer import Arrays
 from sb3_dreamer.spaces.actions import ActionCodec
+from sb3_dreamer.world.specs import ObservationSpec
 
 _CHUNK_NAME = re.compile(r"\d{8}T\w+-(?P<id>\w+)-(?P<successor>\w+)-(?P<rows>\d+)\.npz")
 # Only the official DreamerV3 and Director write these.
@@ -64,8 +65,10 @@ def streams(files: list[Path]) -> Iterator[list[Path]]:
         raise ValueError(f"{min(chunks.values())} cannot be used: by their names, the chunks follow it in a circle.")
 
 
-def read_rows(record: Mapping[str, Any], file_name: str, keys: list[str], actions: ActionCodec) -> Rows:
-    """The rows of one file, with the observations at `keys`."""
+def read_rows(
+    record: Mapping[str, Any], file_name: str, specs: Mapping[str, ObservationSpec], actions: ActionCodec
+) -> Rows:
+    """The rows of one file, with the observations of `specs`."""
     name = _CHUNK_NAME.fullmatch(file_name)
     if name is None and {"id", "reset"} <= record.keys():
         raise ValueError("It is a DreamerV3 chunk whose unused rows only its name tells. Give it its own name back.")
@@ -86,13 +89,17 @@ def read_rows(record: Mapping[str, Any], file_name: str, keys: list[str], action
     def flag(key: str) -> np.ndarray:
         return column(key, scalar=True) != 0 if key in record else np.zeros(count, bool)
 
-    missing = [key for key in keys if key not in record]
-    renamed = {missing[0]: "image"} if len(missing) == 1 and "image" in record and "image" not in keys else {}
-    observation = {key: column(renamed.get(key, key)) for key in keys}
+    observation = {
+        key: _shaped(column(stored), specs[key].shape) for key, stored in _stored_keys(specs, record).items()
+    }
     is_first = flag("is_first") | np.append(False, flag("is_last")[:-1])
     is_terminal = flag("is_terminal") if "is_terminal" in record else column("discount", scalar=True) == 0
     official = name is not None or any(key in record for key in _OFFICIAL_KEYS)
     action = _encoded(column("action").reshape(count, -1), official, actions)
+    # The official agent stores its samples as drawn, and so did dreamerv3-torch, which writes "logprob", until 2024.
+    # They are clipped on their way to the simulator.
+    if official or "logprob" in record:
+        action = action.clip(-1, 1)
     # DreamerV1 has no such flags, and DreamerV3 always has.
     if not official and (not {"is_first", "is_last"} & record.keys() or _actions_lead(action, is_first)):
         action = np.roll(action, -1, 0)
@@ -100,13 +107,29 @@ def read_rows(record: Mapping[str, Any], file_name: str, keys: list[str], action
     return Rows(observation, action, column("reward", scalar=True), is_first, is_terminal)
 
 
+def _stored_keys(specs: Mapping[str, ObservationSpec], record: Mapping[str, Any]) -> dict[str, str]:
+    """The file's name for each of the model's keys. The official agent renames "reward", and since 2024 "a/b"."""
+    stored = {key: key if key in record else key.replace("/", "_") for key in specs}
+    if "reward" in specs and "obs_reward" in record:
+        stored["reward"] = "obs_reward"
+    missing = [key for key in specs if stored[key] not in record]
+    if len(missing) == 1 and len(specs[missing[0]].shape) >= 2 and "image" in record and "image" not in specs:
+        return stored | {missing[0]: "image"}
+    return stored | {key: key for key in missing}
+
+
+def _shaped(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Adds or removes axes of length one. Some writers store a scalar as an array of one number."""
+    fits = [side for side in rows.shape[1:] if side != 1] == [side for side in shape if side != 1]
+    return rows.reshape(len(rows), *shape) if fits else rows
+
+
 def _encoded(action: np.ndarray, official: bool, codec: ActionCodec) -> np.ndarray:
     if official and isinstance(codec.space, spaces.Discrete) and action.shape[1] == 1:
         action = action == np.arange(codec.space.n)
     if not isinstance(codec.space, spaces.Box | spaces.Discrete) or action.shape[1] != codec.spec.size:
         raise ValueError(f"Each action has shape {action.shape[1:]}, which does not fit {codec.space}.")
-    # The official agent stores its samples as drawn, and clips them on their way to the environment.
-    return (action.clip(-1, 1) if official else action).astype(np.float32)
+    return action.astype(np.float32)
 
 
 def _actions_lead(action: np.ndarray, is_first: np.ndarray) -> bool:

@@ -28,14 +28,14 @@ _MINARI = "minari:"
 def write_episode(path: Path, episode: Episode, policy: DreamerPolicy) -> None:
     """In the environment's own units, under Minari's names."""
     observations, actions = policy.observation_codec, policy.action_codec
-    arrays = _named("observations", observations.decode(episode.observation), observations.bare)
+    arrays: dict[str, Any] = _named("observations", observations.decode(episode.observation), observations.bare)
     arrays |= _named("actions", actions.decode_leaves(episode.action), children(actions.space) is None)
     is_last = np.arange(len(episode.reward)) == len(episode.reward) - 1
     arrays |= {"rewards": episode.reward, "terminations": is_last & episode.terminated}
     if episode.action_masks is not None:
         arrays["action_masks"] = episode.action_masks[:, actions.mask_order.argsort()]
     with replacing(path) as file:
-        np.savez_compressed(file, allow_pickle=False, **arrays)
+        np.savez_compressed(file, **arrays)
 
 
 def _named(name: str, leaves: Arrays, bare: bool) -> Arrays:
@@ -105,7 +105,7 @@ def _stream_episodes(files: list[Path], policy: DreamerPolicy) -> Iterator[Episo
             if "rewards" in record or "reward" not in record:
                 yield _with_masks(_episode(*_ours(record, observations, actions), policy), record, actions)
                 continue
-            rows = read_rows(record, file.name, list(observations.specs), actions)
+            rows = read_rows(record, file.name, observations.specs, actions)
             parts = (rows if unfinished is None else unfinished.followed_by(rows)).episodes()
             unfinished = None if file == files[-1] else parts.pop()
             # A chunk may begin or end with a single row of an episode, which holds no step.

@@ -17,9 +17,9 @@ from sb3_dreamer.spaces.observations import ObservationCodec, observation_specs
 SEEN, NO_ID = spaces.Box(0, np.inf, (1,)), "0" * 22
 
 
-def read(data, discrete=False):
+def read(data, discrete=False, seen=SEEN):
     policy = SimpleNamespace(
-        observation_codec=ObservationCodec(SEEN, observation_specs(SEEN, {})),
+        observation_codec=ObservationCodec(seen, observation_specs(seen, {})),
         action_codec=ActionCodec(spaces.Discrete(3) if discrete else spaces.Box(0, 4, (3,))),
     )
     return [episode[:4] for episode in read_episodes(data, policy)]
@@ -105,3 +105,44 @@ def test_a_file_whose_rows_are_not_certain_is_refused(tmp_path, name, change, me
     np.savez(tmp_path / f"{name}.npz", **recorded([(3, False)])[1] | change)
     with pytest.raises(ValueError, match=rf"{name}\.npz cannot be used: .*{message}"):
         read(tmp_path)
+
+
+def numbers(*shape):
+    return spaces.Box(-np.inf, np.inf, shape, np.float64)
+
+
+FRAME = spaces.Box(0, 255, (16, 16, 3), np.uint8)
+BODY = spaces.Dict(
+    {
+        "height": numbers(),
+        "touch": numbers(1),
+        "arm/joints": numbers(1, 6),
+        "reward": numbers(),
+        "nothing": numbers(0),
+        "pixels": FRAME,
+    }
+)
+
+
+@pytest.mark.parametrize("writer", ["torch", "official 2023", "official 2024", "official 2025"])
+def test_dm_control_is_read_under_each_writers_keys_and_shapes(tmp_path, writer):
+    BODY.seed(0)
+    steps = [BODY.sample() for _ in range(4)]
+    seen = {key: np.stack([step[key] for step in steps]) for key in BODY if key != "nothing"}
+    drawn, reward = np.float32([[0.5, 2, -3], [1, 0, 0], [0, 0.25, 0]]), np.float32([0, 1, 2, 3])
+    names = {"pixels": "image", "reward": "obs_reward"}
+    if writer in ("official 2024", "official 2025"):
+        names["arm/joints"] = "arm_joints"
+    rows = {names.get(key, key): x[:, None] if x.ndim == 1 and "2025" not in writer else x for key, x in seen.items()}
+    rows |= {"reward": reward, "is_first": reward == 0, "is_terminal": np.zeros(4, bool)}
+    if writer == "torch":
+        name = f"20240101T120000-{'0' * 32}-4"
+        rows |= {"action": np.pad(drawn, ((1, 0), (0, 0))), "logprob": np.zeros(4), "discount": np.ones(4)}
+    else:
+        name = f"20240101T120000F000000-a-{NO_ID}-4"
+        rows |= {"action": np.pad(drawn, ((0, 1), (0, 0))), "is_last": reward == 3}
+    np.savez(tmp_path / f"{name}.npz", **rows)
+    np.testing.assert_equal(read(tmp_path, seen=BODY)[0][:4], (seen, drawn.clip(-1, 1), reward[1:], False))
+    np.testing.assert_equal(read(tmp_path, seen=FRAME)[0][0], {"observation": seen["pixels"]})
+    with pytest.raises(ValueError, match="It lacks 'speed'"):
+        read(tmp_path, seen=spaces.Dict(height=numbers(), speed=numbers(2)))
