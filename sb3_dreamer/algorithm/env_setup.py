@@ -14,6 +14,7 @@ from sb3_dreamer.algorithm.vec_normalize import normalized_keys
 from sb3_dreamer.envs import make_env
 from sb3_dreamer.envs.contract import Conforming
 from sb3_dreamer.envs.minigrid import holds_minigrid, recorded_space
+from sb3_dreamer.envs.time_limits import has_long_episodes
 from sb3_dreamer.envs.vector import FromVectorEnv
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.settings import PolicySettings, Settings
@@ -52,15 +53,6 @@ def offers_masks(env: VecEnv) -> bool:
         return False
 
 
-def time_limit(env: VecEnv) -> int | None:
-    """That of the first environment's outermost `TimeLimit`, if it has one."""
-    name = "_max_episode_steps"  # `spec` has it only if the environment was registered.
-    try:
-        return int(env.get_attr(name)[0]) if env.has_attr(name) else None
-    except Exception:  # A VecEnv that was written by hand may refuse in any way.
-        return None
-
-
 def traits_of(env: VecEnv, observations: Mapping[str, ObservationSpec]) -> set[str]:
     """All that a preset may know of an environment."""
     action = ActionCodec(env.action_space).spec
@@ -71,7 +63,7 @@ def traits_of(env: VecEnv, observations: Mapping[str, ObservationSpec]) -> set[s
         traits.add("wide")
     if is_tabular(observations, action):
         traits.add("tabular")
-    if (time_limit(env) or 0) > 500:
+    if has_long_episodes(env):
         traits.add("long")
     return traits
 

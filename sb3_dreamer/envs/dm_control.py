@@ -1,7 +1,9 @@
 """dm-control, through Shimmy."""
 
+import io
 import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -11,17 +13,36 @@ from sb3_dreamer.envs import opengl
 from sb3_dreamer.envs.distractors import Blobs, Frames
 from sb3_dreamer.envs.process import logging_left_unconfigured
 from sb3_dreamer.envs.wrappers import Size
+from sb3_dreamer.utils.extras import require
 
+PREFIX = "dm_control/"
 ACTION_REPEAT = 2
 # The quadruped's first camera does not follow it.
 _CAMERAS = {"quadruped": 2}
 # MuJoCo's mjOBJ_GEOM and mjGEOM_PLANE. Importing it here would settle how it renders before `opengl` has.
 _GEOM, _PLANE = 5, 0
+_HOW_TO_INSTALL = (
+    "From Python 3.13 on, dm-control cannot come with sb3-dreamer, because its requirement labmaze has no wheels. Only "
+    'the locomotion tasks use that. For all others run, in a clone, `pip install ".[control]"` and then '
+    "`pip install --no-deps dm-control`."
+)
 
 
 def register() -> None:
+    # Shimmy would import without these, and register nothing. Neither of them imports MuJoCo.
+    for module in ("dm_control", "dm_env"):
+        require(module, advice=_HOW_TO_INSTALL)
     if "shimmy" not in sys.modules:
-        opengl.import_with_backend("shimmy")
+        # Without labmaze, Shimmy prints a warning about the locomotion tasks, whichever task is asked for.
+        with redirect_stdout(io.StringIO()):
+            opengl.import_with_backend("shimmy")
+
+
+def require_task(env_id: str) -> None:
+    """Registers the tasks, and says what is missing if this one cannot be."""
+    register()
+    if env_id.startswith((f"{PREFIX}CmuHumanoid", f"{PREFIX}Rodent")):
+        require("labmaze", advice="dm-control's locomotion tasks need Python 3.12 or earlier, for which it has wheels.")
 
 
 def is_raw(env: Any) -> bool:

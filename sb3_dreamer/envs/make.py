@@ -18,6 +18,7 @@ from sb3_dreamer.envs import dm_control, minigrid
 from sb3_dreamer.envs.contract import Conforming
 from sb3_dreamer.envs.distractors import background_for
 from sb3_dreamer.envs.process import Offscreen
+from sb3_dreamer.envs.registry import adopt_specs, register_suite, specs_for_workers
 from sb3_dreamer.envs.suites import maker_for
 from sb3_dreamer.envs.wrappers import Pixels, Size, repeated
 from sb3_dreamer.settings.validation import Count, checked
@@ -90,7 +91,14 @@ def make_env(
     kind = SubprocVecEnv if checked(subprocess, bool, "subprocess") else DummyVecEnv
     # Without a seed, SB3 would draw one from NumPy's global generator.
     seed = secrets.randbits(31) if seed is None else seed
-    return make_vec_env(lambda: Conforming(make()), int(n_envs), seed, vec_env_cls=kind)
+    specs = specs_for_workers(env) if subprocess else {}
+
+    def make_copy() -> gym.Env:
+        if subprocess:
+            adopt_specs(specs)
+        return Conforming(make())
+
+    return make_vec_env(make_copy, int(n_envs), seed, vec_env_cls=kind)
 
 
 def _is_factory(source: Any) -> bool:
@@ -117,7 +125,7 @@ def _make_one(
         return _finished(make(source, _size(view["image_size"]), repeat, **env_kwargs), time_limit)
     source = source() if _is_factory(source) else source
     given = _plain(source, env_kwargs)
-    if dm_control.is_raw(source) or (isinstance(source, str) and source.startswith("dm_control/")):
+    if dm_control.is_raw(source) or (isinstance(source, str) and source.startswith(dm_control.PREFIX)):
         dm_control.prepare_for_videos(given)
         repeat = repeat or dm_control.ACTION_REPEAT
     conforming = Conforming(given)
@@ -147,10 +155,7 @@ def _plain(source: Any, env_kwargs: dict[str, Any]) -> gym.Env:
 
 
 def _from_id(env_id: str, env_kwargs: dict[str, Any]) -> gym.Env:
-    if env_id.startswith("dm_control/"):
-        dm_control.register()
-    elif env_id.startswith(minigrid.PREFIXES):
-        minigrid.register()
+    register_suite(env_id)
     if "render_mode" not in env_kwargs:
         # As in SB3, frames are on offer if the environment has them. Nobody asked, so it may refuse in any way.
         with suppress(Exception), warnings.catch_warnings():

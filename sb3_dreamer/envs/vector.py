@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
@@ -198,4 +199,7 @@ class FromVectorEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         # `evaluate_policy` takes an episode's return and length from the info only if there is a Monitor.
-        return [wrapper_class is Monitor for _ in self._get_indices(indices)]
+        inner = self.env.unwrapped
+        if wrapper_class is Monitor or not isinstance(inner, gym.vector.SyncVectorEnv):
+            return [wrapper_class is Monitor for _ in self._get_indices(indices)]
+        return [is_wrapped(inner.envs[i], wrapper_class) for i in self._get_indices(indices)]
