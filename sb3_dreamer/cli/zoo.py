@@ -1,23 +1,36 @@
 """Run rl_zoo3's train or enjoy with Dreamer registered. All further arguments are the zoo's."""
 
 import argparse
+import importlib.util
+import inspect
+import re
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
 import yaml
 from gymnasium.envs.registration import EnvSpec
 
 from sb3_dreamer.dreamer import Dreamer
-from sb3_dreamer.envs import make_env
+from sb3_dreamer.envs import dm_control, make_env
+from sb3_dreamer.envs.contract import Conforming
+from sb3_dreamer.envs.registry import adopt_specs, register_suite
+from sb3_dreamer.envs.suites import suite_of
 from sb3_dreamer.experiments import config
+from sb3_dreamer.experiments.keys import OF_THE_RUN
 from sb3_dreamer.experiments.trust import zoo_trust
 from sb3_dreamer.utils.extras import require
+
+_MAKE_ENV_OPTIONS = inspect.signature(make_env).parameters.keys() - {"env", "env_kwargs", "n_envs", "seed"}
+# In `env_kwargs`, which the zoo saves with the run and hands to `enjoy` too.
+_PREPROCESSING = "suite_preprocessing"
+# Given an instance, it only flattens text and nested observations, which a VecEnv cannot hold.
+_LAST_WRAPPER = "sb3_dreamer.make_env"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,84 +49,121 @@ def sample(trial: Any, n_actions: int, n_envs: int, additional_args: dict[str, A
     }
 
 
-@contextmanager
-def _registered(env_id: str, spec: EnvSpec | None) -> Iterator[None]:
-    before = gym.registry.pop(env_id, None)
-    gym.registry.update({env_id: spec} if spec else {})
-    try:
-        yield
-    finally:
-        gym.registry.pop(env_id, None)
-        gym.registry.update({env_id: before} if before else {})
+class _ZooSpec(EnvSpec):
+    """The id's own spec, with `make_env`'s options. The zoo calls `make`, while `gymnasium.make` reads the fields."""
 
-
-class _ThroughMakeEnv:
-    """An entry point that gives the zoo `make_env`'s preprocessing under the environment's own id."""
-
-    def __init__(self, env_id: str, options: dict[str, Any]) -> None:
-        make_env(env_id, **options).close()  # It registers the suite, and shows a fault at once.
-        self.env_id, self.options, self.original = env_id, options, gym.registry.get(env_id)
-
-    def __call__(self, **options: Any) -> gym.Env:
-        options = self.options | options
-        window = options.get("render_mode") == "human"
-        options |= {"render_mode": "rgb_array"} if window else {}
-        with _registered(self.env_id, self.original):
-            env = make_env(self.env_id, **options)
+    def make(self, **options: Any) -> gym.Env:
+        register_suite(self.id)
+        if self.entry_point and self.id not in gym.registry:
+            adopt_specs({self.id: self})
+        preprocessing = options.pop(_PREPROCESSING, True)
+        is_suite = suite_of(self.id) or self.id.startswith(dm_control.PREFIX)
+        needs_frames = options.get("pixels") or (preprocessing and is_suite)
+        window = needs_frames and options.get("render_mode") == "human"
+        if window or (needs_frames and not preprocessing):
+            options["render_mode"] = "rgb_array"
+        if preprocessing and needs_frames:
+            env = make_env(self.id, **options)
+        else:
+            own = {key: options.pop(key) for key in _MAKE_ENV_OPTIONS & options.keys()}
+            env = gym.make(self.id, **options)
+            if preprocessing or own:
+                env = make_env(Conforming(env), **own)
         return gym.wrappers.HumanRendering(env) if window else env
 
-    def __str__(self) -> str:
-        # The zoo tells Atari and MiniGrid by this.
-        return str(self.original and self.original.entry_point)
+    def __getstate__(self) -> dict[str, Any]:
+        # Unpickling dm-control's entry point would import MuJoCo before the worker has chosen an OpenGL backend.
+        return vars(self) | {"entry_point": None} if self.id.startswith(dm_control.PREFIX) else vars(self)
 
 
 @contextmanager
-def _making_envs_in_turn() -> Iterator[None]:
-    """The trials of --n-jobs are threads. One must not look its id up while another has the original registered."""
-    manager, lock = require("rl_zoo3.exp_manager", "zoo").ExperimentManager, threading.Lock()
-    create_envs = manager.create_envs
-
-    def in_turn(*args: Any, **kwargs: Any) -> Any:
-        with lock:
-            return create_envs(*args, **kwargs)
-
-    manager.create_envs = in_turn
+def _registered(env_id: str) -> Iterator[None]:
+    """Puts a `_ZooSpec` in the place of the id's own spec, if it has one."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        require(module, advice="It is named in --env.")
+    register_suite(name)
+    if name not in gym.registry:
+        make_env(env_id).close()  # It registers another suite, or says why there is no such environment.
+    before, spec = gym.registry.get(env_id), _ZooSpec(env_id)
+    if name in gym.registry:
+        vars(spec).update(vars(gym.registry[name]), id=env_id)
+    gym.registry[env_id] = spec
     try:
         yield
     finally:
-        manager.create_envs = create_envs
+        del gym.registry[env_id]
+        if before is not None:
+            gym.registry[env_id] = before
 
 
-def _for_the_zoo(chosen: config.Config) -> dict[str, Any]:
-    """The zoo saves `env_kwargs` with the run, and so hands them to `enjoy` too."""
-    values = {key: x for key, x in chosen.values.items() if key not in ("eval_env_kwargs", "deterministic_eval")}
-    options = {key: x for key, x in chosen.env_options().items() if key != "subprocess"}
-    return values | {"n_timesteps": chosen["n_timesteps"], "policy": chosen["policy"], "env_kwargs": options}
+def _is_python(name: str | None) -> bool:
+    """Whether a config is a Python file or module, which the zoo runs."""
+    if name is None or name.endswith((".yml", ".yaml")) or (config.SHIPPED / f"{name}.yml").is_file():
+        return False
+    module = None if Path(name).is_file() else re.fullmatch(r"(\w+)(\.\w+)*", name)
+    return name.endswith(".py") or (module is not None and importlib.util.find_spec(module[1]) is not None)
+
+
+def _replaced(options: dict[str, Any], flag: dict[str, Any] | None) -> dict[str, Any]:
+    """As in the zoo, a flag replaces all of the environment's own arguments. `make_env`'s options stay."""
+    if not flag:
+        return options
+    return {key: x for key, x in options.items() if key in _MAKE_ENV_OPTIONS or key == _PREPROCESSING} | flag
+
+
+class _ReadsDreamerConfigs:
+    """A mixin for the zoo's `ExperimentManager`, which is imported only when the command runs."""
+
+    env_kwargs: dict[str, Any]
+
+    def read_hyperparameters(self: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        env_id, name = self.env_name.gym_id, self.args.conf_file
+        self.env_kwargs = {}  # Else the zoo would put the flag's in the place of the config's.
+        with tempfile.TemporaryDirectory() as folder:
+            if not _is_python(name):
+                self.config = str(Path(folder, "dreamer.yml"))
+                Path(self.config).write_text(yaml.safe_dump({env_id: config.load(env_id, name, for_zoo=True).values}))
+            values: dict[str, Any] = {key: OF_THE_RUN[key] for key in ("n_timesteps", "policy")}
+            values |= super().read_hyperparameters()[0]  # type: ignore[misc]
+
+        wrappers = values.get("env_wrapper")
+        if wrappers:
+            values["env_wrapper"] = [*(wrappers if isinstance(wrappers, list) else [wrappers]), _LAST_WRAPPER]
+        # Wrappers are written for the environment as Gymnasium makes it. A suite that it cannot make has only ours.
+        options = _replaced(values.get("env_kwargs") or {}, self.args.env_kwargs)
+        if options.get(_PREPROCESSING, not (wrappers and gym.spec(env_id).entry_point)):
+            options = {"pixels": values["policy"] == "CnnPolicy"} | options
+        else:
+            options = {_PREPROCESSING: False} | options
+        options.pop("subprocess", None)  # The zoo has --vec-env.
+        evaluation = options | values.pop("eval_env_kwargs", {})
+        self.eval_env_kwargs = _replaced(evaluation, self.args.eval_env_kwargs)
+        self.deterministic_eval = values.pop("deterministic_eval", self.deterministic_eval)
+        values["env_kwargs"] = options
+        if self.args.env_kwargs is not None:
+            self.args.env_kwargs = options  # `enjoy` prefers the saved arguments to the saved config.
+        return values, dict(sorted(values.items()))
 
 
 def run(arguments: argparse.Namespace) -> None:
-    zoo, search = require("rl_zoo3", "zoo"), require("rl_zoo3.hyperparams_opt", "zoo")
-    zoo.ALGOS["dreamer"] = Dreamer
+    # The command's module also registers the zoo's own ids, such as CartPoleNoVel-v1.
+    command, search = require(f"rl_zoo3.{arguments.command}", "zoo"), require("rl_zoo3.hyperparams_opt", "zoo")
+    command.ALGOS["dreamer"] = Dreamer
     search.HYPERPARAMS_SAMPLER["dreamer"], search.HYPERPARAMS_CONVERTER["dreamer"] = sample, dict
     own = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     own.add_argument("--env", default="CartPole-v1")
     own.add_argument("--gym-packages", nargs="+", default=[])
-    own.add_argument("-conf", "--conf-file")
     own.add_argument("--allow-pickle", action="store_true")
     known, rest = own.parse_known_args(arguments.rest)
     for package in known.gym_packages:
         require(package, advice="It is named in --gym-packages.")
-    rest, options, argv = ["--algo", "dreamer", "--env", known.env, *rest], {}, sys.argv
-    with tempfile.TemporaryDirectory() as folder:
-        if arguments.command == "train":
-            values = _for_the_zoo(config.load(known.env, known.conf_file, for_zoo=True))
-            path, options = Path(folder, "dreamer.yml"), values["env_kwargs"]
-            path.write_text(yaml.safe_dump({known.env: values}), "utf-8")
-            rest += ["--conf-file", str(path)]
-        spec = EnvSpec(known.env, _ThroughMakeEnv(known.env, options), order_enforce=False, disable_env_checker=True)
-        sys.argv = [f"sb3-dreamer zoo {arguments.command}", *rest]
-        try:
-            with _registered(known.env, spec), _making_envs_in_turn(), zoo_trust(known.allow_pickle):
-                getattr(require(f"rl_zoo3.{arguments.command}", "zoo"), arguments.command)()
-        finally:
-            sys.argv = argv
+    argv = [f"sb3-dreamer zoo {arguments.command}", "--algo", "dreamer", "--env", known.env, *rest]
+    manager = type("ExperimentManager", (_ReadsDreamerConfigs, command.ExperimentManager), {})
+    with (
+        _registered(known.env),
+        patch.object(sys, "argv", argv),
+        patch.object(command, "ExperimentManager", manager),
+        zoo_trust(known.allow_pickle),
+    ):
+        getattr(command, arguments.command)()

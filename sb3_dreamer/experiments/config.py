@@ -113,20 +113,21 @@ def _every_key(values: Mapping[str, Any]) -> Iterator[Keys]:
         yield from ((key, *inner) for inner in (_every_key(value) if isinstance(value, Mapping) else ()))
 
 
-def _read(name: str) -> Document:
+def _read(name: str, for_zoo: bool) -> Document:
     path = Path(name) if Path(name).is_file() else SHIPPED / f"{name}.yml"
     if not path.is_file():
         raise ConfigError(
             f"{name}: There is no such config. {suggestion(name, (p.stem for p in SHIPPED.glob('*.yml')))}"
         )
     with path.open("rb") as file:
-        return Document(file.read(MAX_BYTES + 1), str(path))
+        return Document(file.read(MAX_BYTES + 1), str(path), keep_code=for_zoo)
 
 
-def _from_file(env_id: str, name: str | None) -> Config:
-    for document in map(_read, [str(SHIPPED / f"{stem}.yml") for stem in _SEARCHED] if name is None else [name]):
+def _from_file(env_id: str, name: str | None, for_zoo: bool) -> Config:
+    for path in [str(SHIPPED / f"{stem}.yml") for stem in _SEARCHED] if name is None else [name]:
+        document = _read(path, for_zoo)
         names = document.entries()
-        entry = entry_for(env_id, names)
+        entry = entry_for(env_id, names, as_the_zoo=for_zoo and name is not None)
         if name is not None:
             check_slips(env_id, document, entry)
         if entry is not None:
@@ -144,7 +145,7 @@ def _from_file(env_id: str, name: str | None) -> Config:
 
 def load(env_id: str, name: str | None = None, changes: Sequence[str] = (), for_zoo: bool = False) -> Config:
     """`name` is a path or a shipped config's name. Each change is "key=value", with dots between nested keys."""
-    config = _from_file(env_id, name)
+    config = _from_file(env_id, name, for_zoo)
     for change in changes:
         (path, equals, text), where = change.partition("="), f"--set {change}"
         if not equals:
@@ -166,6 +167,8 @@ def _faults(config: Config, for_zoo: bool) -> list[Fault]:
     """Those that `Dreamer` would not see."""
     values, faults = config.values, list[Fault]()
     types = _RUN_TYPES | {"n_timesteps": Natural if config["offline_updates"] else Count}
+    if for_zoo:
+        types["policy"] = str  # It may be the path of a class.
     sources = config["episodes"] if isinstance(config["episodes"], list) else [config["episodes"]]
     if (config["offline_updates"] or sources != [None]) and not (sources and all(isinstance(x, str) for x in sources)):
         message = f"episodes must be a path, 'minari:<id>' or a list of those, but is {config['episodes']!r}."

@@ -59,11 +59,12 @@ _Loader.add_constructor("tag:yaml.org,2002:int", lambda loader, node: int(node.v
 class Document:
     """A mapping of entries, each of which is read only when it is asked for. So a mistake stays within its entry."""
 
-    def __init__(self, source: bytes | str, name: str, lines: bool = True) -> None:
-        """Without `lines`, every place is `name` alone."""
+    def __init__(self, source: bytes | str, name: str, lines: bool = True, keep_code: bool = False) -> None:
+        """Without `lines`, every place is `name` alone. With `keep_code`, a `dict(...)` that holds code stays text."""
         if len(source) > MAX_BYTES:
             raise ConfigError(f"{name}: A config may have {MAX_BYTES:,} bytes at most.")
         self.name, self._lines, self._count = name, lines, 0
+        self._keep_code = keep_code
         self._entries: dict[str, list[_Pair]] = {}
         self.places: dict[Keys, str] = {}
         """Where each key that has been read stands, as "file:line"."""
@@ -143,6 +144,8 @@ class Document:
             value = self._loader.construct_object(node)
             return _literal(ast.parse(value.strip(), mode="eval").body) if _is_call(value) else value
         except (ValueError, SyntaxError, KeyError, TypeError, AttributeError, MemoryError) as error:
+            if self._keep_code and isinstance(error, ValueError) and _is_call(node.value):
+                return node.value
             reason = error.msg if isinstance(error, SyntaxError) else error
             raise ConfigError(f"{self._place(node)}: {node.value!r:.80} cannot be read: {reason}.") from None
 

@@ -13,10 +13,12 @@ from sb3_dreamer.experiments.keys import ARGUMENTS, OF_THE_COMMAND, OF_THE_RUN, 
 from sb3_dreamer.settings.foreign import FOREIGN
 
 
-def entry_for(env_id: str, names: list[str]) -> str | None:
+def entry_for(env_id: str, names: list[str], as_the_zoo: bool = False) -> str | None:
     """The id itself, else the longest pattern that fits it, else "atari" for an Atari game, else "default"."""
     patterns = sorted((name for name in names if fnmatch.fnmatchcase(env_id, name)), key=len, reverse=True)
-    candidates = [env_id, *patterns, *["atari"] * (suite_of(env_id) == "atari"), "default"]
+    # The zoo also counts the ids that skip frames by themselves, such as Pong-v4.
+    is_atari = suite_of(env_id) == "atari" or (as_the_zoo and "AtariEnv" in str(gym.spec(env_id).entry_point))
+    candidates = [env_id, *patterns, *(["atari"] if is_atari else []), "default"]
     return next((name for name in candidates if name in names), None)
 
 

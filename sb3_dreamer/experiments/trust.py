@@ -19,6 +19,18 @@ from sb3_dreamer.utils.extras import require
 
 _ADVICE = "Pass --allow-pickle if you trust the run."
 _OWN_OPTIONS = inspect.signature(make_env).parameters.keys()
+# Those that the zoo's own configs use. None takes a name of code or of a file.
+_HARMLESS_WRAPPERS = (
+    "gymnasium.wrappers.TimeLimit",
+    "gymnasium.wrappers.transform_observation.GrayscaleObservation",
+    "minigrid.wrappers.FlatObsWrapper",
+    "rl_zoo3.wrappers.FrameSkip",
+    "rl_zoo3.wrappers.HistoryWrapper",
+    "rl_zoo3.wrappers.HistoryWrapperObsDict",
+    "rl_zoo3.wrappers.YAMLCompatResizeObservation",
+    "sb3_contrib.common.wrappers.TimeFeatureWrapper",
+    "stable_baselines3.common.atari_wrappers.AtariWrapper",
+)
 
 
 def check_env_id(env_id: str, source: Path) -> None:
@@ -76,6 +88,12 @@ def zoo_trust(trusted: bool) -> Iterator[None]:
         yield
 
 
+def _may_run_code(wrapper: Any) -> bool:
+    """`wrapper` is a name, or a dict from a name to its arguments. `zoo train` adds `make_env`, with no arguments."""
+    names = list(wrapper) if isinstance(wrapper, dict) else [wrapper]
+    return wrapper != "sb3_dreamer.make_env" and any(name not in _HARMLESS_WRAPPERS for name in names)
+
+
 def check_zoo_run(folder: Path) -> None:
     """rl_zoo3 builds the Python objects in a run's YAML files, imports its wrappers, and unpickles its statistics."""
     for path in (folder / "config.yml", folder / "args.yml"):
@@ -83,6 +101,10 @@ def check_zoo_run(folder: Path) -> None:
             values = (yaml.load(path.read_bytes(), _ZooLoader) if path.is_file() else None) or {}
         except yaml.YAMLError as error:
             raise ValueError(f"{path} is not plain data, so reading it can run any code. {_ADVICE}\n{error}") from None
+        wrappers = values.get("env_wrapper") or []
+        values["env_wrapper"] = [
+            x for x in (wrappers if isinstance(wrappers, list) else [wrappers]) if _may_run_code(x)
+        ]
         for key in ("env_wrapper", "vec_env_wrapper", "normalize"):
             if values.get(key):
                 raise ValueError(f"{path} has {key}: {values[key]!r}, and loading that can run any code. {_ADVICE}")
