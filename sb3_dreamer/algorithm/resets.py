@@ -19,8 +19,9 @@ class ResetWatch:
     """
 
     def __init__(self, env: VecEnv) -> None:
-        self.env = env
-        self._resets = [_CountedReset.on(part) for part in _resettable(innermost(env))]
+        # The parts come first, so that a deep copy has made them by the time that it meets their counters.
+        self.env, self._parts = env, list(_resettable(innermost(env)))
+        self._resets = [_CountedReset.on(part) for part in self._parts]
 
     @property
     def count(self) -> int:

@@ -7,6 +7,7 @@ import io
 import numpy as np
 import pytest
 from stable_baselines3 import SAC
+from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 from stable_baselines3.common.logger import KVWriter, Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
@@ -128,3 +129,26 @@ def test_an_attribute_that_cannot_take_effect_says_so(trained):
     with pytest.warns(UserWarning, match=r"gradient_steps has no effect.*train_ratio"):
         model.gradient_steps = 4
     assert model.settings == trained.settings
+
+
+def test_the_episode_at_which_a_callback_stops_is_logged_and_the_losses_stay_readable():
+    class Episodes(KVWriter, list):
+        def write(self, values, excluded, step=0):
+            self.append(values["time/episodes"])
+
+    model, logged = tiny(Counter(5)), Episodes()
+    model.set_logger(Logger(None, [logged]))
+    model.learn(99, StopTrainingOnMaxEpisodes(4), log_interval=2)
+    model.learn(3, reset_num_timesteps=False)
+    assert logged == [2, 4]
+    assert model.learn(2, reset_num_timesteps=False).logger.name_to_value["train/loss"] != 0
+    assert logged == [2, 4, 5]
+
+
+def test_a_tracker_finds_the_present_settings_in_vars():
+    model = tiny(gamma=0.9, learning_rate=0.01)
+    model.horizon = 7
+    model.save(file := io.BytesIO())
+    given = {"gamma": 0.9, "learning_rate": 0.01, "horizon": 7, "batch_length": 4}
+    assert given.items() <= vars(model).items()
+    assert (given | {"learning_rate": 0.5}).items() <= vars(Dreamer.load(file, learning_rate=0.5)).items()

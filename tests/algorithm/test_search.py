@@ -12,6 +12,7 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.noise import NormalActionNoise
 
 from sb3_dreamer import Dreamer
+from sb3_dreamer.algorithm.finds import add_products, is_explained
 from sb3_dreamer.algorithm.search import Search
 from sb3_dreamer.behavior.noise import held
 from sb3_dreamer.nn.runtime import Runtime
@@ -157,3 +158,50 @@ def test_without_auto_an_explorer_is_left_to_itself():
     assert not tiny(exploration="empow_step").trainer.may_search
     with pytest.raises(ValueError, match=r"search_after.*not 'greedy'"):
         tiny(exploration="disag", schedule_kwargs={"search_after": 100})
+
+
+def prepared_offline(model, folder):
+    model.learn_offline(1, folder)
+    model.replay_buffer.reset()
+
+
+def prepared_by_weights(model, folder):
+    model.policy.load_state_dict(tiny(Corridor()).learn(20).policy.state_dict())
+
+
+def prepared_after_a_start(model, folder):
+    model.learn(15).adapt(lambda imagined: imagined.reward, 1)
+
+
+@pytest.mark.filterwarnings("ignore:The model continues with an empty replay")
+@pytest.mark.parametrize("prepare", [None, prepared_offline, prepared_by_weights, prepared_after_a_start])
+def test_it_does_not_take_over_from_a_policy_that_was_learned_in_another_way(prepare, tmp_path):
+    tiny(Corridor(), train_ratio=0).learn(20).save_episodes(tmp_path)
+    model = tiny(Corridor(), schedule_kwargs={"search_after": 10}, **RARELY_TRAINED)
+    if prepare is not None:
+        prepare(model, tmp_path)
+    assert model.learn(25).trainer.searching == (prepare is None)
+
+
+@pytest.mark.parametrize("paid", [False, True])
+@pytest.mark.parametrize("source", ["demonstrations", "callback"])
+def test_rewards_from_demonstrations_or_from_a_callback_count_as_found(paid, source, tmp_path):
+    def shape(local, _):
+        local["rewards"] += paid * (local["self"].num_timesteps == 5)
+        return True
+
+    model = tiny(Corridor(), schedule_kwargs={"search_after": 10}, **RARELY_TRAINED)
+    if source == "demonstrations":
+        tiny(Corridor(), train_ratio=0).learn(20, shape).save_episodes(tmp_path)
+        model.load_episodes(tmp_path)
+    assert model.learn(25, shape if source == "callback" else None).trainer.searching != paid
+
+
+@pytest.mark.parametrize(("continuous", "directed"), [(0, True), (5000, True), (5000, False)])
+def test_the_regression_stays_small_with_a_wide_action_and_still_knows_a_cost(continuous, directed):
+    action, no = np.random.default_rng(0).uniform(-1, 1, (50, 5000)), np.zeros(50, bool)
+    cost = -np.square(action[:, :continuous]).sum(1)
+    for reward, explained in ((cost, True), (cost + 100 * (np.arange(50) == 7), False)):
+        products = add_products(np.ones((9, 9)), action, reward, no, continuous, directed)
+        assert products.size < 50
+        assert is_explained(products) == explained

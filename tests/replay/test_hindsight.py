@@ -162,3 +162,35 @@ class Unbatched(Corridor):
 def test_mistakes_are_named(env, options, message):
     with pytest.raises(ValueError, match=message):
         with_her(env, options).learn(12)
+
+
+class Walk(gym.Env):
+    """Moves by 1 at each step, and pays 1 on its goal, which ends the episode."""
+
+    observation_space = spaces.Dict(dict.fromkeys(("achieved_goal", "desired_goal"), spaces.Box(0, 99)))
+    action_space, action_repeat = spaces.Discrete(2), 7
+
+    def reset(self, seed=None, options=None):
+        self.x = 0
+        return {"achieved_goal": np.float32([0]), "desired_goal": np.float32([10])}, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return np.where(np.abs(achieved - desired)[..., 0] < 1.5, 1.0, -0.25)
+
+    def step(self, action):
+        self.x += 1
+        seen = {"achieved_goal": np.float32([self.x]), "desired_goal": np.float32([10])}
+        return seen, self.compute_reward(*seen.values(), {}), self.x == 9, False, {}
+
+
+@pytest.mark.parametrize("repeats", [(1,), (4,), (2, 2)])
+def test_under_an_action_repeat_a_relabelled_step_pays_for_its_inner_steps_until_the_goal(repeats):
+    env, repeat = Walk(), np.prod(repeats)
+    for each in repeats:
+        env = make_env(env, action_repeat=each)
+    windows = with_her(env, train_ratio=0).learn(30).replay_buffer.sample(100)
+    stepped = ~windows.is_first & (windows.observation["achieved_goal"] <= windows.observation["desired_goal"])[..., 0]
+    places, goals = (windows.observation[key][stepped, 0] for key in ("achieved_goal", "desired_goal"))
+    for x, goal, reward in zip(places, goals, windows.reward[stepped], strict=True):
+        inner = np.arange((x - 1) // repeat * repeat, x) + 1
+        assert reward == -0.25 * (inner < goal - 1).sum() + (x >= goal - 1)

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -168,3 +169,46 @@ def test_options_without_a_class_go_to_the_extractor_that_sb3_would_use():
     both = Samples(spaces.Dict(image=image, vector=spaces.Box(0, 1, (2,))))
     beside = tiny(both, policy_kwargs={"features_extractor_kwargs": {"cnn_output_dim": 5}, "optimizer_kwargs": None})
     assert (alone.sizes.embed, beside.sizes.embed) == (5, 7)
+
+
+def test_dropout_draws_anew_in_each_update_and_the_same_after_loading_and_leaves_the_users_generator():
+    model, masks = with_extractor(Noisy).learn(16), []
+    model.save(file := io.BytesIO(), include=["replay_buffer"])
+    loaded, before = Dreamer.load(file), torch.get_rng_state()
+    dropout = model.policy.agent.world.encoder.extractor.layers[3]
+    dropout.register_forward_hook(lambda _, __, output: masks.append(output == 0))
+    model.train(2)
+    assert torch.equal(torch.get_rng_state(), before)
+    torch.manual_seed(1)
+    loaded.train(1)
+    loaded.train(1)
+    assert not changed(training_state(loaded), training_state(model))
+    assert not torch.equal(*masks)
+
+
+def test_a_layer_keeps_the_mode_that_the_user_gave_it():
+    model = with_extractor(Noisy)
+    extractor = model.policy.agent.world.encoder.extractor
+    extractor.layers[2].eval()
+    modes, before = [layer.training for layer in extractor.modules()], training_state(model)
+    model.policy.set_training_mode(True)
+    moved = {key for _, key in changed(before, training_state(model.learn(21))) if "world.encoder.extractor" in key}
+    state_of(model)
+    assert [layer.training for layer in extractor.modules()] == modes
+    assert {key.rpartition(".")[2] for key in moved} == {"weight", "bias"}
+
+
+def test_acting_in_another_thread_does_not_change_the_mode_of_an_update():
+    class Interrupted(Noisy):
+        def forward(self, observations):
+            if torch.is_grad_enabled():
+                acting.start()
+                acting.join(0.2)
+            modes.append((self.training, torch.is_grad_enabled()))
+            return super().forward(observations)
+
+    modes, acting = [], threading.Thread(target=lambda: model.predict(np.zeros(2), episode_start=True))
+    model = with_extractor(Interrupted, train_ratio=0).learn(8)
+    model.train(1)
+    acting.join()
+    assert set(modes) == {(True, True), (False, False)}
