@@ -51,7 +51,7 @@ class Drawn(gym.Env):
         raise NotImplementedError
 
     def reference_action(self) -> Any:
-        """What the reference policy does now. It uses nothing that the observations so far do not tell."""
+        """What the reference policy does now. It reads the state only as far as the observations so far show it."""
         raise NotImplementedError
 
 
