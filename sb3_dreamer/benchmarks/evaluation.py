@@ -29,7 +29,8 @@ def model_returns(model: PolicyPredictor, envs: Sequence[gym.Env]) -> np.ndarray
     returns, running, state = np.zeros(len(envs)), np.ones(len(envs), bool), None
     space, limit, t = envs[0].observation_space, evaluation_limit(envs[0]), 0
     while running.any() and t != limit:
-        batch: Any = concatenate(space, seen, create_empty_array(space, len(envs)))
+        empty: Any = create_empty_array(space, len(envs))
+        batch: Any = concatenate(space, seen, empty)
         actions, state = model.predict(batch, state, np.full(len(envs), t == 0), deterministic=True)
         for i in np.flatnonzero(running).tolist():
             seen[i], reward, running[i] = _step(envs[i], actions[i])
