@@ -90,8 +90,7 @@ class Standalone(nn.Module):
             spec.choices(action[:, spec.continuous :]) if spec.groups else (), codec.groups.values(), strict=True
         ):
             parts.append(torch.tensor(codec.low[at]) + chosen.argmax(1))
-        order = np.concatenate([codec.continuous, *codec.groups.values()]).argsort()
-        row = torch.cat(parts, 1)[:, torch.tensor(order)]
+        row = torch.cat(parts, 1)[:, torch.tensor(codec.order)]
         row = torch.where(torch.tensor(codec.whole), row.round(), row)
         row = row.maximum(torch.tensor(codec.low)).minimum(torch.tensor(codec.high))
         return [

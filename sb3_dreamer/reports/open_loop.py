@@ -21,7 +21,8 @@ from sb3_dreamer.world.specs import Batch
 # One more draw falls between the least and the greatest of 19 with a chance of 18/20, whatever their distribution.
 FUTURES = 19
 _HORIZONS = (1, 2, 5, 10, 20, 50, 100)
-_STARTS, _STARTS_WITH_IMAGES = 128, 8
+# Each future holds its own actions and observations, so there are fewer starts if those are images or very wide.
+_STARTS, _FEW_STARTS, _WIDE = 128, 8, 1000
 
 
 class Accuracy(NamedTuple):
@@ -57,7 +58,8 @@ def open_loop_accuracy(
     follows the actions alone. It is judged until its episode ends.
     """
     specs = world.inputs.given
-    count = _STARTS_WITH_IMAGES if any(spec.kind == "image" for spec in specs.values()) else _STARTS
+    is_wide = world.sizes.action.size + sum(spec.size for spec in specs.values()) > _WIDE
+    count = _FEW_STARTS if is_wide or any(spec.kind == "image" for spec in specs.values()) else _STARTS
     step, window, reach = _starts(batch.is_first, watched, ahead, count, draws)
     if not len(step):
         return {}

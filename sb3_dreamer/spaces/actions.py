@@ -45,6 +45,8 @@ class ActionCodec:
         starts = np.cumsum(counts * discrete) - counts * discrete
         places = [(starts[at] + np.arange(k)[:, None]).ravel() for k, at in self.groups.items()]
         self.mask_order = np.concatenate([[], *places]).astype(int)
+        self.order = np.concatenate([self.continuous, *self.groups.values()]).argsort()
+        """For each element, its place among the continuous numbers followed by the groups' variables."""
         # Half a unit more on both sides gives the ends of a rounded range the same share as the other values.
         self.centre = ((self.low + self.high) / 2)[self.continuous]
         self.radius = ((self.high - self.low + self.whole) / 2)[self.continuous]
@@ -61,14 +63,15 @@ class ActionCodec:
 
     def decode_leaves(self, encoded: np.ndarray) -> dict[str, np.ndarray]:
         """(N, A) to a batch for each leaf of the space."""
-        row = np.empty((len(encoded), len(self.low)))
         start = self.spec.continuous
-        row[:, self.continuous] = self.centre + self.radius * encoded[:, :start]
+        values = [self.centre + self.radius * encoded[:, :start]] if start else []
         for classes, at in self.groups.items():
             one_hot = encoded[:, start : start + classes * len(at)].reshape(-1, classes, len(at))
-            row[:, at] = self.low[at] + one_hot.argmax(1)
+            values.append(self.low[at] + one_hot.argmax(1))
             start += classes * len(at)
-        row = np.minimum(np.maximum(np.where(self.whole, row.round(), row), self.low), self.high)
+        row = values[0] if len(values) == 1 else np.concatenate(values, 1)[:, self.order]
+        if self.spec.continuous:
+            row = np.minimum(np.maximum(np.rint(row, out=row, where=self.whole), self.low), self.high)
 
         parts, start = {}, 0
         for (key, leaf), size in zip(self.leaves.items(), self.sizes, strict=True):
