@@ -118,7 +118,8 @@ def check_windows(model, truth, repeat, relabels):
     if normalizer is not None:
         np.testing.assert_equal(windows.observation, normalizer.normalize_obs(raw.observation))
         np.testing.assert_equal(windows.reward, normalizer.normalize_reward(raw.reward))
-        assert np.mean(np.abs(windows.observation["achieved_goal"]) < 3) > 0.5
+        for key in ("achieved_goal", "desired_goal"):
+            assert np.mean(np.abs(windows.observation[key]) < 3) > 0.5
     goals = raw.observation["desired_goal"][..., 0]
     assert (goals != 520).any() == relabels
     for index in zip(*np.nonzero((goals != 520) & ~raw.is_first), strict=True):

@@ -2,7 +2,7 @@
 
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_dreamer.algorithm.vec_normalize import fit_to_replay, normalize
+from sb3_dreamer.algorithm.vec_normalize import fit_to_goals, fit_to_replay, normalize
 from sb3_dreamer.replay import SequenceReplayBuffer, Windows
 from sb3_dreamer.settings import ScheduleSettings
 
@@ -14,8 +14,11 @@ def draw_windows(
 
     When it is the turn of long windows, the batch has as many steps as usual in fewer of them, if it holds several.
     """
-    fit_to_replay(normalizer, buffer)
     count = schedule.long_windows(size, buffer.batch_length)
     is_long = count and schedule.long_every and (update + 1) % schedule.long_every == 0
     windows = (is_long and buffer.sample_long(count, schedule.long_length)) or buffer.sample(size)
-    return windows if normalizer is None else normalize(windows, normalizer)
+    if normalizer is None:
+        return windows
+    fit_to_replay(normalizer, buffer)
+    fit_to_goals(normalizer, buffer, windows)
+    return normalize(windows, normalizer)

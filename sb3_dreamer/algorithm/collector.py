@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_dreamer.algorithm.action_noise import NoiseProcess
 from sb3_dreamer.algorithm.env_lock import env_lock
+from sb3_dreamer.algorithm.env_setup import innermost
 from sb3_dreamer.algorithm.replay_setup import stored_state
 from sb3_dreamer.algorithm.resets import ResetWatch
 from sb3_dreamer.algorithm.step_results import finite_rewards, unpack
@@ -224,6 +225,6 @@ def legal_actions(policy: DreamerPolicy, env: VecEnv) -> np.ndarray | None:
     if not policy.settings.policy_kwargs.action_masks:
         return None
     masks = np.array(env.env_method("action_masks"))
-    if isinstance(env, FromVectorEnv):
-        masks[env.resetting] = True  # An episode that has ended may allow nothing.
+    if isinstance(inner := innermost(env), FromVectorEnv):
+        masks[inner.resetting] = True  # An episode that has ended may allow nothing.
     return policy.action_codec.encode_masks(masks, env.num_envs)

@@ -80,7 +80,7 @@ def with_env(buffer: SequenceReplayBuffer, env: VecEnv | None, policy: DreamerPo
         return buffer
     if buffer.goals is None or buffer.goals.compute_reward != _ComputeReward(env):
         with env_lock(env):
-            repeat = env.get_attr("summed_steps")[0] if env.has_attr("summed_steps") else 1
+            repeat = (env.has_attr("summed_steps") and env.get_attr("summed_steps")[0]) or 1
             goals = Goals(_ComputeReward(env), policy.observation_codec, repeat)
             if not env.has_attr("compute_reward"):
                 raise ValueError(

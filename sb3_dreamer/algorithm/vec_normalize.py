@@ -11,7 +11,9 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_dreamer.replay import SequenceReplayBuffer, Windows
+from sb3_dreamer.replay.hindsight import HindsightReplayBuffer
 from sb3_dreamer.spaces.structure import BARE_KEY
+from sb3_dreamer.world.goals import DESIRED
 
 _CHANGE_NO_VALUE = (vec_env.VecCheckNan, vec_env.VecMonitor, vec_env.VecTransposeImage, vec_env.VecVideoRecorder)
 
@@ -75,6 +77,12 @@ def fit_to_replay(normalizer: VecNormalize | None, buffer: SequenceReplayBuffer)
         normalizer.ret_rms.update(np.array(list(returns)))
     # A step whose first observation has left the replay is in no episode.
     normalizer.ret_rms.count = max(normalizer.ret_rms.count, buffer.size())
+
+
+def fit_to_goals(normalizer: VecNormalize, buffer: SequenceReplayBuffer, windows: Windows) -> None:
+    """Shows a normaliser relabelled goals. If the real ones hardly vary, it would clip all others to two values."""
+    if isinstance(buffer, HindsightReplayBuffer) and normalizer.training and DESIRED in _statistics(normalizer):
+        _statistics(normalizer)[DESIRED].update(windows.observation[DESIRED][-1].astype(np.float64))
 
 
 def refuse_clipped_replay(normalizer: VecNormalize | None, buffer: SequenceReplayBuffer) -> None:
