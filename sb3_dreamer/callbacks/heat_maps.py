@@ -38,6 +38,8 @@ class HeatMapCallback(PeriodicReport):
 
     def _init_callback(self) -> None:
         super()._init_callback()
+        if self.model.settings.schedule_kwargs.real_time_hz is not None:
+            raise ValueError("HeatMapCallback reads each step's position, but with real_time_hz the agent moves on.")
         if not self.training_env.has_attr(self.position):
             raise ValueError(
                 f"The environment has no attribute {self.position!r}. Pass position= the name of the one that holds "

@@ -1,6 +1,7 @@
 """Keeps Ctrl-C and SIGTERM out of the few moments in which a model is half changed."""
 
-import signal
+# `signal` only wraps these functions, and its conversions to enums cost a twentieth of a step of collecting.
+import _signal as signal  # type: ignore[import-not-found]
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager

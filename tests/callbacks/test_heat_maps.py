@@ -36,3 +36,8 @@ def test_without_an_explorer_there_are_only_visits(tmp_path):
 def test_a_wrong_position_is_named(position, message):
     with pytest.raises(ValueError, match=message):
         tiny().learn(5, HeatMapCallback(position=position))
+
+
+def test_real_time_is_refused():
+    with pytest.raises(ValueError, match="real_time_hz"):
+        tiny("MiniGrid-Empty-5x5-v0", schedule_kwargs={"real_time_hz": 99}).learn(5, HeatMapCallback())
