@@ -65,10 +65,13 @@ class _ZooLoader(yaml.SafeLoader):
     """Also reads the two Python tags with which rl_zoo3 writes plain data."""
 
 
-_ZooLoader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node))
+def _sequence(loader: _ZooLoader, node: Any) -> list[Any]:
+    return loader.construct_sequence(node, deep=True)
+
+
+_ZooLoader.add_constructor("tag:yaml.org,2002:python/tuple", _sequence)
 _ZooLoader.add_constructor(
-    "tag:yaml.org,2002:python/object/apply:collections.OrderedDict",
-    lambda loader, node: dict(*loader.construct_sequence(node, deep=True)),
+    "tag:yaml.org,2002:python/object/apply:collections.OrderedDict", lambda loader, node: dict(*_sequence(loader, node))
 )
 
 
