@@ -65,7 +65,7 @@ class _ZooLoader(yaml.SafeLoader):
     """Also reads the two Python tags with which rl_zoo3 writes plain data."""
 
 
-def _sequence(loader: _ZooLoader, node: Any) -> list[Any]:
+def _sequence(loader: Any, node: Any) -> list[Any]:
     return loader.construct_sequence(node, deep=True)
 
 
