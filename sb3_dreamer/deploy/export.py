@@ -2,7 +2,10 @@
 
 import copy
 import io
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +108,19 @@ def _log1p(x: Tensor) -> Tensor:
     return torch.where(x == small, small * (1 - small * (1 / 2 - small / 3)), torch.log(1 + x))
 
 
+@contextmanager
+def _quiet_onnx_exporter() -> Iterator[None]:
+    """Hides the warnings that are about torch's own workings, such as that torchvision is not installed."""
+    logger = logging.getLogger("torch.onnx._internal.exporter._registration")
+    logger.addFilter(is_relevant := lambda record: "torchvision" not in record.getMessage())
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "# The axis name|.*LeafSpec")
+            yield
+    finally:
+        logger.removeFilter(is_relevant)
+
+
 def export(policy: DreamerPolicy, path: Path) -> None:
     if path.suffix not in (".onnx", ".pt2"):
         raise ValueError(f"The name {path.name!r} must end in .onnx, or in .pt2 for torch.export.")
@@ -120,9 +136,7 @@ def export(policy: DreamerPolicy, path: Path) -> None:
         data = buffer.getvalue()
     else:
         names: Any = {"input_names": list(example), "output_names": module.output_names()}
-        with warnings.catch_warnings():
-            # Both are about torch's own workings.
-            warnings.filterwarnings("ignore", "# The axis name|.*LeafSpec")
+        with _quiet_onnx_exporter():
             program = program.run_decompositions({torch.ops.aten.log1p.default: _log1p})
             converted = torch.onnx.export(program, dynamic_shapes=shapes, verbose=False, **names)
         assert converted is not None

@@ -114,3 +114,12 @@ def test_a_reading_that_is_not_finite_is_skipped_and_spoils_no_other_step(tmp_pa
         np.testing.assert_equal(run(0.1, bad, 0.9), [first, first, second])
         np.testing.assert_equal(run(bad, 0.1, 0.9)[1:], [first, second])
         np.testing.assert_equal(run(0.1, 0.9, state=bad), [first, second])
+
+
+@pytest.mark.slow
+def test_a_healthy_run_and_its_exports_print_no_warning(tmp_path):
+    """In a new process, since torch's log keeps the stream that it was imported with."""
+    code = "import sys; from tests.support import tiny; list(map(tiny().learn(20).export, sys.argv[1:]))"
+    command = [sys.executable, "-c", code, tmp_path / "policy.onnx", tmp_path / "policy.pt2"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
