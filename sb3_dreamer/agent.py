@@ -1,13 +1,13 @@
 """All networks of a Dreamer: one step of acting, and the losses of one batch. Plain PyTorch."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.behavior.actor import Actor, action_noise, with_task
-from sb3_dreamer.behavior.actor_critic import Stream, actor_loss, critic_loss, rate, replay_loss
+from sb3_dreamer.behavior.actor_critic import Stream, actor_loss, compute_advantages, critic_loss, replay_loss
 from sb3_dreamer.behavior.average import Average
 from sb3_dreamer.behavior.continuation import Continuation
 from sb3_dreamer.behavior.critic import Critic
@@ -15,12 +15,11 @@ from sb3_dreamer.behavior.data_policy import DataPolicy
 from sb3_dreamer.behavior.imagination import Imagined, checked_reward, imagine, score_rollout, starts_of
 from sb3_dreamer.exploration import Intrinsic, Strategy, strategy_for
 from sb3_dreamer.nn.layers import frozen, use_glorot
-from sb3_dreamer.nn.optimizer import Optimizer
 from sb3_dreamer.nn.runtime import Runtime, SelfTrained
 from sb3_dreamer.settings import Settings
-from sb3_dreamer.world.model import Named, WorldModel, merge_terms
+from sb3_dreamer.world.model import Named, Terms, WorldModel, merge_terms
 from sb3_dreamer.world.rssm import Carry
-from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed
+from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed, Replayed
 
 _GREEDY = Strategy()
 
@@ -47,20 +46,11 @@ class UpdateSpec(NamedTuple):
     """Whether the task's actor is held to the replayed actions."""
 
 
-class Branch(NamedTuple):
-    """Loss terms that share no part of their graph with another branch's, except for the posterior states."""
-
-    losses: Named
-    metrics: Named
-    trains_states: bool = False
-    """Whether a gradient may reach those states."""
-
-
 class Outcome(NamedTuple):
     losses: Named
     """Each term has an entry for every replayed or imagined step, or is a scalar if it does not split that way."""
     metrics: Named
-    observed: Observed
+    observed: Observed | None = None
 
     @property
     def mean_losses(self) -> Named:
@@ -97,8 +87,14 @@ class Agent(nn.Module):
 
     @property
     def settled(self) -> "Agent | Average":
-        """Holds the `world` and the `actor` whose answers users get: the averaged ones, if there are any."""
-        return self if self.average is None else self.average
+        """Holds the `world` and the `actor` whose answers users get: those with the EMA weights, if there are any."""
+        self.follow_edits()
+        return self.average or self
+
+    def follow_edits(self, thorough: bool = True) -> None:
+        """See `Average.follow_edits`."""
+        if self.average is not None:
+            self.average.follow_edits(thorough)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any, **options: Any) -> None:
         """Weights that come without their average, as in `set_parameters(exact_match=False)`, are their own."""
@@ -127,64 +123,87 @@ class Agent(nn.Module):
         An actor chooses among the `legal` actions, or without them among those that the world model expects to be.
         """
         latent_noise, noise = draws or (None, None)
-        networks = self.settled if draws is None and not explore else self
+        networks = self.average if self.average and draws is None and not explore else self
         world, actor = networks.world, networks.actor
         carry = world.step(carry, previous_action, observation, is_first, latent_noise)
         seen, legal = with_task(carry, task, actor.task_size), world.legal(carry) if legal is None else legal
         return carry, self._strategy(explore).act(actor, seen, noise, legal)
 
     def losses(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Outcome:
-        """Every loss term of one update. The sum of their means is what is minimised."""
-        observed = self.observe(batch, spec, runtime)
-        branches = self.branches(batch, observed, spec, runtime)
-        return Outcome(*merge_terms((branch.losses, branch.metrics) for branch in branches), observed)
+        """Every loss term of one update. The sum of their means is minimised.
 
-    def observe(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Observed:
-        """The posterior states from which an update's losses start."""
+        This changes no state. Running statistics are deferred to the runtime, and move when the update is applied.
+        """
+        observed = self._observe(batch, spec, runtime)
+        terms = self._supervised_terms(batch, observed, spec, runtime)
+        imagined = self._imagination_terms(observed.replayed, spec, runtime) if spec.behavior else ()
+        return Outcome(*merge_terms([*terms, *imagined]), observed)
+
+    def replay_losses(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Outcome:
+        """The half of a pipelined update that trains on the batch: the world model, and the explorer's networks."""
+        observed = self._observe(batch, spec, runtime)
+        terms = list(self._supervised_terms(batch, observed, spec, runtime))
+        if spec.task and self._replays_values(self.actor, spec):
+            loss = replay_loss(self.critic, observed.replayed, None, self.world, self.settings, runtime)
+            terms.append(({"state_value": loss}, {}))
+        return Outcome(*merge_terms(terms), observed)
+
+    def imagination_losses(self, replayed: Replayed, spec: UpdateSpec, runtime: Runtime) -> Outcome:
+        """The other half, which trains actors and critics from the states of the previous batch."""
+        return Outcome(*merge_terms(self._imagination_terms(replayed, spec, runtime)))
+
+    def _observe(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Observed:
         clone, world = self._clone(spec), self._world(spec)
         with torch.set_grad_enabled(spec.world and torch.is_grad_enabled()):
             return world.observe(batch if clone is None else clone.blurred(batch, world.inputs, runtime), runtime)
 
-    def branches(self, batch: Batch, observed: Observed, spec: UpdateSpec, runtime: Runtime) -> Iterator[Branch]:
-        """The loss terms of one update, each as soon as it is known."""
+    def _supervised_terms(
+        self, batch: Batch, observed: Observed, spec: UpdateSpec, runtime: Runtime
+    ) -> Iterator[Terms]:
         if spec.world:
-            yield Branch(*self.world.losses(observed, runtime), trains_states=True)
+            yield self.world.losses(observed, runtime)
         if not spec.behavior:
             return
-        world, strategy, override = self._world(spec), self._strategy(spec.explore), spec.override
-        yield Branch(strategy.losses(world, self.actor, observed, runtime), strategy.metrics())
-        task = Stream("critic", self.critic, on_replay=True)
+        world, strategy = self._world(spec), self._strategy(spec.explore)
+        yield strategy.losses(world, self.actor, observed, runtime), strategy.metrics()
+        if (clone := self._clone(spec)) is not None:
+            loss = clone.cloning_loss(batch, world.inputs, observed.feature, runtime)
+            yield {"cloning": loss}, {"actions_explained": clone.explained.clone()}
+
+    def _imagination_terms(self, replayed: Replayed, spec: UpdateSpec, runtime: Runtime) -> Iterator[Terms]:
+        task, world, override = Stream("critic", self.critic, on_replay=True), self._world(spec), spec.override
         if override is not None:
             task = Stream("critic", self.critic, reward=lambda imagined, _: self._reward(override, world, imagined))
-        for name, (actor, streams) in strategy.behaviors(self.actor, task).items():
+        for name, (actor, streams) in self._strategy(spec.explore).behaviors(self.actor, task).items():
             if spec.task or actor is not self.actor:
-                yield from self._behavior(name, actor, streams, observed, spec, runtime)
-        if (clone := self._clone(spec)) is not None:
-            loss = clone.cloning_loss(batch, world.inputs, observed.feature)
-            yield Branch({"cloning": loss}, {"actions_explained": clone.explained.clone()})
+                yield from self._actor_critic_terms(name, actor, streams, replayed, spec, runtime)
 
-    def _behavior(
-        self, name: str, actor: Actor, streams: list[Stream], observed: Observed, spec: UpdateSpec, runtime: Runtime
-    ) -> Iterator[Branch]:
+    def _actor_critic_terms(
+        self, name: str, actor: Actor, streams: list[Stream], replayed: Replayed, spec: UpdateSpec, runtime: Runtime
+    ) -> Iterator[Terms]:
         """The losses of the actor called `name`, and of its critics."""
         world, settings = self._world(spec), self.settings
-        start, continuation = starts_of(observed.feature, settings), self._continuation(actor, spec)
+        start, continuation = starts_of(replayed.feature, settings), self._continuation(actor, spec)
         if continuation is not None:
-            start = continuation.starts(start, starts_of(observed.batch.is_terminal, settings), runtime)
+            start = continuation.starts(start, starts_of(replayed.is_terminal, settings), runtime)
         imagined = imagine(world, actor, start, settings, runtime, spec.override and spec.override.tasks)
         if continuation is not None:
-            continuation.keep(imagined)
-        ratings = [rate(stream, actor, world, observed.batch, imagined, settings, runtime) for stream in streams]
-        losses = {name: actor_loss(actor, ratings, world, imagined, settings)}
+            runtime.defer(continuation.keep, imagined.feature[-1], imagined.survival[-1] * imagined.discount[-1])
+        found = [compute_advantages(stream, actor, world, replayed, imagined, settings, runtime) for stream in streams]
+        losses = {name: actor_loss(actor, found, world, imagined, settings, runtime)}
         if actor is self.actor and (clone := self._clone(spec)) is not None:
-            losses["straying"] = clone.straying_loss(world, actor, imagined)
-        yield Branch(losses, {f"{name}_entropy": imagined.entropy.detach().sum(-1).mean()})
-        for rated in ratings:
-            yield Branch({rated.stream.name: critic_loss(rated, actor, imagined, runtime)}, rated.metrics)
-            # Continued rollouts say nothing of the replayed states, and the rewards there are another actor's.
-            if rated.stream.on_replay and settings.actor_critic_kwargs.replay_scale and continuation is None:
-                loss = replay_loss(rated, actor, world, observed, settings, runtime)
-                yield Branch({f"{rated.stream.name}_replay": loss}, {}, trains_states=True)
+            losses["straying"] = clone.constraint_loss(world, actor, imagined)
+        yield losses, {f"{name}_entropy": imagined.entropy.detach().sum(-1).mean()}
+        for advantages in found:
+            stream, returns = advantages.stream, advantages.targets.returns[0]
+            yield {stream.name: critic_loss(advantages, actor, imagined, runtime)}, advantages.metrics
+            if stream.on_replay and self._replays_values(actor, spec):
+                loss = replay_loss(stream.critic, replayed, returns, world, settings, runtime)
+                yield {f"{stream.name}_replay": loss}, {}
+
+    def _replays_values(self, actor: Actor, spec: UpdateSpec) -> bool:
+        """Continued rollouts say nothing of the replayed states, and the rewards there are another actor's."""
+        return self.settings.actor_critic_kwargs.replay_scale > 0 and self._continuation(actor, spec) is None
 
     def _reward(self, override: RewardOverride, world: WorldModel, imagined: Imagined) -> Tensor:
         with frozen(world):
@@ -201,16 +220,6 @@ class Agent(nn.Module):
         return strategy.raw_reward(
             score_rollout(self.world, actor, feature, action, distribution, None, runtime), runtime
         )
-
-    def after_step(self, spec: UpdateSpec, apply: Tensor, optimizers: Mapping[str, Optimizer]) -> None:
-        """Target networks, weight decay and averaging, if the boolean `apply` holds. Each group has an optimiser."""
-        for name, part in self.groups(spec).items():
-            if isinstance(part, Actor | Critic) and part.slow is not None:
-                part.slow.follow(part.online, apply, optimizers[name].steps)
-        if spec.world:
-            self.world.regularize(apply, optimizers["world"].learning_rate)
-        if self.average is not None:
-            self.average.follow(self.world if spec.world else None, self.actor, apply)
 
     def reset_task_statistics(self) -> None:
         """Forgets the scale of the task's returns and its entropy weight, which mean nothing under another reward."""
@@ -248,7 +257,7 @@ class Agent(nn.Module):
 
     def _world(self, spec: UpdateSpec) -> WorldModel:
         """While the world model does not train, its average takes its place: that predicts better, and users get it."""
-        return self.world if spec.world else self.settled.world
+        return self.world if spec.world else (self.average or self).world
 
     def _strategy(self, explore: bool) -> Strategy:
         return self.exploration if explore else _GREEDY

@@ -58,6 +58,7 @@ from sb3_dreamer.data.sequences import training_batch
 from sb3_dreamer.deploy.dream_env import DreamEnv
 from sb3_dreamer.deploy.export import export
 from sb3_dreamer.learner.learner import Learner
+from sb3_dreamer.learner.optimizers import expanded
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.policies import DreamerPolicy, State
@@ -69,7 +70,6 @@ from sb3_dreamer.settings.foreign import FOREIGN
 from sb3_dreamer.settings.model import Part
 from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, checked, suggestion
 from sb3_dreamer.spaces.structure import adapted_space
-from sb3_dreamer.utils.allocator import keeping_freed_memory
 from sb3_dreamer.utils.interrupts import uninterrupted
 from sb3_dreamer.world.specs import ObservationSpec, Sizes
 
@@ -306,7 +306,7 @@ class Dreamer(BaseAlgorithm):
         self.policy.to(self.device)
         self.learner = Learner(self.policy.agent, self.device)
         self.trainer = Trainer(self.learner)
-        self._collector = Collector(self.policy, self.learner.runtime)
+        self._collector = Collector(self.policy)
         self._collector.noise_process(self.action_noise)  # Refuses an `ActionNoise` that does not fit.
         self.replay_buffer = self._new_buffer()
         if self.seed is None:
@@ -407,7 +407,7 @@ class Dreamer(BaseAlgorithm):
         if reset_num_timesteps or self._last_obs is None:
             self._collector.forget()
         total_timesteps, callback = self._setup_learn(steps, callback, reset_num_timesteps, tb_log_name, progress_bar)
-        with self.after_learning, keeping_freed_memory():
+        with self.after_learning, self.trainer.running(self.trainer.updates_in_run(steps)):
             callback.on_training_start(locals(), globals())
             try:
                 self._alternate(callback, total_timesteps, log_interval)
@@ -431,7 +431,7 @@ class Dreamer(BaseAlgorithm):
         fit_to_replay(self.replay_normalizer, self.replay_buffer)
         if self.trainer.may_search:
             self.trainer.search.end_if_prepared(self.policy.agent.actor, self.replay_buffer)
-        self.trainer.plan_run(steps)
+        self.trainer.plan(self.trainer.updates_in_run(steps))
         if self.verbose >= 1:
             print(summary.COMPILATION[self.learner.planned_level])
 
@@ -539,7 +539,6 @@ class Dreamer(BaseAlgorithm):
         buffer = replay_setup.with_env(self.replay_buffer, self.env, self.policy)
         self.trainer.train(updates, buffer, size, self.replay_normalizer, rate, self.logger)
 
-    @keeping_freed_memory()
     def learn_offline(
         self, n_updates: float, data: Any = None, log_interval: int | None = 500, tb_log_name: str = "Dreamer"
     ) -> Self:
@@ -567,8 +566,7 @@ class Dreamer(BaseAlgorithm):
         refuse_clipped_replay(self.replay_normalizer, self.replay_buffer)
         if count:
             self.trainer.search.end()
-        self.trainer.plan(count - made)
-        with self.trainer.going_offline(self.replay_buffer) as held_out:
+        with self.trainer.running(count - made), self.trainer.going_offline(self.replay_buffer) as held_out:
             for done in range(made + 1, count + 1):
                 self._current_progress_remaining = 1 - (done - 1) / count
                 self.train(1)
@@ -709,11 +707,11 @@ class Dreamer(BaseAlgorithm):
         """
         if not parts:
             raise ValueError("freeze needs the parts to freeze, such as freeze('world').")
-        self._set_frozen(self.learner.frozen | self.learner.expanded(parts))
+        self._set_frozen(self.learner.optimizers.frozen | expanded(parts))
 
     def thaw(self, *parts: Part) -> None:
         """Undoes `freeze`, for these parts or, with none given, for all."""
-        self._set_frozen(self.learner.frozen - self.learner.expanded(parts) if parts else frozenset())
+        self._set_frozen(self.learner.optimizers.frozen - expanded(parts) if parts else frozenset())
 
     def _set_frozen(self, parts: frozenset[str]) -> None:
         frozen = checked(sorted(parts), tuple[Part, ...], "parts")

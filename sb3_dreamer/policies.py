@@ -17,6 +17,7 @@ from sb3_dreamer.behavior.actor import with_task
 from sb3_dreamer.behavior.masks import legalized
 from sb3_dreamer.behavior.noise import disturbed
 from sb3_dreamer.configure.arguments import from_plain, to_plain
+from sb3_dreamer.learner.graphs import GraphCache, may_capture
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.nn.threads import threads_for
 from sb3_dreamer.saving.archive import read_contents, write_contents
@@ -74,6 +75,7 @@ class DreamerPolicy(BasePolicy):
         self.draws = Runtime(torch.device("cpu"))
         self.draws.generator.manual_seed(int(torch.randint(2**62, ())))
         self._stateless_calls, self._warned = 0, False
+        self._graphs: dict[torch.device, GraphCache] = {}
 
     def reconfigure(self, settings: Settings) -> None:
         """Takes on settings that differ only in what no network is built from."""
@@ -130,7 +132,6 @@ class DreamerPolicy(BasePolicy):
         starts: np.ndarray,
         draws: Runtime | None,
         explore: bool,
-        runtime: Runtime | None = None,
         task: Tensor | None = None,
         legal: np.ndarray | None = None,
     ) -> State:
@@ -141,8 +142,18 @@ class DreamerPolicy(BasePolicy):
         noise = draws and tuple(x.to(device) for x in self.agent.draw(len(starts), draws))
         allowed = None if legal is None else torch.as_tensor(legal, device=device)
         arguments = feature, action, tensors, torch.as_tensor(starts, device=device), noise, explore, task, allowed
-        with torch.inference_mode(), threads_for(self.agent.update_work):
-            return tuple(x.cpu().numpy() for x in (runtime or self.draws).run_pass(self.agent.act, *arguments))
+        with torch.no_grad(), threads_for(self.agent.update_work):
+            if draws is None:
+                self.agent.follow_edits(thorough=bool(starts.any()) or not state[0].any())
+            return tuple(x.to("cpu", copy=True).numpy() for x in self._act(device, *arguments))
+
+    def _act(self, device: torch.device, *arguments: Any) -> tuple[Tensor, Tensor]:
+        if not may_capture(self.settings, device):
+            return self.agent.act(*arguments)
+        if device not in self._graphs:
+            self._graphs = {device: GraphCache(self.agent, torch.Generator(device))}
+        self._graphs[device].follow_moves()
+        return self._graphs[device].run(self.agent.act, *arguments)
 
     def obeying(self, action: Tensor, legal: np.ndarray | None, draws: Runtime) -> np.ndarray:
         """Encoded actions, with a random legal choice in place of each illegal one that noise has brought in."""

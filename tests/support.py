@@ -67,9 +67,17 @@ def runtime(seed=0):
 
 
 def update(learner, batch, explore):
-    gradients = learner.gradients(batch, UpdateSpec(explore))
-    learner.apply(gradients)
-    return gradients.metrics, gradients.states
+    return learner.apply(learner.gradients(batch, UpdateSpec(explore)))
+
+
+def with_statistics(function, *arguments):
+    """Calls a function whose last argument is a runtime, and then moves the running statistics that it has deferred."""
+    with (draws := runtime()).deferring() as deferred:
+        result = function(*arguments, draws)
+    with torch.no_grad():
+        for move, args in deferred:
+            move(*args)
+    return result
 
 
 def training_state(model):
@@ -78,8 +86,9 @@ def training_state(model):
 
 
 def changed(before, after):
-    assert before.keys() == after.keys()
-    return {key for key in before if not torch.equal(before[key], after[key])}
+    """The keys whose values differ, or that only one of the two has."""
+    both = before.keys() & after.keys()
+    return {key for key in both if not torch.equal(before[key], after[key])} | (before.keys() ^ after.keys())
 
 
 def stored(model, column):

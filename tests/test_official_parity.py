@@ -65,7 +65,7 @@ def test_every_loss_term_agrees(outcome, step):
 @pytest.mark.parametrize("step", range(3))
 def test_the_gradient_norm_agrees(outcome, step):
     recorded, _, metrics = outcome
-    norm = torch.stack([x for key, x in metrics[step].items() if key.endswith("_grad_norm")]).norm()
+    norm = torch.tensor([x for key, x in metrics[step].items() if key.endswith("_grad_norm")]).norm()
     assert float(norm) == pytest.approx(float(recorded["grad_norm"][str(step)]), rel=1e-3)
 
 

@@ -78,8 +78,8 @@ class Acting(NamedTuple):
 class Collector:
     """Holds the recurrent state of the training environments, apart from the policy, which evaluations use too."""
 
-    def __init__(self, policy: DreamerPolicy, runtime: Runtime) -> None:
-        self.policy, self.runtime = policy, runtime
+    def __init__(self, policy: DreamerPolicy) -> None:
+        self.policy = policy
         self.draws = Runtime(torch.device("cpu"))
         self.state: State | None = None
         self.noise: NoiseProcess | None = None
@@ -141,7 +141,7 @@ class Collector:
             raise _not_stored(error, timestep) from None
         # In real time an update may be using the global generators, and no seed reproduces the run anyway.
         may_draw = wait is None and self.policy.settings.policy_kwargs.has_extractor
-        with global_draws_from(self.draws.generator, self.runtime.device) if may_draw else nullcontext():
+        with global_draws_from(self.draws.generator, self.policy.device) if may_draw else nullcontext():
             packed, action = self._act(arrays, starts, acting, legal)
         actions = self.policy.action_codec.decode(action)
         if wait is not None:
@@ -185,7 +185,7 @@ class Collector:
         state = self.state
         if state is None or np.count_nonzero(starts) == len(starts):
             state = policy.initial_state(len(starts))
-        feature, action = policy.step(observation, state, starts, self.draws, acting.explore, self.runtime, legal=legal)
+        feature, action = policy.step(observation, state, starts, self.draws, acting.explore, legal=legal)
         action = policy.obeying(self._disturbed(action, state[1], acting, starts), legal, self.draws)
         self.state = feature, action
         return stored_state(policy, feature), action

@@ -53,7 +53,7 @@ class HeldOut:
     def show_as_new(self, learner: Learner, normalizer: VecNormalize | None) -> None:
         """Lets the world model measure its overfitting on these steps. Online, it has new steps for that."""
         buffer, world, count = self.buffer, learner.agent.world, _WINDOWS // 2
-        if world.overfitting is None or "prior" in learner.frozen or not ranks.all_agree(len(self.rows) > 0):
+        if world.overfitting is None or "prior" in learner.optimizers.frozen or not ranks.all_agree(len(self.rows) > 0):
             return
         trained = buffer.generator.integers(buffer.rows.start, buffer.rows.stop, count)
         windows = buffer.ending_at(np.append(buffer.generator.choice(self.rows, count), trained), buffer.batch_length)
@@ -63,7 +63,7 @@ class HeldOut:
             draws = Runtime(learner.device)
             draws.generator.manual_seed(int(trained[0]))
             observed = world.observe(batch, draws)
-            world.losses(observed, draws)
+            world.validate(observed, draws)
             buffer.refresh(windows.rows, {key: x.cpu().numpy() for key, x in world.rssm.pack(observed.feature).items()})
 
     @default_modes()

@@ -7,7 +7,7 @@ import torch
 
 from sb3_dreamer.learner.compilation import Level
 from sb3_dreamer.learner.learner import Learner
-from sb3_dreamer.nn.threads import has_helper, thread_count
+from sb3_dreamer.nn.threads import thread_count
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.settings.schema import has_auto_weight
@@ -32,8 +32,9 @@ def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuff
     settings, device = policy.settings, learner.device
     threads = thread_count(policy.agent.update_work)
     where = f"cpu, {threads} thread{'s' * (threads > 1)}" if device.type == "cpu" else str(device)
-    where += " and a helper" * has_helper(policy.agent.update_work, device)
-    precision = "float32" if learner.dtype == torch.float32 else "bfloat16 products, float32 otherwise"
+    if learner.can_use_a_worker:
+        where += " and a worker process"
+    precision = "float32" if learner.precision.dtype == torch.float32 else "bfloat16 products, float32 otherwise"
     updates = settings.train_ratio / (settings.batch_size * settings.batch_length)
     after = settings.schedule_kwargs.ratio_falls_after
     falling = f", and ever fewer after step {after:,}" if after else ""
@@ -49,7 +50,7 @@ def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuff
     rows = [
         ("device", where),
         ("precision", precision),
-        ("parameters", f"{learner.parameter_count:,}"),
+        ("parameters", f"{learner.optimizers.parameter_count:,}"),
         *(("observation", line) for line in policy.observation_codec.describe()),
         ("actions", policy.action_codec.describe()),
         (

@@ -14,9 +14,8 @@ from sb3_dreamer.algorithm.batches import draw_windows
 from sb3_dreamer.algorithm.held_out import HeldOut
 from sb3_dreamer.algorithm.search import Search
 from sb3_dreamer.algorithm.turns import Turns
-from sb3_dreamer.learner.learner import Gradients, Learner
+from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.nn.global_generators import global_draws_from
 from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 from sb3_dreamer.settings import Settings
@@ -77,9 +76,7 @@ class Trainer:
         return self.learner.settings
 
     def reconfigure(self, settings: Settings) -> None:
-        self.learner.settings = settings
-        # This also drops the CUDA graphs, in which the old values are recorded.
-        self.learner.freeze(self.learner.expanded(settings.model_kwargs.frozen))
+        self.learner.reconfigure(settings)
 
     @property
     def exploring(self) -> bool:
@@ -142,13 +139,20 @@ class Trainer:
             self.offline = False
             buffer.withhold(np.empty(0, np.int64))
 
-    def plan_run(self, steps: int) -> None:
-        initial = 0 if self.started else self.settings.schedule_kwargs.initial_updates
-        self.plan(self.updates_for(steps) + initial)
+    def updates_in_run(self, steps: int) -> float:
+        """About how many updates a `learn` of this many steps makes."""
+        return self.updates_for(steps) + (0 if self.started else self.settings.schedule_kwargs.initial_updates)
 
     def plan(self, updates: float) -> None:
         """Announces updates to come. Those of the model's past count too, so a resumed run compiles as it did."""
         self.learner.plan(self.n_updates + updates)
+
+    @contextmanager
+    def running(self, updates: float) -> Iterator[None]:
+        """A block in which about this many updates are made. It holds what makes them fast."""
+        self.plan(updates)
+        with keeping_freed_memory(), self.learner.with_worker(updates):
+            yield
 
     def count_step(self, buffer: SequenceReplayBuffer, n_envs: int, steps: Steps) -> None:
         """Takes note of one stored step of every environment."""
@@ -184,7 +188,6 @@ class Trainer:
             train(1)
             self.updates_due -= 1
 
-    @keeping_freed_memory()
     def train(
         self,
         updates: int,
@@ -197,35 +200,25 @@ class Trainer:
     ) -> None:
         """Makes updates from the replay. With `override` they train the task's actor and critic for that reward."""
         spec = self._prepare(updates, rate, override)
-        for _ in range(updates):
-            windows = draw_windows(buffer, batch_size, normalizer, self.settings.schedule_kwargs, self.n_updates)
-            gradients = self._gradients(self.learner.batch(windows), self._in_turn(spec))
-            self._finish(gradients, logger, (buffer, windows.rows))
+        with self.running(updates):
+            for _ in range(updates):
+                windows = draw_windows(buffer, batch_size, normalizer, self.settings.schedule_kwargs, self.n_updates)
+                self._update(self.learner.batch(windows), spec, logger, (buffer, windows.rows))
         self._record(rate, logger)
 
-    @keeping_freed_memory()
     def train_on(self, batch: Batch, rate: float, logger: Logger) -> None:
         """Makes one update from a batch that is not from the replay."""
         spec = self._prepare(1, rate, None)._replace(replayed=False)
-        self._finish(self._gradients(batch, spec), logger, None)
+        with self.running(1):
+            self._update(batch, spec, logger, None)
         self._record(rate, logger)
-
-    def _gradients(self, batch: Batch, spec: UpdateSpec) -> Gradients:
-        """A user's own code, such as a `Dropout`, may draw from torch's global generators."""
-        learner, settings = self.learner, self.settings
-        built_in = isinstance(settings.exploration, str) and isinstance(settings.representation, str)
-        if built_in and not (settings.policy_kwargs.has_extractor or learner.attachments or spec.override):
-            return learner.gradients(batch, spec)
-        with global_draws_from(learner.runtime.generator, learner.device):
-            return learner.gradients(batch, spec)
 
     @default_modes()
     def _prepare(self, updates: int, rate: float, override: RewardOverride | None) -> UpdateSpec:
         # Each rank has turns of its own, but all must train the same networks.
         exploring = ranks.all_agree(self.exploring) if self.takes_turns else self.exploring
         spec = self.learner.update_spec(exploring, override)._replace(offline=self.offline)
-        self.learner.set_learning_rate(checked(rate, Weight, "learning_rate"))
-        self.plan(updates)
+        self.learner.optimizers.set_learning_rate(checked(rate, Weight, "learning_rate"))
         if updates:
             if override is not None and override.reward != self._adapted_to:
                 self.learner.agent.reset_task_statistics()
@@ -234,25 +227,28 @@ class Trainer:
 
     def _in_turn(self, spec: UpdateSpec) -> UpdateSpec:
         """While an explorer's own actor collects, the task's actor is not needed, and may sit out some updates."""
-        needed = spec.offline or not (spec.explore and self.learner.agent.exploration.has_own_actor)
+        needed = (
+            spec.offline or not spec.replayed or not (spec.explore and self.learner.agent.exploration.has_own_actor)
+        )
         return spec._replace(task=needed or self.n_updates % self.settings.schedule_kwargs.task_every == 0)
 
-    def _finish(
-        self, gradients: Gradients, logger: Logger, source: tuple[SequenceReplayBuffer, np.ndarray] | None
+    def _update(
+        self, batch: Batch, spec: UpdateSpec, logger: Logger, source: tuple[SequenceReplayBuffer, np.ndarray] | None
     ) -> None:
-        """Applies the gradients if they are finite, and refreshes the stored states of the `source` rows."""
-        metrics, states = gradients.to_host()
+        """Trains on the batch, and refreshes the stored states of the `source` rows."""
+        update = self.learner.gradients(batch, self._in_turn(spec))
+        with uninterrupted():
+            metrics, states = self.learner.apply(update)
+            if states is not None:
+                self.n_updates += 1
+                self.learner.after_update(self.n_updates, self._in_turn(spec))
+                if source is not None:
+                    source[0].refresh(source[1], states)
         logger.record_mean("train/skipped", metrics["skipped"])
         if metrics.pop("skipped"):
             self._count_skipped(metrics)
             return
-        with uninterrupted():
-            self.learner.apply(gradients)
-            if source is not None:
-                buffer, rows = source
-                buffer.refresh(rows, states)
-            self.n_updates, self.skipped_in_a_row = self.n_updates + 1, 0
-            self.learner.maintain(self.n_updates, gradients.spec)
+        self.skipped_in_a_row = 0
         for key, value in metrics.items():
             logger.record_mean(f"train/{key}", value)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from sb3_dreamer.behavior.actor import Actor, with_task
@@ -16,7 +17,7 @@ from sb3_dreamer.nn.layers import frozen
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, WorldModel
-from sb3_dreamer.world.specs import Batch, Observed
+from sb3_dreamer.world.specs import Replayed
 
 
 class Stream(NamedTuple):
@@ -31,8 +32,8 @@ class Stream(NamedTuple):
     """Whether the critic also learns from the replayed rewards, with gradients into the world model."""
 
 
-class Rated(NamedTuple):
-    """What one stream makes of a rollout."""
+class Advantages(NamedTuple):
+    """The returns and advantages of a rollout, under one stream of rewards."""
 
     stream: Stream
     targets: Targets
@@ -41,79 +42,99 @@ class Rated(NamedTuple):
     metrics: Named
 
 
-def rate(
+def compute_advantages(
     stream: Stream,
     actor: Actor,
     world: WorldModel,
-    batch: Batch,
+    replayed: Replayed,
     imagined: Imagined,
     settings: Settings,
     runtime: Runtime,
-) -> Rated:
-    """The returns and advantages of an actor's rollouts out of the batch's states. They move the critic's scales."""
+) -> Advantages:
+    """For an actor's rollouts out of the replayed states."""
     options, critic, reward = settings.actor_critic_kwargs, stream.critic, _reward(stream, imagined, settings, runtime)
     # A predicted reward is never quite 0, so only the replayed ones show how large a sparse reward is.
     as_replayed = stream.reward is None and options.reward_momentum == 1
-    critic.output.calibrate(world.clipped(batch.reward) if as_replayed else reward)
+    runtime.defer(critic.output.calibrate, world.clipped(replayed.reward) if as_replayed else reward)
     feature = with_task(imagined.feature, imagined.task, actor.task_size)
     with frozen(critic):
         value = runtime.run_rows(critic.target, feature.flatten(0, 1), floats_per_row=world.sizes.feature)
     value = value.view(len(feature), -1)
-    start_discount = settings.gamma * ~starts_of(batch.is_terminal, settings)
+    start_discount = settings.gamma * ~starts_of(replayed.is_terminal, settings)
     targets = _targets(imagined, reward, value, start_discount, settings)
 
-    scale = critic.return_scale(targets.returns, critic.output.unit)
+    scale = critic.return_scale(targets.returns, critic.output.unit, runtime)
     advantage = stream.weight * (targets.outcome - value[: len(targets.outcome)].detach())
     metrics = {f"{stream.name}_value": value.detach().mean(), f"{stream.name}_return_scale": scale}
-    return Rated(stream, targets, advantage / scale if options.scale_returns else advantage, metrics)
+    return Advantages(stream, targets, advantage / scale if options.scale_returns else advantage, metrics)
 
 
 def actor_loss(
-    actor: Actor, ratings: Sequence[Rated], world: WorldModel, imagined: Imagined, settings: Settings
+    actor: Actor,
+    advantages: Sequence[Advantages],
+    world: WorldModel,
+    imagined: Imagined,
+    settings: Settings,
+    runtime: Runtime,
 ) -> Tensor:
     """Minus the advantages of all streams, and minus the entropy's bonus."""
     share = dynamics_share(actor.spec, settings)
     objectives: list[Tensor] = []
-    for _, targets, advantage, _ in ratings:
+    for _, targets, advantage, _ in advantages:
         steps = len(advantage)
         objective = share * advantage if share else 0
+        if share and settings.actor_critic_kwargs.maximize == "start":
+            objective = F.pad(steps * share * advantage[:1], (0, 0, 0, steps - 1))
         if share < 1:
             objective = objective + (1 - share) * imagined.log_prob[:steps] * advantage.detach()
         if not objectives:
-            legal = world.legal(imagined.feature[:steps])
+            legal, entropy = world.legal(imagined.feature[:steps]), imagined.entropy[:steps]
             choices = None if legal is None else max_entropy(actor.spec, legal)
-            objective = objective + actor.temperature(imagined.entropy[:steps], targets.actor_weight, choices)
+            runtime.defer(actor.temperature.track, entropy, targets.actor_weight, choices)
+            objective = objective + actor.temperature(entropy)
         objectives.append((targets.actor_weight * objective).mean())
     return -torch.stack(objectives).sum()
 
 
-def critic_loss(rated: Rated, actor: Actor, imagined: Imagined, runtime: Runtime) -> Tensor:
+def critic_loss(advantages: Advantages, actor: Actor, imagined: Imagined, runtime: Runtime) -> Tensor:
     """On imagined states, against their returns."""
-    critic, targets, returns = rated.stream.critic, rated.targets, rated.targets.returns.detach()
-    critic.track(returns)
-    feature = with_task(imagined.feature[targets.states].detach(), imagined.task, actor.task_size).flatten(0, 1)
-    errors = runtime.run_rows(critic.errors, feature, returns.flatten(), floats_per_row=imagined.feature.shape[2])
-    return targets.critic_weight * errors.view_as(returns)
+    critic, targets, returns = advantages.stream.critic, advantages.targets, advantages.targets.returns.detach()
+    runtime.defer(critic.track, returns)
+    # On all states, as in `compute_advantages`, so that a recorded update makes this forward pass only once.
+    feature = with_task(imagined.feature.detach(), imagined.task, actor.task_size)
+    padded = returns.new_zeros(feature.shape[:2])
+    padded[targets.states] = returns
+    errors = runtime.run_rows(
+        critic.errors, feature.flatten(0, 1), padded.flatten(), floats_per_row=imagined.feature.shape[2]
+    )
+    return targets.critic_weight * errors.view_as(padded)[targets.states]
 
 
 def replay_loss(
-    rated: Rated, actor: Actor, world: WorldModel, observed: Observed, settings: Settings, runtime: Runtime
+    critic: Critic,
+    replayed: Replayed,
+    imagined_returns: Tensor | None,
+    world: WorldModel,
+    settings: Settings,
+    runtime: Runtime,
 ) -> Tensor:
-    """The critic's loss on real rewards, which bootstrap from the imagined return of each replayed state."""
-    options, critic, batch = settings.actor_critic_kwargs, rated.stream.critic, observed.batch
-    feature = with_task(observed.feature, None, actor.task_size)
+    """The critic's loss on real rewards. Its gradient reaches the replayed states too.
+
+    The returns bootstrap from the (N,) `imagined_returns` of the states at which rollouts started, else from values.
+    """
+    options = settings.actor_critic_kwargs
+    feature = with_task(replayed.feature, None, settings.policy_kwargs.task_size)
     with torch.no_grad():
-        bootstrap = rated.targets.returns[0].view(-1, feature.shape[1])
-        if options.start_stride > 1:
-            # States from which nothing was imagined fall back on their value.
-            value = runtime.run(critic.target, feature.detach())
-            value[:: options.start_stride] = bootstrap
-            bootstrap = value
-        reward, discount, goes_on = world.clipped(batch.reward), settings.gamma * ~batch.is_terminal, ~batch.is_last
+        bootstrap = runtime.run(critic.target, feature.detach().flatten(0, 1)).view_as(replayed.reward).clone()
+        if imagined_returns is not None:
+            bootstrap[:: options.start_stride] = imagined_returns.view(-1, feature.shape[1])
+        reward, goes_on = world.clipped(replayed.reward), ~replayed.is_last
+        discount = settings.gamma * ~replayed.is_terminal
         returns = lambda_returns(reward[1:], discount[1:], bootstrap[1:], options.return_lambda * goes_on[1:])
-    critic.track(returns)
-    errors = runtime.run(critic.errors, feature[:-1].flatten(0, 1), returns.flatten())
-    return options.replay_scale * goes_on[:-1] * errors.view_as(returns)
+    if imagined_returns is not None:
+        runtime.defer(critic.track, returns)
+    errors = runtime.run(critic.errors, feature.flatten(0, 1), F.pad(returns, (0, 0, 0, 1)).flatten())
+    return options.replay_scale * goes_on[:-1] * errors.view_as(goes_on)[:-1]
 
 
 def _reward(stream: Stream, imagined: Imagined, settings: Settings, runtime: Runtime) -> Tensor:
@@ -124,7 +145,7 @@ def _reward(stream: Stream, imagined: Imagined, settings: Settings, runtime: Run
         reward = imagined.reward
     else:
         reward = torch.cat([imagined.start_reward[None], imagined.reward])
-    return stream.critic.reward_scale(reward)
+    return reward if stream.critic.reward_scale is None else stream.critic.reward_scale(reward, runtime)
 
 
 def _targets(imagined: Imagined, reward: Tensor, value: Tensor, start_discount: Tensor, settings: Settings) -> Targets:

@@ -1,6 +1,8 @@
-"""The world model and the actor, with their weights averaged over recent updates."""
+"""An EMA of the weights of the world model and the actor."""
 
 import copy
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,29 +15,75 @@ _SHARE = 0.1
 
 
 class Average(nn.Module):
-    """At a high learning rate the weights jitter around good ones. Their average is nearer to those than they are."""
+    """At a high learning rate the weights jitter around good ones. Their average is nearer to those than they are.
+
+    Buffers, such as running statistics, are copied and not averaged. If anything but an update changes a trained
+    weight, the average starts again from the trained weights.
+    """
 
     count: Tensor
+    checksum: Tensor
+    """Of the trained weights, as the last update left them."""
 
     def __init__(self, world: WorldModel, actor: Actor, updates: int) -> None:
         super().__init__()
         self.world, self.actor = copy.deepcopy(world), copy.deepcopy(actor)
         self.requires_grad_(False)
-        self.updates = updates
+        self.updates, self._marks = updates, list[tuple[int, int]]()
+        self._pairs = {
+            name: list(zip(own.modules(), trained.modules(), strict=True))
+            for name, own, trained in (("world", self.world, world), ("actor", self.actor, actor))
+        }
+        self._tables = [trained._parameters for pairs in self._pairs.values() for _, trained in pairs]
+        self._tables = [table for table in self._tables if table]
         self.register_buffer("count", torch.zeros(()))
+        self.register_buffer("checksum", self._checksum(), persistent=False)
 
     @torch.no_grad()
-    def follow(self, world: WorldModel | None, actor: Actor, apply: Tensor) -> None:
-        """One step towards the trained networks that are given, unless the boolean `apply` is false."""
-        self.count += apply
-        rate = apply / (_SHARE * self.count).clamp(1, self.updates)
-        for own, trained in ((self.world, world), (self.actor, actor)):
-            if trained is None:
-                continue
-            # Running statistics are averaged with the weights that were fitted to them.
-            pairs = zip((*own.parameters(), *own.buffers()), (*trained.parameters(), *trained.buffers()), strict=True)
-            for mean, newest in pairs:
-                if mean.is_floating_point():
-                    mean.lerp_(newest, rate.to(mean.dtype))
-                else:
-                    mean.copy_(newest)
+    def follow(self, with_world: bool) -> None:
+        """One step towards the trained actor and, if it has trained, the world model."""
+        self.count += 1
+        self._move(["world", "actor"] if with_world else ["actor"], 1 / (_SHARE * self.count).clamp(1, self.updates))
+
+    @torch.no_grad()
+    def note_edits(self) -> None:
+        """Before an update of the world model. If the weights were edited, its `follow` starts again from them."""
+        self.count *= (self.checksum == self._checksum()).all()
+
+    @torch.no_grad()
+    def follow_edits(self, thorough: bool = True) -> None:
+        """Starts again now, if they were edited. Only a `thorough` check is sure to see an edit through `.data`."""
+        marks = [(weight._version, weight.data_ptr()) for weight in self._trained_weights()]
+        if (thorough or marks != self._marks) and self.checksum.tolist() != self._checksum().tolist():
+            self.count.zero_()
+            self._move(["world", "actor"], 1.0)
+        self._marks = marks
+
+    def _move(self, networks: list[str], rate: Tensor | float) -> None:
+        for own, trained in (pair for name in networks for pair in self._pairs[name]):
+            for key, mean in own._parameters.items():
+                if mean is not None:
+                    mean.lerp_(getattr(trained, key), rate.to(mean.dtype) if isinstance(rate, Tensor) else rate)
+            for key, buffer in own._buffers.items():
+                if buffer is not None:
+                    buffer.copy_(getattr(trained, key))
+        self.checksum.copy_(self._checksum())
+
+    def _trained_weights(self) -> Iterator[Tensor]:
+        return (weight for table in self._tables for weight in table.values() if weight is not None)
+
+    def _checksum(self) -> Tensor:
+        """Sums of the weights' bits. The second one changes if entries swap places."""
+        bits = torch.cat([weight.detach().flatten() for weight in self._trained_weights()]).float().view(torch.int32)
+        return torch.stack([bits.sum(), bits[::7].sum()])
+
+    def _save_to_state_dict(self, *arguments: Any, **options: Any) -> None:
+        self.follow_edits()
+        super()._save_to_state_dict(*arguments, **options)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any, **options: Any) -> None:
+        """The trained weights are loaded by now. If they come with the average that is here, they were edited."""
+        given = ((own, state_dict.get(key, own)) for key, own in self.named_parameters(prefix[:-1]))
+        if any(own.shape != new.shape or not torch.equal(own.cpu(), new.cpu()) for own, new in given):
+            self.checksum.copy_(self._checksum())
+        super()._load_from_state_dict(state_dict, prefix, *arguments, **options)

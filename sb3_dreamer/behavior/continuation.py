@@ -8,7 +8,6 @@ a pole that stands still, or a steady gait. Only imagination gets there.
 import torch
 from torch import Tensor, nn
 
-from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import Runtime
 
@@ -34,9 +33,9 @@ class Continuation(nn.Module):
         goes_on = (runtime.uniform(len(rows)) < self.share * self.chances[rows]) & ~is_terminal
         return torch.where(goes_on[:, None], self.ends[rows], replayed)
 
-    @torch.no_grad()
-    def keep(self, imagined: Imagined) -> None:
-        own = imagined.feature[-1], imagined.survival[-1] * imagined.discount[-1]
+    def keep(self, last_states: Tensor, survival: Tensor) -> None:
+        """Stores the (N, F) last states of a batch of rollouts, with the probability that each goes on."""
+        own = last_states, survival
         # All ranks keep the same rows, some of each one's, because one file holds the state of them all.
         ends, chances = (ranks.all_gather(x[:_ROWS])[:: ranks.count()] for x in own)
         # An update that is not finite is skipped, and must not spoil the next.

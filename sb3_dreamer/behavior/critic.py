@@ -12,7 +12,7 @@ from sb3_dreamer.world.specs import Sizes
 
 
 class Critic(nn.Module):
-    """A value network, the slow copy that steadies it, and the scales of its rewards and returns."""
+    """A value network, its target network, and the scales of its rewards and returns."""
 
     def __init__(self, sizes: Sizes, settings: Settings) -> None:
         super().__init__()
@@ -22,12 +22,12 @@ class Critic(nn.Module):
         self.online = MLP(inputs, sizes.units, policy.critic_layers, sizes.style, self.output.size, scale=0.0)
         self.slow = TargetNetwork(self.online, options) if options.slow_scale or options.slow_targets else None
         self.return_scale = ReturnScale()
-        self.reward_scale = RewardScale(options.reward_momentum) if options.reward_momentum < 1 else nn.Identity()
+        self.reward_scale = RewardScale(options.reward_momentum) if options.reward_momentum < 1 else None
 
     def reset_scales(self) -> None:
         self.return_scale.percentiles.zero_()
         self.output.reset()
-        if isinstance(self.reward_scale, RewardScale):
+        if self.reward_scale is not None:
             self.reward_scale.size.fill_(1)
 
     def track(self, returns: Tensor) -> None:
@@ -44,7 +44,7 @@ class Critic(nn.Module):
         return self.output.mean(network(feature))
 
     def errors(self, feature: Tensor, returns: Tensor) -> Tensor:
-        """(N,): the loss against the returns, and against the slow critic's value."""
+        """(N,): the loss against the returns, and against the target network's value."""
         if not (self.slow and self.settings.slow_scale):
             return self.output.loss(self.online(feature), returns[:, None])[:, 0]
         slow = self.output.mean(self.slow(feature.detach()))

@@ -76,7 +76,7 @@ class DataPolicy(nn.Module):
                 observation[key] = noisy.view_as(observation[key])
         return batch._replace(observation=observation)
 
-    def cloning_loss(self, batch: Batch, inputs: Inputs, feature: Tensor) -> Tensor:
+    def cloning_loss(self, batch: Batch, inputs: Inputs, feature: Tensor, runtime: Runtime) -> Tensor:
         """(T - 1, B): the term that trains this clone, given a batch that is not blurred, and its states."""
         rows = {key: inputs.encode(key, batch.observation[key][:-1].flatten(0, 1)) for key in self.keys}
         seen = self._joined(rows) if self.keys else feature[:-1].detach().flatten(0, 1)
@@ -84,11 +84,11 @@ class DataPolicy(nn.Module):
         action, acted = bounded(batch.previous_action[1:]).flatten(0, 1), ~batch.is_first[1:]
         surprise, expected = self.surprise(seen, action)
         error = (action - expected).square()
-        self._track(action, error.detach(), acted.flatten().float())
+        runtime.defer(self._track, action, error, acted.flatten().float())
         return (surprise + 0.5 * error[:, : self.spec.continuous].sum(-1) / _MIN_STD**2).view_as(acted) * acted
 
-    def straying_loss(self, world: WorldModel, actor: Actor, imagined: Imagined) -> Tensor:
-        """(H, N): the term that holds the actor to this clone."""
+    def constraint_loss(self, world: WorldModel, actor: Actor, imagined: Imagined) -> Tensor:
+        """(H, N): the behaviour constraint, which holds the actor to this clone."""
         rows = imagined.feature[:-1].detach().flatten(0, 1)
         with torch.no_grad():
             dreamt = self._joined(world.representation.decode(rows)) if self.keys else rows

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.nn.moments import move_towards
+from sb3_dreamer.nn.moments import moved_towards
+from sb3_dreamer.nn.runtime import Runtime
 
 
 def lambda_returns(reward: Tensor, discount: Tensor, value: Tensor, lam: Tensor | float) -> Tensor:
@@ -32,13 +33,17 @@ class ReturnScale(nn.Module):
         self.register_buffer("levels", torch.tensor([0.05, 0.95]), persistent=False)
 
     @torch.no_grad()
-    def forward(self, returns: Tensor, least: Tensor | float = 1.0) -> Tensor:
-        """Takes in a batch of returns, and gives the scale with them included."""
+    def forward(self, returns: Tensor, least: Tensor | float, runtime: Runtime) -> Tensor:
+        """The scale, with this batch of returns included."""
         ordered = ranks.all_gather(returns.flatten()).sort().values
         position = self.levels * (len(ordered) - 1)
         quantiles = ordered[position.floor().long()].lerp(ordered[position.ceil().long()], position.frac())
-        move_towards(self.percentiles, quantiles, 0.01)
-        return (self.percentiles[1] - self.percentiles[0]).clamp(min=least)
+        percentiles = moved_towards(self.percentiles, quantiles, 0.01)
+        runtime.defer(self._store, percentiles)
+        return (percentiles[1] - percentiles[0]).clamp(min=least)
+
+    def _store(self, percentiles: Tensor) -> None:
+        self.percentiles.copy_(percentiles)
 
 
 class RewardScale(nn.Module):
@@ -51,6 +56,10 @@ class RewardScale(nn.Module):
         self.rate = 1 - momentum
         self.register_buffer("size", torch.ones(()))
 
-    def forward(self, reward: Tensor) -> Tensor:
-        move_towards(self.size, ranks.mean(reward.detach().abs().mean()), self.rate)
-        return reward / (self.size + 1e-8)
+    def forward(self, reward: Tensor, runtime: Runtime) -> Tensor:
+        size = moved_towards(self.size, ranks.mean(reward.detach().abs().mean()), self.rate)
+        runtime.defer(self._store, size)
+        return reward / (size + 1e-8)
+
+    def _store(self, size: Tensor) -> None:
+        self.size.copy_(size)

@@ -1,4 +1,4 @@
-"""A copy of a network that follows it at a distance."""
+"""A target network: an EMA, or a periodic copy, of another network."""
 
 import copy
 from typing import Any
@@ -18,9 +18,9 @@ class TargetNetwork(nn.Module):
     def forward(self, feature: Tensor) -> Any:
         return self.network(feature)
 
-    def follow(self, online: nn.Module, apply: Tensor, steps: Tensor) -> None:
-        """After the online network's step number `steps`, from 1, unless the boolean `apply` is false."""
-        self.move(online, (apply & ((steps - 1) % self.every == 0)) * self.rate)
+    def follow(self, online: nn.Module, steps: Tensor) -> None:
+        """After the online network's step number `steps`, from 1."""
+        self.move(online, ((steps - 1) % self.every == 0) * self.rate)
 
     @torch.no_grad()
     def move(self, online: nn.Module, share: Tensor | float) -> None:

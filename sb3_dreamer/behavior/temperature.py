@@ -37,18 +37,19 @@ class Temperature(nn.Module):
     def reset(self) -> None:
         self.log_weights.fill_(math.log(_START))
 
-    def forward(self, entropy: Tensor, survival: Tensor, max_entropy: Tensor | None = None) -> Tensor:
-        """(H, N): the bonus for (H, N, 2) entropies, which also move the weights.
-
-        Where some choices are illegal, `max_entropy` is the most entropy that the others leave.
-        """
+    def forward(self, entropy: Tensor) -> Tensor:
+        """(H, N): the bonus for (H, N, 2) entropies."""
         if not self.adapts:
             return self.scale * entropy.sum(-1)
-        with torch.no_grad():
-            weight, spans = survival / ranks.mean(survival.sum()), self.spans
-            if max_entropy is not None:
-                spans = torch.stack([spans[0], ranks.mean((max_entropy * weight).sum()).clamp(min=1e-6)])
-            mean = ranks.mean((entropy * weight[..., None]).sum((0, 1)))
-            shortfall = (self.targets - mean / spans).nan_to_num().clamp(-1, 1)
-            self.log_weights.add_(_RATE * shortfall * self.controlled).clamp_(math.log(max(self.scale, _LEAST)), 0)
         return (entropy * torch.where(self.controlled, self.log_weights.exp(), self.scale)).sum(-1)
+
+    def track(self, entropy: Tensor, survival: Tensor, max_entropy: Tensor | None = None) -> None:
+        """Moves the weights towards the targets. With action masks, `max_entropy` is that of uniform legal actions."""
+        if not self.adapts:
+            return
+        weight, spans = survival / ranks.mean(survival.sum()), self.spans
+        if max_entropy is not None:
+            spans = torch.stack([spans[0], ranks.mean((max_entropy * weight).sum()).clamp(min=1e-6)])
+        mean = ranks.mean((entropy * weight[..., None]).sum((0, 1)))
+        shortfall = (self.targets - mean / spans).nan_to_num().clamp(-1, 1)
+        self.log_weights.add_(_RATE * shortfall * self.controlled).clamp_(math.log(max(self.scale, _LEAST)), 0)

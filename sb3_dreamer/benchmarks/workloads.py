@@ -14,6 +14,7 @@ from sb3_dreamer.benchmarks.stages import matmul_gflops, stage_ms, update_gflop
 from sb3_dreamer.configure.arguments import resolve
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
+from sb3_dreamer.learner.graphs import CALLS_BEFORE_TAPING
 
 VECTOR, IMAGE = spaces.Box(-1, 1, (24,)), spaces.Box(0, 255, (64, 64, 3), np.uint8)
 WORKLOADS: dict[str, tuple[spaces.Box, dict[str, Any]]] = {
@@ -43,6 +44,13 @@ class Noise(gym.Env):
         return self.observations[self.steps], float(action[0]), False, self.steps == _STEPS, {}
 
 
+def _warm_up(model: Dreamer) -> int:
+    """The updates after which every kind of pass is replayed. A GPU captures its graph in the fourth."""
+    schedule, explores = model.settings.schedule_kwargs, model.policy.agent.exploration.explores
+    kinds = max(schedule.long_every, 1) * (schedule.task_every if explores else 1)
+    return kinds * (CALLS_BEFORE_TAPING + 2) if model.learner.is_taped else 4
+
+
 def measure(name: str, seconds: float, options: dict[str, Any]) -> dict[str, Any]:
     space, arguments = WORKLOADS[name]
     env = Noise(space)
@@ -51,7 +59,7 @@ def measure(name: str, seconds: float, options: dict[str, Any]) -> dict[str, Any
     model = Dreamer("MlpPolicy", env, train_ratio=0, seed=0, **arguments, **options)
     learner, buffer = model.learner, model.replay_buffer
     start = now()
-    model.learn(_STEPS).train(4)  # A GPU captures its graph in the fourth.
+    model.learn(_STEPS).train(warm_up := _warm_up(model))
     first_updates = now() - start
 
     update = median_ms(seconds, update=lambda: model.train(1))["update"]
@@ -60,7 +68,7 @@ def measure(name: str, seconds: float, options: dict[str, Any]) -> dict[str, Any
         memory["peak_gpu_mb"] = torch.cuda.max_memory_allocated(model.device) / 1e6
     windows = buffer.sample(model.batch_size)
     batch = learner.batch(windows)
-    states = {key: x.cpu().numpy() for key, x in learner.gradients(batch, learner.update_spec(False)).states.items()}
+    states = learner.apply(learner.gradients(batch, learner.update_spec(False)))[1] or {}
 
     def replay() -> None:
         learner.batch(buffer.sample(model.batch_size))
@@ -72,13 +80,13 @@ def measure(name: str, seconds: float, options: dict[str, Any]) -> dict[str, Any
         collect=lambda: model.learn(_COLLECTED, reset_num_timesteps=False),
     )
     collect = times["collect"] / _COLLECTED
-    gflop, rate = update_gflop(learner, batch), matmul_gflops(model.device, learner.dtype, seconds / 10)
+    gflop, rate = update_gflop(learner, batch), matmul_gflops(model.device, learner.precision.dtype, seconds / 10)
     return {
-        "parameters": learner.parameter_count,
-        "precision": str(learner.dtype).removeprefix("torch."),
-        "compile_s": max(0, first_updates - (4 * update + _STEPS * collect) / 1000),
+        "parameters": learner.optimizers.parameter_count,
+        "precision": str(learner.precision.dtype).removeprefix("torch."),
+        "compile_s": max(0, first_updates - (warm_up * update + _STEPS * collect) / 1000),
         "update_ms": update,
-        "stage_ms": {"replay": times["replay"], **stage_ms(learner, batch, seconds / 2)},
+        "stage_ms": {"replay": times["replay"], **stage_ms(model, seconds / 2)},
         "update_gflop": gflop,
         "matmul_gflops": rate,
         "matmul_share": 1000 * gflop / update / rate,
@@ -94,7 +102,7 @@ def explorer_cost(name: str, seconds: float, options: dict[str, Any]) -> dict[st
     models = {}
     for kind in ("greedy", name):
         models[kind] = Dreamer("MlpPolicy", Noise(VECTOR), exploration=kind, train_ratio=0, seed=0, **options)
-        models[kind].learn(_STEPS).train(4)
+        models[kind].learn(_STEPS).train(_warm_up(models[kind]))
     # The task's actor trains once in this many updates.
     cycle = models[name].settings.schedule_kwargs.task_every
     times = median_ms(seconds, **{kind: functools.partial(model.train, cycle) for kind, model in models.items()})

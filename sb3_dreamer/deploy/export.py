@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.behavior.masks import legalized
-from sb3_dreamer.nn.layers import set_product_dtype
+from sb3_dreamer.nn.layers import Precision, set_precision
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.saving.files import replacing
 from sb3_dreamer.utils.extras import require
@@ -40,7 +40,7 @@ class Standalone(nn.Module):
     def __init__(self, policy: DreamerPolicy) -> None:
         super().__init__()
         self.agent = copy.deepcopy(policy.agent).cpu().requires_grad_(False)
-        set_product_dtype(self.agent, torch.float32, 0)
+        set_precision(self.agent, Precision())
         # Else the file would carry their weights.
         self.agent.world, self.agent.actor = self.agent.settled.world, self.agent.settled.actor
         self.agent.average = None

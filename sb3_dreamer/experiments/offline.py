@@ -13,7 +13,6 @@ from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import LinesOutput, RunFolder, set_aside
 from sb3_dreamer.experiments.keys import OF_THE_RUN
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.utils.allocator import keeping_freed_memory
 from sb3_dreamer.utils.stop_signals import Overdue, StopSignals
 
 _CHECKPOINT_EVERY, _LOG_EVERY = 2000, 500
@@ -47,7 +46,7 @@ def learn(model: Dreamer, config: Config, folder: RunFolder, checkpoints: Checkp
     online = model.logger
     model.set_logger(Logger(None, outputs))
     # Ranks must all stop at the same update, so none of them may be interrupted.
-    with StopSignals(insist=ranks.count() == 1) as signals, keeping_freed_memory():
+    with StopSignals(insist=ranks.count() == 1) as signals:
         with suppress(Overdue):
             # An update that is skipped does not count, so one pass may leave some to make.
             while updates_left(model, config) and ranks.all_agree(not signals.received):

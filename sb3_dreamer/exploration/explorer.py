@@ -14,6 +14,9 @@ from sb3_dreamer.world.specs import Observed, Sizes
 class Explorer(nn.Module, ABC):
     """A subclass takes its options as further keyword arguments, which users give in `exploration_kwargs`."""
 
+    trains_actor = False
+    """Set this if `losses` are to move the actor too."""
+
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
 

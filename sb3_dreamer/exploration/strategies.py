@@ -10,7 +10,7 @@ from sb3_dreamer.behavior.imagination import Imagined, checked_reward
 from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import frozen
-from sb3_dreamer.nn.moments import move_towards
+from sb3_dreamer.nn.moments import moved_towards
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, WorldModel
@@ -24,6 +24,8 @@ class Strategy(nn.Module):
     """`greedy`, and the base of the others: the task's actor collects, and nothing is added to an update."""
 
     explores = has_own_actor = False
+    trains_actor = False
+    """Whether `losses` have a gradient for an actor."""
     shares_actor = True
     """Whether it is the task's actor that collects."""
 
@@ -65,15 +67,21 @@ class Standardizer(nn.Module):
         for name in ("count", "mean", "variance"):
             self.register_buffer(name, torch.zeros(()))
 
-    def forward(self, reward: Tensor, weight: Tensor) -> Tensor:
+    def forward(self, reward: Tensor, weight: Tensor, runtime: Runtime) -> Tensor:
+        """By the statistics with this batch included."""
         with torch.no_grad():
-            self.count += 1
-            rate, weight = (1 / self.count).clamp(min=0.05), weight / ranks.mean(weight.sum())
-            move_towards(self.mean, ranks.mean((weight * reward).sum()), rate)
-            move_towards(self.variance, ranks.mean((weight * (reward - self.mean).square()).sum()), rate)
+            rate, weight = (1 / (self.count + 1)).clamp(min=0.05), weight / ranks.mean(weight.sum())
+            mean = moved_towards(self.mean, ranks.mean((weight * reward).sum()), rate)
+            variance = moved_towards(self.variance, ranks.mean((weight * (reward - mean).square()).sum()), rate)
             # A constant reward still varies by its rounding, which must not be blown up into a signal.
-            deviation = torch.maximum(self.variance.sqrt(), 1e-4 * self.mean.abs()).clamp(min=1e-20)
-        return (reward - self.mean) / deviation
+            deviation = torch.maximum(variance.sqrt(), 1e-4 * mean.abs()).clamp(min=1e-20)
+        runtime.defer(self._store, mean, variance)
+        return (reward - mean) / deviation
+
+    def _store(self, mean: Tensor, variance: Tensor) -> None:
+        self.count += 1
+        self.mean.copy_(mean)
+        self.variance.copy_(variance)
 
 
 class Intrinsic(Strategy):
@@ -88,6 +96,7 @@ class Intrinsic(Strategy):
         shared = options.pop("shared_behavior")
         self.has_own_actor, self.shares_actor = not shared, shared
         self.explorer = explorer(sizes, **options)
+        self.trains_actor = self.explorer.trains_actor
         self.standardizer = Standardizer()
         self.critic = Critic(sizes, settings)
         self.actor = None if shared else Actor(sizes, settings)
@@ -109,7 +118,7 @@ class Intrinsic(Strategy):
             return self.explorer.losses(world, self.actor or task_actor, observed.detach(), runtime)
 
     def metrics(self) -> Named:
-        return {"intrinsic_reward": self.standardizer.mean}
+        return {"intrinsic_reward": self.standardizer.mean.clone()}
 
     def raw_reward(self, imagined: Imagined, runtime: Runtime) -> Tensor:
         with frozen(self.explorer):
@@ -117,4 +126,4 @@ class Intrinsic(Strategy):
         return checked_reward(reward, imagined, f"{type(self.explorer).__name__}.reward")
 
     def _reward(self, imagined: Imagined, runtime: Runtime) -> Tensor:
-        return self.standardizer(self.raw_reward(imagined, runtime), imagined.survival)
+        return self.standardizer(self.raw_reward(imagined, runtime), imagined.survival, runtime)

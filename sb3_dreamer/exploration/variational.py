@@ -70,7 +70,7 @@ class LearnedSource(Variational):
 
     def __init__(self, sizes: Sizes, temperature: Positive = 1.0, reuse_actor: bool = False, **options: Any) -> None:
         super().__init__(sizes, **options)
-        self.temperature = temperature
+        self.temperature, self.trains_actor = temperature, reuse_actor
         self.source = None if reuse_actor else Plans(sizes.feature, self.choices, self.steps, sizes)
 
     def reward(self, imagined: Imagined, runtime: Runtime) -> Tensor:

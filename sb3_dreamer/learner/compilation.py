@@ -1,4 +1,4 @@
-"""Runs an update's hot functions through `torch.compile` where that works and pays, and whole passes as CUDA graphs."""
+"""Runs an update's hot functions through `torch.compile` where that works and pays."""
 
 import enum
 import functools
@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 
-from sb3_dreamer.learner.cuda_graphs import GraphCache
 from sb3_dreamer.nn.runtime import Result, Runtime
 from sb3_dreamer.nn.threads import LEAST_SHARED_WORK
 from sb3_dreamer.settings import Settings
@@ -91,7 +90,6 @@ class CompilingRuntime(Runtime):
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
         self.level = Level.NOTHING
-        self.graphs: GraphCache | None = None
         self._compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
         self._required = self._gave_up = False
 
@@ -106,14 +104,6 @@ class CompilingRuntime(Runtime):
                 self._give_up(reason)
             else:
                 self.level = level
-                self.forget_graphs()
-
-    def forget_graphs(self) -> None:
-        if self.graphs is not None:
-            self.graphs.clear()
-
-    def run_pass(self, function: Callable[..., Result], *args: Any) -> Result:
-        return function(*args) if self.graphs is None else self.graphs.run(function, *args)
 
     def run(self, function: Callable[..., Result], *args: Any) -> Result:
         return self._run_compiled(function, args) if self.level >= Level.EVERYTHING else function(*args)

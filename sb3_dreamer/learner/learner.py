@@ -1,158 +1,149 @@
 """One update: a batch in, metrics and fresh states out."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sb3_dreamer.agent import Agent, RewardOverride, UpdateSpec, merge_terms
-from sb3_dreamer.behavior.actor import Actor
-from sb3_dreamer.behavior.critic import Critic
-from sb3_dreamer.behavior.data_policy import DataPolicy
-from sb3_dreamer.exploration import Explorer
+from sb3_dreamer.agent import Agent, Outcome, RewardOverride, UpdateSpec
 from sb3_dreamer.learner.attachment import Attachment
-from sb3_dreamer.learner.backward import Backward
 from sb3_dreamer.learner.compilation import CompilingRuntime, Level, level_for
-from sb3_dreamer.learner.cuda_graphs import GraphCache, upload
+from sb3_dreamer.learner.cuda_graphs import upload
+from sb3_dreamer.learner.graphs import GraphCache, may_capture
+from sb3_dreamer.learner.optimizers import WORLD, Optimizers
 from sb3_dreamer.learner.precision import choose_precision
+from sb3_dreamer.learner.worker import Job, Worker
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.nn.layers import set_product_dtype
-from sb3_dreamer.nn.optimizer import Optimizer
-from sb3_dreamer.nn.runtime import Result, default_modes
-from sb3_dreamer.nn.threads import helped
+from sb3_dreamer.nn.global_generators import global_draws_from, seed_from
+from sb3_dreamer.nn.layers import set_precision
+from sb3_dreamer.nn.runtime import Deferred, Result, default_modes
+from sb3_dreamer.nn.threads import LEAST_SHARED_WORK, leaves_a_core_free, threads_for
 from sb3_dreamer.replay import Windows
-from sb3_dreamer.settings.model import Part
-from sb3_dreamer.settings.schema import Network
-from sb3_dreamer.settings.validation import checked
-from sb3_dreamer.world.model import Named
-from sb3_dreamer.world.specs import Batch, Observed
+from sb3_dreamer.settings import Settings
+from sb3_dreamer.world.model import Named, merge_terms
+from sb3_dreamer.world.specs import Batch, Replayed
 
-_KINDS: dict[type, Network] = {Actor: "actor", Critic: "critic", DataPolicy: "critic", Explorer: "explorer"}
 # Under `compile="auto"`, a model's first updates do not wait for the compiler, so that a fault shows at once.
 _UNCOMPILED_UPDATES = 10
-_WORLD = frozenset({"posterior", "prior", "decoder", "heads"})
+# Fewer updates would be over before a worker process has started.
+_UPDATES_FOR_A_WORKER = 100
+_PREVIOUS = "previous."
 
 
 class Gradients(NamedTuple):
     """The outcome of a backward pass. The gradients themselves wait in the optimisers."""
 
-    spec: UpdateSpec
-    finite: Tensor
+    optimizers: tuple[str, ...]
     metrics: Named
-    states: Named
-    """The batch's posterior states, packed."""
-
-    def to_host(self) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-        """The metrics and the states. This is the one place where an update waits for its device."""
-        states = {key: x.to("cpu", non_blocking=True) for key, x in self.states.items()}
-        # This copy is queued behind those, and waited for.
-        values = torch.stack([*self.metrics.values()]).tolist()
-        return dict(zip(self.metrics, values, strict=True)), {key: x.numpy() for key, x in states.items()}
+    statistics: list[Deferred]
+    replayed: Replayed | None = None
 
 
-def _kind(part: nn.Module) -> Network:
-    return next((kind for base, kind in _KINDS.items() if isinstance(part, base)), "model")
+def _read_metrics(*halves: Gradients) -> list[dict[str, float]]:
+    """This is the one place where an update waits for its device."""
+    values = iter(torch.stack([x for half in halves for x in half.metrics.values()]).tolist())
+    return [{key: next(values) for key in half.metrics} for half in halves]
+
+
+class Update(NamedTuple):
+    """An update whose gradients are known, or on their way."""
+
+    spec: UpdateSpec
+    gradients: Gradients
+    imagination: Gradients | Job[Gradients] | None = None
+    """The second half, if the update is pipelined."""
 
 
 class Learner:
-    """Owns the optimisers and the update's random numbers, and decides on precision and compilation."""
+    """Makes updates in two stages: `gradients`, which may be abandoned, and `apply`.
+
+    A pipelined update has two halves, which read the same weights and train different ones. So a worker process can
+    compute one of them ahead of time, and the result is the same with it and without.
+    """
 
     @default_modes()
     def __init__(self, agent: Agent, device: torch.device) -> None:
         self.agent, self.device, self.settings = agent, device, agent.settings
-        self.runtime = CompilingRuntime(device)
-        self.dtype, min_product = choose_precision(self.settings.precision, device)
-        set_product_dtype(agent, self.dtype, min_product)
+        self.runtime, self.precision = CompilingRuntime(device), choose_precision(self.settings.precision, device)
+        set_precision(agent, self.precision)
+        self.optimizers = Optimizers(agent, self.precision)
+        for name, module in agent.self_trained().items():
+            self.runtime.descents[module] = self.optimizers[name].descend
         self.attachments: dict[str, Attachment] = {}
-        self.optimizers: dict[str, Optimizer] = {}
-        self._trained: dict[str, nn.Module] = {}
-        self._inner = agent.self_trained()
-        for name, part in (self._inner | agent.groups(UpdateSpec(explore=True, offline=True))).items():
-            self._add_optimizer(name, part)
-        for name, inner in self._inner.items():
-            self.runtime.descents[inner] = self.optimizers[name].descend
-        self.parameter_count = sum(sum(optimizer.sizes) for optimizer in self.optimizers.values())
+        self.previous: Replayed | None = None
+        """The last batch, from which the next pipelined update imagines."""
         self.planned_level, self._updates, self._shared = Level.NOTHING, 0, False
-        # A graph replays kernels alone, so it would drop whatever a user's own code does in Python.
-        built_in = isinstance(self.settings.exploration, str) and isinstance(self.settings.representation, str)
-        built_in &= not self.settings.policy_kwargs.has_extractor
-        if device.type == "cuda" and self.settings.compile is not False and built_in and ranks.count() == 1:
-            self.runtime.graphs = GraphCache(agent, self.runtime.generator)
-        self.freeze(self.expanded(self.settings.model_kwargs.frozen))
-        self.set_learning_rate(self.settings.learning_rate)
+        # A large model's kernels are long enough to hide Python, and gain more from the compiler.
+        gains = device.type != "cpu" or (agent.update_work < LEAST_SHARED_WORK and self.settings.compile is not True)
+        captures = gains and may_capture(self.settings, device)
+        self.graphs = GraphCache(agent, self.runtime.generator) if captures else None
+        self.worker: Worker | None = None
 
-    def _add_optimizer(self, name: str, part: nn.Module) -> None:
-        taken = {p for optimizer in self.optimizers.values() for p in optimizer.parameters}
-        if parameters := {key: p for key, p in part.named_parameters() if p.requires_grad and p not in taken}:
-            self.optimizers[name] = Optimizer(parameters, self.settings.optimizer(_kind(part)))
-            self._trained[name] = part
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"worker": None}
+
+    @property
+    def is_taped(self) -> bool:
+        return self.graphs is not None and self.device.type == "cpu"
+
+    @property
+    def can_use_a_worker(self) -> bool:
+        return self.is_taped and self.settings.schedule_kwargs.pipelined and leaves_a_core_free(self.agent.update_work)
 
     @default_modes()
     def attach(self, name: str, module: nn.Module, detach: bool) -> None:
         attachment = Attachment(name, module, detach)
         if name in self.attachments:
             raise ValueError(f"A module is attached as {name!r} already. Give this one another name.")
-        if set(module.parameters()) & {
-            p for part in (self.agent, *self.attachments.values()) for p in part.parameters()
-        }:
+        taken = {p for part in (self.agent, *self.attachments.values()) for p in part.parameters()}
+        if not taken.isdisjoint(module.parameters()):
             raise ValueError(
                 f"{name!r} shares parameters with the model or another attached module, which a saved file could not "
                 "restore. Attach modules with a common part as one, which returns a dict of losses."
             )
-        self.attachments[name], self.runtime.graphs = attachment.to(self.device), None
-        self._add_optimizer(f"attached_{name}", attachment)
-        self._shared = False
+        self._forget_graphs()
+        self.attachments[name], self.graphs, self._shared = attachment.to(self.device), None, False
+        self.optimizers.add(f"attached_{name}", attachment)
 
-    @staticmethod
-    def expanded(parts: Iterable[str]) -> frozenset[str]:
-        """Checked names, with "world" as the parts that it stands for."""
-        names = frozenset(checked(part, Part, "A part") for part in parts)
-        return names - {"world"} | _WORLD if "world" in names else names
-
-    @default_modes()
-    def freeze(self, parts: frozenset[str]) -> None:
-        """From now on exactly these parts are frozen."""
-        self.frozen, modules = parts, self.agent.parts()
-        fixed = {p for part in parts for module in modules[part] for p in module.parameters()}
-        for optimizer in self.optimizers.values():
-            for parameter in optimizer.parameters:
-                parameter.requires_grad_(parameter not in fixed)
-            optimizer.follow_freezing()
-        self.runtime.forget_graphs()
+    def reconfigure(self, settings: Settings) -> None:
+        """Takes on settings that differ only in what no network is built from."""
+        old, self.settings = self.settings, settings
+        self.optimizers.freeze(settings.model_kwargs.frozen)
+        if (old.gamma, old.horizon) != (settings.gamma, settings.horizon):
+            self._forget_graphs()
 
     def update_spec(self, explore: bool, override: RewardOverride | None = None) -> UpdateSpec:
         if override is not None:
             return UpdateSpec(world=False, override=override)
-        spec = UpdateSpec(explore, world=not self.frozen >= _WORLD, behavior="behavior" not in self.frozen)
-        if not self._stepping(spec):
+        frozen = self.optimizers.frozen
+        spec = UpdateSpec(explore, world=not frozen >= WORLD, behavior="behavior" not in frozen)
+        if not self.optimizers.stepping(spec):
             raise ValueError("Every part of the model is frozen, so there is nothing to train. Call thaw() first.")
         return spec
 
-    def _stepping(self, spec: UpdateSpec) -> list[str]:
-        """The optimisers that step at the end of an update."""
-        attached = [] if spec.override else [f"attached_{name}" for name in self.attachments]
-        return [name for name in (*self.agent.groups(spec), *attached) if name in self.optimizers]
-
-    def set_learning_rate(self, rate: float) -> None:
-        options = self.settings.actor_critic_kwargs
-        ratios = {
-            "model": 1.0,
-            "actor": options.actor_rate,
-            "critic": options.critic_rate,
-            "explorer": options.explorer_rate,
-        }
-        for name, part in self._trained.items():
-            self.optimizers[name].learning_rate.fill_(rate * ratios[_kind(part)])
-
     def plan(self, total_updates: float) -> None:
         """Turns compilation on if it was asked for, or if this many updates, past and planned, repay it."""
-        level = level_for(self.settings, self.device, self.parameter_count, total_updates)
-        self.planned_level = max(self.planned_level, level)
+        if not self.is_taped:
+            level = level_for(self.settings, self.device, self.optimizers.parameter_count, total_updates)
+            self.planned_level = max(self.planned_level, level)
         if self.settings.compile is True:
-            self.runtime.raise_level(level, required=True)
+            self.runtime.raise_level(self.planned_level, required=True)
+
+    @contextmanager
+    def with_worker(self, updates: float) -> Iterator[None]:
+        """Has a worker process for the block, if this many updates repay it. It is gone when the block ends."""
+        if self.worker is not None or updates < _UPDATES_FOR_A_WORKER or not self.can_use_a_worker:
+            yield
+            return
+        try:
+            with Worker(self.runtime.generator) as worker:
+                self.worker = worker
+                yield
+        finally:
+            self.worker = None
 
     @default_modes()
     def batch(self, windows: Windows) -> Batch:
@@ -168,82 +159,186 @@ class Learner:
         observation = {key: tensor(x) for key, x in windows.observation.items()}
         return Batch._make((observation, *map(tensor, rows), start, masks, fresh))
 
+    # One update
+
     @default_modes()
-    def gradients(self, batch: Batch, spec: UpdateSpec) -> Gradients:
-        """The first half of an update. It moves no weight but a `SelfTrained` module's, and so may be abandoned."""
+    def gradients(self, batch: Batch, spec: UpdateSpec) -> Update:
+        """Moves no weight but a `SelfTrained` module's."""
+        with threads_for(self.agent.update_work), self.optimizers.keeping_requires_grad(), self._user_draws(spec):
+            self._follow_changes()
+            if not spec.world:
+                self.agent.follow_edits()  # The EMA weights stand in for the world model.
+            names = self.optimizers.stepping(spec)
+            if self.previous is None or not self._is_pipelined(spec):
+                return Update(spec, self.run(self._batch_gradients, self.agent.losses, batch, spec, names))
+            imagination = self._imagination(self.previous, spec)
+            names = tuple(name for name in names if name not in self.optimizers.actors_and_critics(spec))
+            return Update(
+                spec, self.run(self._batch_gradients, self.agent.replay_losses, batch, spec, names), imagination
+            )
+
+    @default_modes()
+    def apply(self, update: Update) -> tuple[dict[str, float], dict[str, np.ndarray] | None]:
+        """Returns the metrics, and the batch's packed states. If a gradient is not finite, no weight moves for it.
+
+        The states are None if that was the batch's gradient, and so nothing has changed.
+        """
+        spec, gradients, imagination = update
+        assert gradients.replayed is not None
+        with threads_for(self.agent.update_work):
+            replayed = Replayed(*(x.clone() for x in gradients.replayed))
+            packed = self.agent.world.rssm.pack(replayed.feature)
+            states = {key: x.to("cpu", non_blocking=True) for key, x in packed.items()}
+            metrics, *more = _read_metrics(*(half for half in (gradients, imagination) if isinstance(half, Gradients)))
+            if metrics["skipped"]:
+                return metrics, None
+            self.previous = replayed if self._is_pipelined(spec) else None
+            self.run(self._prepare_step, gradients.optimizers, gradients.statistics)
+            self.run(self.optimizers.step, gradients.optimizers)
+            if imagination is not None:
+                second = self._apply_imagination(imagination, *more)
+                metrics |= second | {"loss": metrics["loss"] + second["loss"]}
+            if self.agent.average is not None:
+                self.run(self.agent.average.follow, spec.world)
+        return metrics, {key: x.numpy() for key, x in states.items()}
+
+    @default_modes()
+    def after_update(self, updates: int, upcoming: UpdateSpec) -> None:
+        """Given how many updates the model has made in its life, and a guess at what the next will train."""
+        self._updates = updates
+        with threads_for(self.agent.update_work), self.optimizers.keeping_requires_grad():
+            self.optimizers.maintain(updates, upcoming)
+            if self.worker is not None and self.graphs is not None and self.previous is not None:
+                self.worker.start(self._imagination_job, (self.previous, upcoming), self._imagination_seed())
+
+    def _batch_gradients(
+        self, losses: Callable[..., Outcome], batch: Batch, spec: UpdateSpec, optimizers: tuple[str, ...]
+    ) -> Gradients:
+        if spec.world:
+            self.agent.world.update_statistics(batch, spec.replayed)
+            if self.agent.average is not None:
+                self.agent.average.note_edits()
+        return self._gradients(losses, batch, spec, optimizers)
+
+    def _gradients(
+        self, losses: Callable[..., Outcome], data: Batch | Replayed, spec: UpdateSpec, optimizers: tuple[str, ...]
+    ) -> Gradients:
+        with self.runtime.deferring() as statistics:
+            outcome = losses(data, spec, self.runtime)
+        observed, terms = outcome.observed, [(outcome.mean_losses, outcome.metrics)]
+        if observed is not None and spec.override is None:
+            terms += [(attachment(observed), {}) for attachment in self.attachments.values()]
+        means, metrics = merge_terms(terms)
+        loss = torch.stack(list(means.values())).sum()
+        norms = self.optimizers.backward(loss, optimizers)
+        finite = torch.stack([ranks.mean(loss.detach()), *norms.values()]).isfinite().all()
+        metrics |= {f"{name}_loss": x.detach() for name, x in means.items()}
+        metrics |= norms | {"loss": loss.detach(), "skipped": 1 - finite.float()}
+        return Gradients(optimizers, metrics, statistics, None if observed is None else observed.detach().replayed)
+
+    @torch.no_grad()
+    def _prepare_step(self, optimizers: tuple[str, ...], statistics: list[Deferred]) -> None:
+        """Moves the running statistics and the optimisers' moments, and no weight."""
+        for move, args in statistics:
+            move(*args)
+        for name in optimizers:
+            self.optimizers[name].prepare_step()
+
+    # The second half of a pipelined update
+
+    def _is_pipelined(self, spec: UpdateSpec) -> bool:
+        separable = spec.world and spec.behavior and not self.agent.exploration.trains_actor
+        return self.settings.schedule_kwargs.pipelined and separable and spec.replayed
+
+    def _imagination(self, previous: Replayed, spec: UpdateSpec) -> Gradients | Job[Gradients]:
+        seed, generator = self._imagination_seed(), self.runtime.generator
+        if self.worker and (job := self.worker.claim(self._imagination_job, (previous, spec), seed)):
+            return job
+        state = generator.get_state()
+        try:
+            generator.manual_seed(seed)
+            return self.run(self._imagination_gradients, previous, spec)
+        finally:
+            generator.set_state(state)
+
+    def _imagination_seed(self) -> int:
+        """This half draws from a stream of its own, which follows from the generator's state between two updates."""
+        return seed_from(self.runtime.generator, "imagination")
+
+    def _imagination_gradients(self, previous: Replayed, spec: UpdateSpec) -> Gradients:
+        return self._gradients(self.agent.imagination_losses, previous, spec, self.optimizers.actors_and_critics(spec))
+
+    def _imagination_job(self, previous: Replayed, spec: UpdateSpec) -> Gradients:
+        """What the worker computes, on copies of all tensors."""
+        gradients = self._imagination_gradients(previous, spec)
+        self._prepare_step(gradients.optimizers, gradients.statistics)
+        return gradients._replace(statistics=[])
+
+    def _apply_imagination(
+        self, imagination: Gradients | Job[Gradients], metrics: dict[str, float] | None = None
+    ) -> dict[str, float]:
+        """Returns the metrics, which a job has yet to give."""
+        gradients = imagination.result() if isinstance(imagination, Job) else imagination
+        metrics = metrics or _read_metrics(gradients)[0]
+        if not metrics["skipped"]:
+            if isinstance(imagination, Job):
+                imagination.commit()
+            else:
+                self.run(self._prepare_step, gradients.optimizers, gradients.statistics)
+            self.run(self.optimizers.step, gradients.optimizers)
+        return metrics
+
+    # What lies around it
+
+    def run(self, function: Callable[..., Result], *args: Any) -> Result:
+        """Calls one pass of an update, or replays it."""
+        # A replay would drop whatever the user's reward function does in Python.
+        has_user_code = any(isinstance(x, UpdateSpec) and x.override for x in args)
+        return function(*args) if self.graphs is None or has_user_code else self.graphs.run(function, *args)
+
+    def _user_draws(self, spec: UpdateSpec) -> AbstractContextManager[None]:
+        """A user's own code, such as a `Dropout`, may draw from torch's global generators."""
+        has_user_code = self.settings.has_user_modules or self.attachments or spec.override
+        return global_draws_from(self.runtime.generator, self.device) if has_user_code else nullcontext()
+
+    def _follow_changes(self) -> None:
+        """Takes note of what the user has done since the last update, and turns compilation on when it is due."""
         if not self._shared:
             # Not when the model is built: one rank alone may load a model in order to predict with it.
-            ranks.copy_from_first([*self.agent.state_dict().values(), *self.state_dict().values()])
+            ranks.copy_from_first([*self.agent.state_dict().values(), *self._shared_state().values()])
             self._shared = True
+        level = self.runtime.level
         if self.settings.compile == "auto" and self._updates >= _UNCOMPILED_UPDATES:
             self.runtime.raise_level(self.planned_level, required=False)
-        return self._run(self._gradients, batch, spec)
+        moved = self.graphs is not None and self.graphs.follow_moves()
+        if self.optimizers.follow_freezing() or moved or self.runtime.level != level:
+            self._forget_graphs()
 
-    @default_modes()
-    def apply(self, gradients: Gradients) -> None:
-        """The second half. If a gradient is not finite, no weight moves."""
-        self._run(self._apply, gradients.finite, gradients.spec)
+    def _forget_graphs(self) -> None:
+        for holder in (self.graphs, self.worker):
+            if holder is not None:
+                holder.clear()
 
-    @default_modes()
-    def maintain(self, updates: int, spec: UpdateSpec) -> None:
-        """What only some updates are followed by, given how many the model has made in its life."""
-        self._updates = updates
-        with helped(self.agent.update_work, self.device) as helper:
-            for name in (*self._stepping(spec._replace(task=True)), *(self._inner if spec.world else ())):
-                self.optimizers[name].maintain(updates, helper)
-
-    def _run(self, half: Callable[[Any, UpdateSpec], Result], tensors: Any, spec: UpdateSpec) -> Result:
-        # A graph would drop whatever the user's reward function does in Python.
-        return half(tensors, spec) if spec.override else self.runtime.run_pass(half, tensors, spec)
-
-    def _gradients(self, batch: Batch, spec: UpdateSpec) -> Gradients:
-        optimizers = {name: self.optimizers[name] for name in self._stepping(spec)}
-        for optimizer in optimizers.values():
-            optimizer.zero_grad()
-        with helped(self.agent.update_work, self.device) as helper:
-            if spec.world and "posterior" not in self.frozen:
-                self.agent.world.update_statistics(batch, spec.replayed)
-            observed = self.agent.observe(batch, spec, self.runtime)
-            backward = Backward(observed, (p for each in optimizers.values() for p in each.parameters), helper)
-            losses, metrics = self._backpropagate(batch, observed, spec, backward)
-            norms = {f"{name}_grad_norm": optimizer.take_gradients() for name, optimizer in optimizers.items()}
-        total = torch.stack(list(losses.values())).sum()
-        finite = torch.stack([ranks.mean(total), *norms.values()]).isfinite().all()
-        metrics |= {f"{name}_loss": loss for name, loss in losses.items()}
-        metrics |= norms | {"loss": total, "skipped": 1 - finite.float()}
-        return Gradients(spec, finite, metrics, self.agent.world.rssm.pack(observed.feature.detach()))
-
-    def _backpropagate(
-        self, batch: Batch, observed: Observed, spec: UpdateSpec, backward: Backward
-    ) -> tuple[Named, Named]:
-        """Leaves the gradients with the parameters, and returns the mean losses and the metrics."""
-        parts = []
-        for terms, metrics, trains_states in self.agent.branches(batch, backward.observed, spec, self.runtime):
-            means = {name: term.mean() if term.ndim else term for name, term in terms.items()}
-            backward.start(means.values(), trains_states)
-            parts.append((means, metrics))
-        attached = [] if spec.override else [attachment(observed) for attachment in self.attachments.values()]
-        losses, metrics = merge_terms([*parts, *((terms, {}) for terms in attached)])
-        backward.finish(loss for terms in attached for loss in terms.values())
-        return {name: loss.detach() for name, loss in losses.items()}, metrics
-
-    def _apply(self, finite: Tensor, spec: UpdateSpec) -> None:
-        with helped(self.agent.update_work, self.device) as helper:
-            # The world model's step is the longest. It stays with this thread, and the helper joins in.
-            helper.share(partial(self.optimizers[name].step, finite, helper) for name in self._stepping(spec)[::-1])
-            self.agent.after_step(spec, finite, self.optimizers)
+    def _shared_state(self) -> dict[str, Tensor]:
+        """What all ranks have in common."""
+        attached = {f"attached.{name}": module.state_dict() for name, module in self.attachments.items()}
+        flat = {f"{name}.{key}": x for name, state in attached.items() for key, x in state.items()}
+        return self.optimizers.state_dict() | flat
 
     def state_dict(self) -> dict[str, Any]:
-        parts: dict[str, Any] = self.optimizers | {f"attached.{name}": part for name, part in self.attachments.items()}
-        return {f"{name}.{key}": value for name, part in parts.items() for key, value in part.state_dict().items()}
+        previous = {} if self.previous is None else self.previous._asdict()
+        return self._shared_state() | self.optimizers.freezing_state() | {_PREVIOUS + k: x for k, x in previous.items()}
 
+    @default_modes()
     def load_state_dict(self, state: dict[str, Any], strict: bool = True) -> None:
-        own = self.state_dict()
+        previous = {key.removeprefix(_PREVIOUS): x for key, x in state.items() if key.startswith(_PREVIOUS)}
+        state = self.optimizers.load_freezing({key: x for key, x in state.items() if not key.startswith(_PREVIOUS)})
+        self._forget_graphs()
+        own = self._shared_state()
         odd = {key for key in own.keys() & state.keys() if own[key].shape != state[key].shape}
         if odd := odd | (own.keys() ^ state.keys() if strict else set()):
             raise RuntimeError(f"The optimiser state does not fit this model: {', '.join(sorted(odd)[:5])}.")
         for key in own.keys() & state.keys():
             own[key].copy_(state[key])
-        self._updates = max(
-            int(optimizer.steps) for name, optimizer in self.optimizers.items() if name not in self._inner
-        )
+        self.previous = Replayed(**{k: x.to(self.device, copy=True) for k, x in previous.items()}) if previous else None
+        self._updates = self.optimizers.steps

@@ -2,8 +2,12 @@
 
 import torch
 
+from sb3_dreamer.nn.layers import Precision
+
 # A bfloat16 product on a CPU has a fixed cost, which float32 makes up for below this many multiplications.
 _MIN_CPU_PRODUCT, _MIN_AMX_PRODUCT = 2**21, 2**23
+# On a GPU a smaller product takes the time of its launch in either format, and casts would add launches.
+_MIN_GPU_PRODUCT = 2**24
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
@@ -16,12 +20,12 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return False
 
 
-def choose_precision(precision: str, device: torch.device) -> tuple[torch.dtype, int]:
-    """The format of matrix products, and the least number of multiplications for which it is used."""
+def choose_precision(precision: str, device: torch.device) -> Precision:
     if precision != "auto":
-        return getattr(torch, precision), 0
+        return Precision(getattr(torch, precision))
     if not has_fast_bfloat16(device):
-        return torch.float32, 0
+        return Precision()
     if device.type != "cpu":
-        return torch.bfloat16, 0
-    return torch.bfloat16, _MIN_AMX_PRODUCT if torch.cpu.get_capabilities().get("amx_bf16") else _MIN_CPU_PRODUCT
+        return Precision(torch.bfloat16, _MIN_GPU_PRODUCT)
+    has_amx = torch.cpu.get_capabilities().get("amx_bf16")
+    return Precision(torch.bfloat16, _MIN_AMX_PRODUCT if has_amx else _MIN_CPU_PRODUCT)

@@ -14,7 +14,7 @@ class Conv(Affine):
         self.stride, self.padding = stride, padding
 
     def convolve(self, x: Tensor, weight: Tensor) -> Tensor:
-        dtype = self.dtype_for(x.numel() // x.shape[-1] * weight.numel() // self.stride**2)
+        dtype = self.precision.dtype_for(x.numel() // x.shape[-1] * weight.numel() // self.stride**2)
         weight = weight.to(dtype).contiguous(memory_format=torch.channels_last)
         y = F.conv2d(x.to(dtype).permute(0, 3, 1, 2), weight, None, self.stride, self.padding)
         return y.permute(0, 2, 3, 1).float()
@@ -34,7 +34,7 @@ class TransposedConv(Affine):
             # From one pixel it is a matrix product, which runs several times as fast.
             weight = self.weight.permute(0, 2, 3, 1)
             return self.product(x.flatten(1), weight.flatten(1)).unflatten(1, weight.shape[1:]) + self.bias
-        dtype = self.dtype_for(x.numel() // x.shape[-1] * self.weight.numel())
+        dtype = self.precision.dtype_for(x.numel() // x.shape[-1] * self.weight.numel())
         weight = self.weight.to(dtype).contiguous(memory_format=torch.channels_last)
         y = F.conv_transpose2d(x.to(dtype).permute(0, 3, 1, 2), weight, None, self.stride)
         return y.permute(0, 2, 3, 1).float() + self.bias

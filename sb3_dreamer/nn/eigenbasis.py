@@ -6,6 +6,8 @@ An optimiser that scales each entry on its own acts nearly as a second-order met
 import torch
 from torch import Tensor
 
+from sb3_dreamer.nn.layers import Precision
+
 # Along a shorter side there is nothing to gain, and along a longer one the rotation costs more than the layer.
 _SIDES = range(3, 385)
 _DECAY = 0.98
@@ -17,7 +19,9 @@ class Eigenbasis:
     It serves a stack of matrices, (N, rows, columns), each with a basis of its own. The methods work in place.
     """
 
-    def __init__(self, like: Tensor) -> None:
+    def __init__(self, like: Tensor, precision: Precision) -> None:
+        self.dtype = precision.dtype_for(like.numel() * max(like.shape[1:]))
+        """Of the products in each step. `refresh` computes in float32."""
         sides = {axis: side for axis, side in enumerate(like.shape[1:]) if side in _SIDES}
         self.covariances = {axis: like.new_zeros(len(like), side, side) for axis, side in sides.items()}
         self.vectors = {
@@ -25,15 +29,16 @@ class Eigenbasis:
         }
 
     def track(self, gradient: Tensor) -> None:
+        gradient = gradient.to(self.dtype)
         for axis, covariance in self.covariances.items():
             rows = gradient.mT if axis else gradient
-            covariance.baddbmm_(rows, rows.mT, beta=_DECAY, alpha=1 - _DECAY)
+            covariance.lerp_(rows.bmm(rows.mT).float(), 1 - _DECAY)
 
     def enter(self, x: Tensor) -> None:
-        _rotate(x, self.vectors)
+        _rotate(x, {axis: vectors.to(self.dtype) for axis, vectors in self.vectors.items()})
 
     def leave(self, x: Tensor) -> None:
-        _rotate(x, {axis: vectors.mT for axis, vectors in self.vectors.items()})
+        _rotate(x, {axis: vectors.to(self.dtype).mT for axis, vectors in self.vectors.items()})
 
     def refresh(self, momentum: Tensor, square: Tensor) -> None:
         """Takes one step of orthogonal iteration, and moves the two moments into the new basis."""
@@ -56,7 +61,8 @@ class Eigenbasis:
 
 
 def _rotate(x: Tensor, rotations: dict[int, Tensor]) -> None:
-    if len(rotations) == 2:
-        torch.bmm(rotations[0].mT.bmm(x), rotations[1], out=x)
-    elif rotations:
-        x.copy_(x.bmm(rotations[1]) if 1 in rotations else rotations[0].mT.bmm(x))
+    rotated = x
+    for axis, rotation in rotations.items():
+        rotated = rotated.to(rotation.dtype)
+        rotated = rotated.bmm(rotation) if axis else rotation.mT.bmm(rotated)
+    x.copy_(rotated)

@@ -7,6 +7,11 @@ from contextlib import contextmanager
 import torch
 
 
+def seed_from(generator: torch.Generator, purpose: str) -> int:
+    """A seed that follows from the generator's state, which does not move. Each purpose gets another."""
+    return zlib.crc32(generator.get_state().numpy().tobytes() + purpose.encode())
+
+
 @contextmanager
 def global_draws_from(generator: torch.Generator, device: torch.device) -> Iterator[None]:
     """Seeds the global generators by the state of `generator`, which does not move, and restores them afterwards.
@@ -18,7 +23,7 @@ def global_draws_from(generator: torch.Generator, device: torch.device) -> Itera
         borrowed.append(
             torch.cuda.default_generators[torch.cuda.current_device() if device.index is None else device.index]
         )
-    states, seed = [each.get_state() for each in borrowed], zlib.crc32(generator.get_state().numpy().tobytes())
+    states, seed = [each.get_state() for each in borrowed], seed_from(generator, "global")
     try:
         for each in borrowed:
             each.manual_seed(seed)

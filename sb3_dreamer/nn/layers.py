@@ -13,6 +13,16 @@ from torch import Tensor, nn
 _TRUNCATION_GAIN = 1.1368
 
 
+class Precision(NamedTuple):
+    """The number format of matrix products that have at least `min_product` multiplications. Others are float32."""
+
+    dtype: torch.dtype = torch.float32
+    min_product: int = 0
+
+    def dtype_for(self, multiplications: int) -> torch.dtype:
+        return self.dtype if multiplications >= self.min_product else torch.float32
+
+
 class Affine(nn.Module):
     """A weight and a bias, and the number format in which the weight is multiplied."""
 
@@ -24,14 +34,10 @@ class Affine(nn.Module):
         self.weight = nn.Parameter(weight * (scale * _TRUNCATION_GAIN / math.sqrt(fan_in)))
         self.bias = nn.Parameter(torch.zeros(bias))
         self.fans, self.scale = fan_in + fan_out, scale
-        self.product_dtype = torch.float32
-        self.min_product = 0
-
-    def dtype_for(self, multiplications: int) -> torch.dtype:
-        return self.product_dtype if multiplications >= self.min_product else torch.float32
+        self.precision = Precision()
 
     def product(self, x: Tensor, weight: Tensor, plus: Tensor | None = None) -> Tensor:
-        dtype = self.dtype_for(x.numel() * weight.shape[-1])
+        dtype = self.precision.dtype_for(x.numel() * weight.shape[-1])
         if dtype != torch.float32:
             y = (x.to(dtype) @ weight.to(dtype)).float()
         elif plus is not None and x.ndim == 2:
@@ -41,11 +47,11 @@ class Affine(nn.Module):
         return y if plus is None else y + plus
 
 
-def set_product_dtype(module: nn.Module, dtype: torch.dtype, min_product: int) -> None:
-    """Makes every matrix product and convolution of at least `min_product` multiplications run in `dtype`."""
+def set_precision(module: nn.Module, precision: Precision) -> None:
+    """For every matrix product and convolution of the module."""
     for layer in module.modules():
         if isinstance(layer, Affine):
-            layer.product_dtype, layer.min_product = dtype, min_product
+            layer.precision = precision
 
 
 @torch.no_grad()
@@ -81,7 +87,8 @@ def is_frozen(module: nn.Module) -> bool:
 @contextmanager
 def frozen(*modules: nn.Module) -> Iterator[None]:
     """Gradients of what is computed inside pass through these modules without reaching their parameters."""
-    parameters = [p for module in modules for p in module.parameters() if p.requires_grad]
+    affected = modules if torch.is_grad_enabled() else ()
+    parameters = [p for module in affected for p in module.parameters() if p.requires_grad]
     try:
         for parameter in parameters:
             parameter.requires_grad_(False)

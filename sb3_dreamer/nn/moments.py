@@ -6,9 +6,14 @@ from torch import Tensor, nn
 from sb3_dreamer.nn import ranks
 
 
+def moved_towards(average: Tensor, value: Tensor, rate: Tensor | float) -> Tensor:
+    """A moving average after one more step. A value that is not finite leaves it as it was."""
+    return torch.where(value.isfinite(), average + rate * (value - average), average)
+
+
 def move_towards(average: Tensor, value: Tensor, rate: Tensor | float) -> None:
-    """One step of a moving average, in place. A value that is not finite leaves it as it was."""
-    average.copy_(torch.where(value.isfinite(), average + rate * (value - average), average))
+    """As `moved_towards`, in place."""
+    average.copy_(moved_towards(average, value, rate))
 
 
 class Moments(nn.Module):

@@ -1,6 +1,6 @@
 """The optimiser of one network."""
 
-from functools import partial
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.eigenbasis import Eigenbasis
-from sb3_dreamer.nn.threads import ALONE, Helper
+from sb3_dreamer.nn.layers import Precision
 from sb3_dreamer.settings import OptimizerSettings
 
 
@@ -20,10 +20,6 @@ class _Stack(NamedTuple):
     momentum: Tensor
     square: Tensor
 
-    def enter(self) -> None:
-        self.basis.track(self.gradient)
-        self.basis.enter(self.gradient)
-
 
 class Optimizer:
     """Adaptive gradient clipping (AGC), then LaProp or Adam with a linear warm-up, then weight decay.
@@ -34,9 +30,9 @@ class Optimizer:
     That makes a step a few large operations.
     """
 
-    def __init__(self, parameters: dict[str, nn.Parameter], settings: OptimizerSettings) -> None:
-        self.names, self.parameters, self.settings = list(parameters), list[Tensor](parameters.values()), settings
-        self.sizes = [p.numel() for p in self.parameters]
+    def __init__(self, parameters: dict[str, nn.Parameter], settings: OptimizerSettings, precision: Precision) -> None:
+        self.names, self.parameters = list(parameters), list[Tensor](parameters.values())
+        self.settings, self.precision = settings, precision
         self.steps = torch.zeros((), dtype=torch.int64, device=self.parameters[0].device)
         self.learning_rate = self.parameters[0].new_zeros(())
         self._lay_out({})
@@ -50,13 +46,26 @@ class Optimizer:
         vars(self).update(attributes)
         self._lay_out(state)
 
-    def follow_freezing(self) -> None:
-        """From now on, leaves alone the parameters that ask for no gradient, and their moments."""
-        if [p.requires_grad for p in self.parameters] != self._moves:
-            self._lay_out(self.state_dict())
+    @property
+    def moving(self) -> list[Tensor]:
+        """The parameters that a step changes."""
+        return self._moving
 
-    def _lay_out(self, state: dict[str, Tensor]) -> None:
-        """Gives each parameter its place in the flat vectors, and fills in `state`."""
+    def follow_freezing(self) -> bool:
+        """From now on, moves just the parameters that ask for a gradient. Returns whether those are other ones."""
+        if changed := [p.requires_grad for p in self.parameters] != self._moves:
+            self._lay_out(self.state_dict())
+        return changed
+
+    def make_room_for(self, keys: Iterable[str]) -> None:
+        """Adds moments for the frozen parameters that have them among these keys of a `state_dict`."""
+        self._lay_out(self.state_dict(), also=set(keys))
+
+    def _lay_out(self, state: dict[str, Tensor], also: Container[str] = ()) -> None:
+        """Gives each parameter its place in the flat vectors, and fills in `state`.
+
+        A frozen parameter keeps the moments that it has. One that has always been frozen has none.
+        """
         named = dict(zip(self.names, self.parameters, strict=True))
         moving = {name: p for name, p in named.items() if p.requires_grad}
         self._moves, self._moving = [p.requires_grad for p in self.parameters], list(moving.values())
@@ -64,7 +73,8 @@ class Optimizer:
             p for name, p in moving.items() if self.settings.decay_biases or name.rpartition(".")[2] == "weight"
         ]
         self._state = {"steps": self.steps}
-        self._allocate({name: p for name, p in named.items() if name not in moving})
+        resting = [name for name in named if name not in moving and ((key := f"square.{name}") in state or key in also)]
+        self._allocate({name: named[name] for name in resting})
         (self._gradient, self._momentum, self._square), gradients, self._stacks = self._allocate(moving)
         self._gradients = [gradients[name] for name in moving]
         for key, x in state.items():
@@ -86,7 +96,7 @@ class Optimizer:
                 self._state |= {f"square.{name}": square, f"momentum.{name}": momentum}
             if isinstance(shape, tuple):
                 matrices = [x.view(len(names), *shape) for x in parts]
-                stacks.append(_Stack(basis := Eigenbasis(matrices[0]), *matrices))
+                stacks.append(_Stack(basis := Eigenbasis(matrices[0], self.precision), *matrices))
                 for kind, stacked in basis.state_dict().items():
                     self._state |= {f"{kind}.{name}": stacked[i] for i, name in enumerate(names)}
         return flat, gradients, stacks
@@ -113,42 +123,46 @@ class Optimizer:
             parameter.grad = None
 
     @torch.no_grad()
-    def step(self, apply: Tensor, helper: Helper = ALONE) -> None:
-        """Applies the gradients last taken. If the boolean `apply` is false, no parameter or moment changes."""
-        # A CPU takes several times as long over `masked_fill_`.
-        self._gradient.nan_to_num_().mul_(apply.float())
-        helper.share(stack.enter for stack in self._stacks)
-        self._gradient_to_step(apply)
-        helper.share(partial(stack.basis.leave, stack.gradient) for stack in self._stacks)
+    def prepare_step(self) -> None:
+        """Moves the moments, and turns the gradients last taken into the direction of a step. No parameter changes."""
+        for stack in self._stacks:
+            stack.basis.track(stack.gradient)
+            stack.basis.enter(stack.gradient)
+        s, n, gradient = self.settings, self.steps.add_(1).float(), self._gradient
+        self._square.lerp_(squared := gradient.square(), 1 - s.beta2)
+        spread = torch.div(self._square, 1 - s.beta2**n, out=squared).sqrt_().add_(s.eps)
+        self._momentum.lerp_(gradient.div_(spread) if s.method == "laprop" else gradient, 1 - s.beta1)
+        direction = self._momentum if s.method == "laprop" else self._momentum / spread
+        warmup = ((n - 1) / s.warmup).clamp(max=1) if s.warmup else 1
+        torch.mul(direction, warmup / (1 - s.beta1**n), out=gradient)
+        for stack in self._stacks:
+            stack.basis.leave(stack.gradient)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Takes the step that was prepared, at the present learning rate."""
         if self.settings.weight_decay and self._decaying:
-            torch._foreach_mul_(self._decaying, 1 - self.settings.weight_decay * apply)
+            torch._foreach_mul_(self._decaying, 1 - self.settings.weight_decay)
         if self._moving:
+            self._gradient.mul_(self.learning_rate)
             torch._foreach_sub_(self._moving, self._gradients)
 
     def descend(self, loss: Tensor) -> None:
-        """A whole step on `loss`, whose gradient reaches no other parameters."""
+        """A whole step on `loss`, whose gradient reaches no other parameters. What is not finite counts as 0."""
         if self._moving:
             loss.backward(inputs=self._moving)
-            self.step(self.take_gradients().isfinite())
-
-    def _gradient_to_step(self, apply: Tensor) -> None:
-        """Moves the moments, and overwrites the gradient with what is to be taken from the parameters."""
-        s, n, gradient = self.settings, self.steps + 1.0, self._gradient
-        rate = self.learning_rate * ((n - 1) / s.warmup).clamp(max=1) if s.warmup else self.learning_rate
-        self.steps.add_(apply)
-        # Where nothing is applied, the gradient is 0 and the moments move at a rate of 0.
-        self._square.lerp_(squared := gradient.square(), (1 - s.beta2) * apply)
-        spread = torch.div(self._square, 1 - s.beta2**n, out=squared).sqrt_().add_(s.eps)
-        self._momentum.lerp_(gradient.div_(spread) if s.method == "laprop" else gradient, (1 - s.beta1) * apply)
-        direction = self._momentum if s.method == "laprop" else self._momentum / spread
-        torch.mul(direction, apply * rate / (1 - s.beta1**n), out=gradient)
+            self.take_gradients()
+            self._gradient.nan_to_num_(0, 0, 0)
+            self.prepare_step()
+            self.step()
 
     @torch.no_grad()
-    def maintain(self, updates: int, helper: Helper = ALONE) -> None:
-        """The work between steps, once this many have been made. Early on, the bases are refreshed more often."""
+    def maintain(self, updates: int) -> None:
+        """Refreshes the SOAP eigenbases every `precondition_every` updates, and more often during the first ones."""
         every = self.settings.precondition_every
         if every and (updates % every == 0 or (updates < every and updates.bit_count() == 1)):
-            helper.share(partial(stack.basis.refresh, stack.momentum, stack.square) for stack in self._stacks)
+            for stack in self._stacks:
+                stack.basis.refresh(stack.momentum, stack.square)
 
     def state_dict(self) -> dict[str, Tensor]:
         """The state by parameter name. Until the freezing changes, the tensors are live: copying into them loads."""

@@ -32,10 +32,10 @@ class Output(nn.Module, ABC):
         """(..., n): the loss against each of n targets, (..., n), which get no gradient."""
 
     def calibrate(self, rewards: Tensor) -> None:
-        """Takes in an update's rewards, before the update reads this output."""
+        """Takes a batch of rewards into the scale."""
 
     def track(self, targets: Tensor) -> None:
-        """Takes in targets. They count from the next `calibrate` on."""
+        """Takes a batch of targets into the running statistics."""
 
     def reset(self) -> None:
         """Lets the next rewards and targets replace those taken in so far."""
@@ -169,7 +169,6 @@ class AdaptiveTwoHot(TwoHot):
         size = total / paid
         self.counts[0] += size.isfinite()
         move_towards(self.unit, size, (1 / self.counts[0]).clamp(min=1e-3))
-        self.log_prior.copy_((self.frequency + self.least).log())
 
     @torch.no_grad()
     def track(self, targets: Tensor) -> None:
@@ -179,6 +178,7 @@ class AdaptiveTwoHot(TwoHot):
         self.counts[1] += known
         rate = known * (1 / self.counts[1]).clamp(2e-3, 1)
         self.frequency.lerp_(ranks.mean(hits / len(share)), rate)
+        self.log_prior.copy_((self.frequency + self.least).log())
 
     def reset(self) -> None:
         self.counts.zero_()

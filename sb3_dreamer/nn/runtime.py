@@ -6,14 +6,16 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_map, tree_map_only, tree_unflatten
 
 Result = TypeVar("Result")
+# A method that moves running statistics, and its arguments.
+Deferred = tuple[Callable[..., None], tuple[Any, ...]]
 
 
 @contextmanager
 def default_modes() -> Iterator[None]:
-    """Whatever the caller has set: true float32, gradients on, and no inference mode or autocast."""
+    """Whatever the caller has set: float32, gradients on, and no inference mode or autocast."""
     with ExitStack() as stack:
         # This turns gradients on too.
         stack.enter_context(torch.inference_mode(False))
@@ -22,24 +24,7 @@ def default_modes() -> Iterator[None]:
             torch.set_default_dtype(torch.float32)
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
             stack.enter_context(torch.autocast(kind, enabled=False))
-        stack.enter_context(_without_tf32())
         yield
-
-
-@contextmanager
-def _without_tf32() -> Iterator[None]:
-    """Unless told not to, cuDNN rounds the inputs of a float32 convolution to TF32."""
-    cudnn: Any = torch.backends.cudnn
-    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
-    if before[0] != "tf32":
-        yield
-        return
-    # torch has an old flag and two new ones, and parts of it raise an error if they disagree.
-    try:
-        cudnn.allow_tf32, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = False, "ieee", "ieee"
-        yield
-    finally:
-        cudnn.allow_tf32, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = True, *before
 
 
 class SelfTrained(nn.Module):
@@ -53,6 +38,7 @@ class Runtime:
         self.device = device
         self.generator = torch.Generator(device)
         self.descents: dict[SelfTrained, Callable[[Tensor], None]] = {}
+        self.deferred: list[Deferred] | None = None
 
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self.generator, dtype=torch.float32, device=self.device)
@@ -66,13 +52,6 @@ class Runtime:
 
     def run_step(self, function: Callable[..., Result], *args: Any) -> Result:
         """As `run`, for the body of a loop. Those are the first functions to repay compiling."""
-        return function(*args)
-
-    def run_pass(self, function: Callable[..., Result], *args: Any) -> Result:
-        """Calls a step of acting or a half of an update, which a GPU may replay without running its Python.
-
-        The next such call may overwrite the results.
-        """
         return function(*args)
 
     def run_rows(self, function: Callable[..., Result], *args: Any, floats_per_row: int) -> Result:
@@ -94,6 +73,20 @@ class Runtime:
         """Takes one step on `loss`, which moves `module` alone. Outside training, nothing moves."""
         if module in self.descents and loss.requires_grad:
             self.descents[module](loss)
+
+    @contextmanager
+    def deferring(self) -> Iterator[list[Deferred]]:
+        """Collects what is given to `defer` in the block."""
+        try:
+            self.deferred = []
+            yield self.deferred
+        finally:
+            self.deferred = None
+
+    def defer(self, method: Callable[..., None], *args: Any) -> None:
+        """Has a module's method move its running statistics when the update is applied. Outside training, none move."""
+        if self.deferred is not None:
+            self.deferred.append((method, tree_map_only(Tensor, Tensor.detach, args)))
 
     def state_dict(self) -> dict[str, Any]:
         return {"device": self.device.type, "generator": self.generator.get_state()}

@@ -16,6 +16,9 @@ class ActorCriticSettings:
     """How the actor's gradient is estimated. `auto` is `dynamics` if all actions are continuous, else `reinforce`."""
     dynamics_share: Fraction = 0.1
     """The dynamics gradient's share of a `mix`."""
+    maximize: Literal["start", "every_state"] = "every_state"
+    """Whose return the dynamics gradient raises. DreamerV1's `every_state` counts a rollout's late rewards many times
+    and its early ones once, so the actor puts rewards off."""
     closed_loop: bool = True
     """Whether the dynamics gradient passes through later actions. Without that it explodes at an unstable balance."""
     entropy_scale: Weight = 3e-4

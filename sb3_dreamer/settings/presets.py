@@ -71,7 +71,13 @@ _FAST: recipes.Layers = {
             "free_nats": 0.1,
             "shared_noise": 4,
         },
-        "schedule_kwargs": {"long_every": 4, "long_length": 32, "ratio_falls_after": 50_000, "held_out": 0.05},
+        "schedule_kwargs": {
+            "long_every": 4,
+            "long_length": 32,
+            "ratio_falls_after": 50_000,
+            "held_out": 0.05,
+            "pipelined": True,
+        },
         "actor_critic_kwargs": {
             "gradient": "auto",
             "target_entropy": -0.5,

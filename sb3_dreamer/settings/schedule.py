@@ -34,6 +34,8 @@ class ScheduleSettings:
     """While an explorer's own actor collects, the task's actor trains once in this many updates. `fast`: 3."""
     explorer_epsilon: Fraction = 0.0
     """The chance of a uniform action while an explorer's own actor collects. `fast`: 0.4 for `disag` in a grid."""
+    pipelined: bool = False
+    """Whether actors and critics learn from the previous batch's states, so that a second core can train them."""
     held_out: Annotated[float, Range(0, 0.5)] = 0.0
     """The share of the episodes that `learn_offline` does not train on, and on which it reports the model's error."""
     real_time_hz: Positive | None = None

@@ -60,6 +60,12 @@ class Settings:
         if self.horizon < 2 and (targets := self.actor_critic_kwargs.targets) != "v3":
             raise ValueError(f"horizon=1 leaves no action to learn from under targets={targets!r}. Raise horizon.")
 
+    @property
+    def has_user_modules(self) -> bool:
+        """Whether the explorer, the representation or the encoder is a class that the user gave."""
+        built_in = isinstance(self.exploration, str) and isinstance(self.representation, str)
+        return not built_in or self.policy_kwargs.has_extractor
+
     def optimizer(self, network: Network) -> OptimizerSettings:
         """The optimiser's settings for one kind of network."""
         key = f"{network}_optimizer_kwargs"

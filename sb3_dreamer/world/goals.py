@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sb3_dreamer.nn.layers import Linear, Style
+from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import ModelSettings, PolicySettings
 from sb3_dreamer.world.encoder import Encoder
 from sb3_dreamer.world.inputs import Inputs, flat_width
@@ -53,11 +54,11 @@ class GoalRSSM(RSSM):
         offset = torch.asinh(_MAGNIFICATION * (goal - self.achieved(carry)))
         return torch.cat([goal, offset, offset.abs(), F.pad(carry, (self.front - 3 * self.goal, 0))], -1)
 
-    def achieved_loss(self, observed: Observed, inputs: Inputs) -> Tensor:
-        """(T, B): the error of the achieved goal that the offsets are taken from."""
+    def window_losses(self, observed: Observed, inputs: Inputs, runtime: Runtime) -> dict[str, Tensor]:
+        """The error of the achieved goal that the offsets are taken from."""
         target = inputs.encode(DESIRED, inputs.restore(ACHIEVED, observed.inputs[ACHIEVED].flatten(0, 1), exact=True))
         error = self.achieved(observed.feature.flatten(0, 1)[:, self.front :]) - target
-        return self.settings.vector_scale * error.square().sum(-1).view_as(observed.batch.reward)
+        return {"achieved": self.settings.vector_scale * error.square().sum(-1).view_as(observed.batch.reward)}
 
     def prepare(self, previous_action: Tensor, embed: Tensor, is_first: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         keep, action_input, embed_input = super().prepare(previous_action, embed[:, self.goal :], is_first)

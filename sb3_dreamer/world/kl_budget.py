@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.moments import move_towards
-from sb3_dreamer.world.specs import ObservationSpec, Observed
+from sb3_dreamer.world.specs import ObservationSpec
 
 _PERSISTENCE_RATE, _PRESSURE_RATE, _MOST_PRESSURE = 0.02, 0.05, 7.0
 
@@ -36,11 +36,10 @@ class KLBudget(nn.Module):
         """For each number of a vector, between 0 and 1."""
         return torch.exp(self.pressure * (self.persistence[self.places[key]].square() - 1))
 
-    @torch.no_grad()
-    def adapt(self, observed: Observed, kl: Tensor) -> None:
-        """Takes in a batch, and its mean divergence in nats."""
-        x = torch.cat([observed.inputs[key] for key in self.places], -1)
-        x, follows = x - x.mean((0, 1)), ~observed.batch.is_first[1:, :, None]
+    def adapt(self, inputs: Mapping[str, Tensor], is_first: Tensor, kl: Tensor) -> None:
+        """Takes in the (T, B, ...) vectors of a batch, and its mean divergence in nats."""
+        x = torch.cat([inputs[key] for key in self.places], -1)
+        x, follows = x - x.mean((0, 1)), ~is_first[1:, :, None]
         pairs = torch.stack([x[1:] * x[:-1], (x[1:].square() + x[:-1].square()) / 2])
         covariance, variance = ranks.mean((pairs * follows).sum((1, 2)))
         move_towards(self.persistence, covariance / variance, _PERSISTENCE_RATE)

@@ -34,9 +34,11 @@ REPRESENTATIONS: dict[str, type[Representation]] = {
 }
 
 Named = dict[str, Tensor]
+# Loss terms, and metrics.
+Terms = tuple[Named, Named]
 
 
-def merge_terms(parts: Iterable[tuple[Named, Named]]) -> tuple[Named, Named]:
+def merge_terms(parts: Iterable[Terms]) -> Terms:
     """One pair of loss terms and metrics from several."""
     losses: Named = {}
     metrics: Named = {}
@@ -99,18 +101,25 @@ class WorldModel(nn.Module):
         return carry
 
     def update_statistics(self, batch: Batch, replayed: bool) -> None:
-        """Takes a batch into the running statistics. Of `replayed` windows, one step each is a fair sample."""
-        self.inputs.adapt({key: x[-1] if replayed else x.flatten(0, 1) for key, x in batch.observation.items()})
+        """Takes a batch into the statistics that scale observations and rewards, before the networks read it.
 
-    def regularize(self, apply: Tensor, rate: Tensor) -> None:
-        """Follows an optimiser's step at this learning rate, unless the boolean `apply` is false."""
+        Of `replayed` windows, one step each is a fair sample of the observations.
+        """
+        if not is_frozen(self.rssm.cell):
+            self.inputs.adapt({key: x[-1] if replayed else x.flatten(0, 1) for key, x in batch.observation.items()})
+        if not is_frozen(self.reward_head):
+            self.reward_output.calibrate(reward := self.clipped(batch.reward))
+            self.reward_output.track(reward)
+
+    def regularize(self, rate: Tensor) -> None:
+        """The weight decay that follows an optimiser's step at this learning rate."""
         if self.settings.recurrent_decay:
             # With no norm, growing weights give the loop from h through z to h a second, chaotic way to run. A state
             # that strays there never finds back to the observations, and its gradients explode.
-            shrink_weights([self.rssm], self.settings.recurrent_decay * rate * apply)
+            shrink_weights([self.rssm], self.settings.recurrent_decay * rate)
         if self.overfitting is not None:
             networks = self.rssm, self.reward_head, self.continue_head
-            self.overfitting.shrink([network for network in networks if network is not None], apply)
+            self.overfitting.shrink([network for network in networks if network is not None])
 
     def observe(self, batch: Batch, runtime: Runtime, training: bool = True) -> Observed:
         """The posterior states of whole windows."""
@@ -165,32 +174,18 @@ class WorldModel(nn.Module):
         clip = self.settings.reward_clip
         return reward if clip is None else torch.tanh(reward) if clip == "tanh" else torch.sign(reward)
 
-    def losses(self, observed: Observed, runtime: Runtime) -> tuple[Named, Named]:
+    def losses(self, observed: Observed, runtime: Runtime) -> Terms:
         """Weighted (T, B) loss terms, and metrics. A representation's term may be a scalar."""
         s, batch, read = self.settings, observed.batch, observed.feature
         if s.head_dropout:
             read = dropped(read, s.head_dropout, runtime.uniform(*read.shape))
-        reward, training = self.clipped(batch.reward), torch.is_grad_enabled()
-        if training and not is_frozen(self.reward_head):
-            self.reward_output.calibrate(reward)
-            self.reward_output.track(reward)
-        draws = self.rssm.draw_members(runtime, *reward.shape), self.rssm.draw_shared(runtime, *reward.shape)
-        rows = observed.feature, read, observed.posterior, reward, batch.is_terminal, *draws
-        losses, metrics = runtime.run(self._latent_losses, *(x if x is None else x.flatten(0, 1) for x in rows))
-        losses = {name: x.view_as(batch.reward) for name, x in losses.items()}
+        losses, metrics = self._state_losses(observed, read, runtime)
         if self.overfitting is not None:
             if batch.fresh is not None:
-                self.overfitting.measure(losses["prior"] + losses["reward"], batch.fresh)
+                runtime.defer(self.overfitting.measure, losses["prior"] + losses["reward"], batch.fresh)
             metrics["overfit_gap"] = self.overfitting.gap.clone()
-        if isinstance(self.representation, Reconstruction) and (budget := self.representation.decoder.budget):
-            # A posterior that is not being trained could not give way.
-            if training and not is_frozen(self.rssm.posterior_input):
-                budget.adapt(observed, metrics["kl"])
-            metrics["noise_weight"] = torch.exp(-budget.pressure)
-        if isinstance(self.rssm, TabularRSSM) and not is_frozen(self.rssm.priors):
-            self.rssm.take_in(observed, training)
-        if isinstance(self.rssm, GoalRSSM):
-            losses["achieved"] = self.rssm.achieved_loss(observed, self.inputs)
+        metrics |= self.representation.track(observed, metrics["kl"], runtime)
+        losses |= self.rssm.window_losses(observed, self.inputs, runtime)
         if self.mask_head is not None and (legal := batch.action_masks) is not None:
             errors = F.binary_cross_entropy_with_logits(self.mask_head(read), legal.float(), reduction="none")
             losses["masks"] = errors.sum(-1) * legal.any(-1)
@@ -198,9 +193,25 @@ class WorldModel(nn.Module):
         shown = shown if "decoder" in s.gradient_heads else shown.detach()
         return merge_terms([(self.representation.losses(shown, runtime), {}), (losses, metrics)])
 
-    def _latent_losses(
+    @torch.no_grad()
+    def validate(self, observed: Observed, runtime: Runtime) -> None:
+        """Measures overfitting on the batch's `fresh` windows, as an update does, but trains on none."""
+        if self.overfitting is not None and observed.batch.fresh is not None:
+            losses = self._state_losses(observed, observed.feature, runtime)[0]
+            self.overfitting.measure(losses["prior"] + losses["reward"], observed.batch.fresh)
+        self.rssm.validate(observed)
+
+    def _state_losses(self, observed: Observed, read: Tensor, runtime: Runtime) -> Terms:
+        """The terms of the reward, termination and the KL divergence. The heads read `read`."""
+        batch, shape = observed.batch, observed.batch.reward.shape
+        draws = self.rssm.draw_members(runtime, *shape), self.rssm.draw_shared(runtime, *shape)
+        rows = observed.feature, read, observed.posterior, self.clipped(batch.reward), batch.is_terminal, *draws
+        losses, metrics = runtime.run(self._row_losses, *(x if x is None else x.flatten(0, 1) for x in rows))
+        return {name: x.view(shape) for name, x in losses.items()}, metrics
+
+    def _row_losses(
         self, feature: Tensor, read: Tensor, posterior: Tensor, reward: Tensor, ends: Tensor, *draws: Tensor | None
-    ) -> tuple[Named, Named]:
+    ) -> Terms:
         s = self.settings
         reads = {head: read if head in s.gradient_heads else read.detach() for head in ("reward", "continue")}
         reward_error = self.reward_output.loss(self.reward_head(reads["reward"]), reward[:, None])

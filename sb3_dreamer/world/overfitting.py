@@ -1,8 +1,8 @@
-"""Keeps a world model from learning chance by heart.
+"""Adaptive weight decay, driven by the gap between the loss on new and on replayed data.
 
-The recurrent state tells every replayed step from every other by its history. Replayed dozens of times, a throw of a
-die then looks foreseeable, and the model grows sure of wrong outcomes on new steps. Weight decay stops that, but it
-also wipes out the faint traces from which memory is learned. So weights decay only as far as new steps show the need.
+The recurrent state tells every replayed step from every other by its history, so the model can overfit to the outcomes
+of stochastic steps. Weight decay stops that, but it also wipes out the weak signals from which memory is learned. So
+weights decay only as far as new steps show the need.
 """
 
 from collections.abc import Iterable
@@ -43,7 +43,7 @@ class Overfitting(nn.Module):
         move_towards(self.gap, (new - self.usual).clamp(-_MOST, _MOST), rate)
 
     @torch.no_grad()
-    def shrink(self, networks: Iterable[nn.Module], apply: Tensor) -> None:
-        """Decays the weights that are being trained, unless the boolean `apply` is false."""
+    def shrink(self, networks: Iterable[nn.Module]) -> None:
+        """Decays the weights that are being trained."""
         need = ((self.gap - _HARMLESS) / (_SEVERE - _HARMLESS)).clamp(0, 1)
-        shrink_weights(networks, self.decay * need * apply)
+        shrink_weights(networks, self.decay * need)

@@ -26,5 +26,14 @@ class Reconstruction(Representation):
             errors = {key: error * ~observed.batch.is_terminal.flatten() for key, error in errors.items()}
         return {f"decode_{key}": error.view_as(observed.batch.reward) for key, error in errors.items()}
 
+    def track(self, observed: Observed, kl: Tensor, runtime: Runtime) -> dict[str, Tensor]:
+        if (budget := self.decoder.budget) is None:
+            return {}
+        # A posterior that is not being trained could not give way.
+        if observed.posterior.requires_grad:
+            vectors = {key: observed.inputs[key] for key in budget.places}
+            runtime.defer(budget.adapt, vectors, observed.batch.is_first, kl)
+        return {"noise_weight": (-budget.pressure).exp()}
+
     def decode(self, feature: Tensor) -> dict[str, Tensor]:
         return self.decoder.predict(feature)

@@ -29,6 +29,10 @@ class Representation(nn.Module, ABC):
     def losses(self, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
         """Named, weighted terms, as scalars or (T, B). They move this module's parameters, the encoder and the RSSM."""
 
+    def track(self, observed: Observed, kl: Tensor, runtime: Runtime) -> dict[str, Tensor]:
+        """Defers moves of its running statistics, given the batch's mean KL divergence. Returns metrics."""
+        return {}
+
     def decode(self, feature: Tensor) -> dict[str, Tensor]:
         """(N, F) to the observations that it can predict, in the form of `Observed.inputs`."""
         return {}

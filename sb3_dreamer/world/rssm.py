@@ -15,7 +15,9 @@ from sb3_dreamer.nn.layers import MLP, Linear, NormAct, Style
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import ModelSettings
 from sb3_dreamer.world.cells import CELLS
+from sb3_dreamer.world.inputs import Inputs
 from sb3_dreamer.world.latents import LATENTS
+from sb3_dreamer.world.specs import Observed
 
 Carry = Tensor
 
@@ -115,6 +117,13 @@ class RSSM(nn.Module):
 
     def unpack(self, packed: dict[str, Tensor]) -> Carry:
         return torch.cat([packed["deter"], self.latent.unpack(packed["stoch"])], -1)
+
+    def window_losses(self, observed: Observed, inputs: Inputs, runtime: Runtime) -> dict[str, Tensor]:
+        """A subclass's further (T, B) terms. It may also defer moves of its running statistics."""
+        return {}
+
+    def validate(self, observed: Observed) -> None:
+        """Lets a subclass score itself on the `fresh` windows, which it has not been trained on."""
 
     def explain(self, deter: Tensor, posterior: Tensor, noise: Tensor | None) -> tuple[Tensor | None, Tensor | float]:
         """The shared draws that would have led the prior to this posterior, and their cost in nats.

@@ -112,6 +112,15 @@ class Batch(NamedTuple):
         return Batch._make((chosen, *(x[steps, windows] for x in self[1:6]), self.start[windows], masks, None))
 
 
+class Replayed(NamedTuple):
+    """What actors and critics need of replayed windows, as (T, B, ...)."""
+
+    feature: Tensor
+    reward: Tensor
+    is_last: Tensor
+    is_terminal: Tensor
+
+
 class Observed(NamedTuple):
     """A batch, and what the world model makes of it."""
 
@@ -124,6 +133,10 @@ class Observed(NamedTuple):
     """(T, B, F): the posterior states."""
     posterior: Tensor
     """(T, B, W): the distributions of their stochastic parts, which `world.rssm.latent` reads."""
+
+    @property
+    def replayed(self) -> Replayed:
+        return Replayed(self.feature, self.batch.reward, self.batch.is_last, self.batch.is_terminal)
 
     def detach(self) -> "Observed":
         return self._replace(

@@ -13,9 +13,11 @@ from torch import Tensor, nn
 
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.distributions import sample_one_hot
-from sb3_dreamer.nn.layers import Style
+from sb3_dreamer.nn.layers import Style, is_frozen
 from sb3_dreamer.nn.moments import move_towards
+from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import ModelSettings, Settings
+from sb3_dreamer.world.inputs import Inputs
 from sb3_dreamer.world.rssm import RSSM, Carry
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec, Observed
 
@@ -72,7 +74,7 @@ class Tally(nn.Module):
         total = (self.shares[index] * action[..., None]).sum(1) + weight * prior
         return total / total.sum(-1, keepdim=True)
 
-    def judge(self, symbol: Tensor, action: Tensor, prior: Tensor, following: Tensor, new: Tensor) -> None:
+    def judge(self, symbol: Tensor, action: Tensor, following: Tensor, prior: Tensor, new: Tensor) -> None:
         """Scores each weight on the rows where `new` is 1."""
         chances = (self._chances(symbol.argmax(-1), action, prior, self.weights[:, None, None]) * following).sum(-1)
         visits = symbol.T * new
@@ -123,15 +125,28 @@ class TabularRSSM(RSSM):
         chances = self.tally(carry[:, self.deter :], action, self.prior(deter).softmax(-1))
         return torch.cat([deter, sample_one_hot(chances[..., None], noise)[..., 0]], -1)
 
+    def window_losses(self, observed: Observed, inputs: Inputs, runtime: Runtime) -> dict[str, Tensor]:
+        """No terms. The counts are scored on the batch's new windows, and then take in the batch."""
+        if not is_frozen(self.priors):
+            transitions = self._transitions(observed)
+            if observed.batch.fresh is not None:
+                runtime.defer(self.tally.judge, *transitions, *self._unseen(observed))
+            runtime.defer(self.tally.add, *transitions)
+        return {}
+
+    def validate(self, observed: Observed) -> None:
+        symbol, action, following = self._transitions(observed)
+        self.tally.judge(symbol, action, following, *self._unseen(observed))
+
+    def _transitions(self, observed: Observed) -> list[Tensor]:
+        """Rows of symbols, actions and next symbols. Across the end of an episode, the next symbol is all 0."""
+        batch, symbols = observed.batch, observed.feature[..., self.deter :].detach()
+        rows = symbols[:-1], batch.previous_action[1:], symbols[1:] * ~batch.is_first[1:, :, None]
+        return [x.flatten(0, 1) for x in rows]
+
     @torch.no_grad()
-    def take_in(self, observed: Observed, training: bool) -> None:
-        """Judges the tally on the batch's new windows. Then, in `training`, it adds the batch."""
-        batch, (deter, symbols) = observed.batch, observed.feature.tensor_split([self.deter], -1)
-        goes_on = (~batch.is_first[1:]).float()
-        rows = symbols[:-1], batch.previous_action[1:], symbols[1:] * goes_on[..., None]
-        symbol, action, following = (x.flatten(0, 1) for x in rows)
-        if batch.fresh is not None:
-            prior = self.prior(deter[1:].flatten(0, 1)).softmax(-1)
-            self.tally.judge(symbol, action, prior, following, (goes_on * batch.fresh).flatten())
-        if training:
-            self.tally.add(symbol, action, following)
+    def _unseen(self, observed: Observed) -> tuple[Tensor, Tensor]:
+        """For each transition, the prior's probabilities, and 1 if it is in a new window."""
+        assert observed.batch.fresh is not None
+        prior = self.prior(observed.feature[1:, :, : self.deter].flatten(0, 1)).softmax(-1)
+        return prior, ((~observed.batch.is_first[1:]).float() * observed.batch.fresh).flatten()

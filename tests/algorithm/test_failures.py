@@ -43,22 +43,15 @@ def test_a_value_that_is_not_finite_is_named_and_never_stored(key, value, step):
 
 
 def test_a_gradient_that_is_not_finite_is_skipped_and_raises_if_it_persists():
-    model = tiny(exploration="disag").learn(30)
+    model = tiny(exploration="disag", compile=False).learn(30)
     before, states, updates = training_state(model), stored(model, "state/deter"), model._n_updates
     hook = model.policy.agent.world.encoder.register_forward_hook(lambda module, inputs, output: output * torch.nan)
     model.train(3)
     with pytest.raises(FloatingPointError, match=r"10 updates in a row were skipped.*world_grad_norm"):
         model.train(100)
-    # The observations and the replayed rewards were finite, so their statistics go on. A prior lags by one update.
-    going_on = (
-        ".inputs.statistics.",
-        ".reward_output.",
-        "agent.critic.output.unit",
-        "critic.output.counts",
-        "log_prior",
-    )
-    moved = {name for _, name in changed(before, training_state(model)) if not any(x in name for x in going_on)}
-    assert moved <= {"agent.exploration.standardizer.count"}
+    # The observations and the replayed rewards were finite, so their statistics go on.
+    going_on = ".inputs.statistics.", ".reward_output."
+    assert not {name for _, name in changed(before, training_state(model)) if not any(x in name for x in going_on)}
     assert np.array_equal(states, stored(model, "state/deter"))
     hook.remove()
     model.train(1)
@@ -85,7 +78,7 @@ def test_an_endless_episode_trains_after_its_start_has_left_the_replay():
     ["env.step", "replay_buffer._append", "learner.agent.world.rssm.imagine", "learner.agent.critic.slow.follow"],
 )
 def test_ctrl_c_leaves_a_model_that_saves_and_continues(moment):
-    model = owner = tiny(Samples(), **DISAG_IN_STEP).learn(20)
+    model = owner = tiny(Samples(), compile=False, **DISAG_IN_STEP).learn(20)
     *path, name = moment.split(".")
     for part in path:
         owner = getattr(owner, part)
@@ -103,7 +96,7 @@ def test_ctrl_c_leaves_a_model_that_saves_and_continues(moment):
     assert model.replay_buffer.size() == model.num_timesteps
     steps = {name: int(optimizer.steps) for name, optimizer in model.learner.optimizers.items()}
     assert steps == dict.fromkeys(steps, model._n_updates) | {"data_policy": 0}
-    assert all(p.requires_grad for optimizer in model.learner.optimizers.values() for p in optimizer.parameters)
+    assert all(p.requires_grad for optimizer in model.learner.optimizers.values() for p in optimizer.moving)
 
     model.save(file := io.BytesIO(), include=["replay_buffer"])
     for each in (model, Dreamer.load(file, Samples())):

@@ -74,8 +74,8 @@ def update(folder):
     batch = torch.load(folder / "batch.pt", weights_only=False)
     batch = batch.select(slice(None), own)
     for _ in range(3):
-        learner.apply(gradients := learner.gradients(batch, learner.update_spec(True)))
-    norms = {key: x.item() for key, x in gradients.metrics.items() if key.endswith(("grad_norm", "scale"))}
+        metrics, _ = learner.apply(learner.gradients(batch, learner.update_spec(True)))
+    norms = {key: x for key, x in metrics.items() if key.endswith(("grad_norm", "scale"))}
     return model.policy.parameters_to_vector() - before, norms
 
 

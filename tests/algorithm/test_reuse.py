@@ -226,7 +226,8 @@ def test_training_on_a_sequence_equals_training_on_it_from_the_replay():
     actions = windows.previous_action[1:, 0].argmax(-1)
     given.train_on(windows.observation["observation"][:, 0], actions, [1, 1, 1], [False, False, True])
     assert given._n_updates == 1
-    assert not changed(training_state(replaying), training_state(given))
+    # Only a replayed batch is kept for the next update's imagination.
+    assert all(key.startswith("previous.") for _, key in changed(training_state(replaying), training_state(given)))
 
 
 def test_all_of_a_given_sequence_counts_for_the_input_statistics():

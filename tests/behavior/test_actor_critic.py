@@ -69,6 +69,5 @@ def test_the_slow_critic_moves_by_its_rate_and_on_its_schedule(rate, every, move
     for steps in range(1, 5):
         online += 1
         expected = slow + (steps in moves) * rate * (online - slow)
-        critic.slow.follow(critic.online, torch.tensor(False), torch.tensor(steps))
-        critic.slow.follow(critic.online, torch.tensor(True), torch.tensor(steps))
+        critic.slow.follow(critic.online, torch.tensor(steps))
         torch.testing.assert_close(slow, expected)

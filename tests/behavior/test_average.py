@@ -1,9 +1,13 @@
+import copy
+import io
+
 import numpy as np
 import pytest
 import torch
 
+from sb3_dreamer import Dreamer
 from sb3_dreamer.behavior.average import Average
-from tests.support import DISAG_IN_STEP, tiny, tiny_agent
+from tests.support import DISAG_IN_STEP, changed, tiny, tiny_agent
 
 
 def test_the_average_spans_a_tenth_of_the_updates_and_at_most_as_many_as_asked():
@@ -12,8 +16,7 @@ def test_the_average_spans_a_tenth_of_the_updates_and_at_most_as_many_as_asked()
     expected = 0.0
     for update in range(1, 60):
         bias.data.fill_(update)
-        average.follow(agent.world, agent.actor, torch.tensor(True))
-        average.follow(agent.world, agent.actor, torch.tensor(False))
+        average.follow(with_world=True)
         expected += (update - expected) / np.clip(update / 10, 1, 4)
         assert average.world.reward_head.output.bias[0].item() == pytest.approx(expected, rel=1e-5)
 
@@ -34,7 +37,61 @@ def test_deterministic_answers_come_from_the_average_and_samples_from_the_traine
 
     agent = model.policy.agent
     assert changed_by(agent.average) == [True, False, True]
-    assert changed_by(agent.world, agent.actor) == [False, True, False]
+
+
+def test_buffers_are_copied_and_not_averaged():
+    agent = tiny().learn(100).policy.agent
+    own, trained = (dict(each.world.named_buffers()) for each in (agent.average, agent))
+    assert not changed(own, trained)
+    assert changed(*(dict(each.world.named_parameters()) for each in (agent.average, agent)))
+
+
+def in_place(model, weight):
+    with torch.no_grad():
+        weight.neg_()
+
+
+def through_data(model, weight):
+    weight.data.neg_()
+
+
+def shuffled(model, weight):
+    weight.data = weight.data.flip(0)
+
+
+def as_a_vector(model, weight):
+    model.policy.load_from_vector(1.5 * model.policy.parameters_to_vector())
+
+
+def as_a_state_dict(model, weight):
+    parameters = copy.deepcopy(model.get_parameters())
+    parameters["policy"]["agent.actor.online.mlp.0.linear.weight"].neg_()
+    model.set_parameters(parameters)
+
+
+def reloaded(model):
+    model.save(file := io.BytesIO())
+    return Dreamer.load(file)
+
+
+@pytest.mark.parametrize("edit", [in_place, through_data, shuffled, as_a_vector, as_a_state_dict])
+@pytest.mark.parametrize("then", [lambda model: model, reloaded, lambda model: model.train(1) or model])
+def test_after_an_edit_the_answers_are_those_of_the_edited_weights(edit, then):
+    model, seen = tiny(train_ratio=12).learn(60), np.ones(3, np.float32)
+    edit(model, model.policy.agent.actor.online.mlp[0].linear.weight)
+    model = then(model)
+    plain = tiny(actor_critic_kwargs={"average_updates": 0})
+    plain.policy.load_state_dict(dict(model.policy.named_parameters()) | dict(model.policy.named_buffers()), False)
+    found, expected = (each.predict(seen, episode_start=True, deterministic=True)[0] for each in (model, plain))
+    assert found == pytest.approx(expected, abs=1e-6)
+
+
+def test_an_edit_within_an_episode_shows_in_the_next_action():
+    model, seen = tiny().learn(40), np.ones(3, np.float32)
+    state = model.predict(seen, episode_start=True, deterministic=True)[1]
+    before = model.predict(seen, state, deterministic=True)[0]
+    in_place(model, model.policy.agent.actor.online.continuous.mean.weight)
+    assert model.predict(seen, state, deterministic=True)[0] != before
 
 
 def adapt(model):
@@ -59,7 +116,6 @@ def test_actors_learn_in_the_average_of_a_world_model_that_stands_still_and_its_
         return torch.nn.utils.parameters_to_vector([*agent.actor.parameters(), *agent.exploration.parameters()])
 
     plain = actors_after_spoiling(lambda agent: [])
-    assert torch.equal(plain, actors_after_spoiling(lambda agent: agent.world.parameters()))
     assert not torch.equal(plain, actors_after_spoiling(lambda agent: agent.average.world.parameters()))
 
 

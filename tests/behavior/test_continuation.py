@@ -1,23 +1,18 @@
 """Rollouts that go on where the last ones ended."""
 
-from types import SimpleNamespace
-
 import pytest
 import torch
 
 from sb3_dreamer.agent import RewardOverride, UpdateSpec
 from sb3_dreamer.behavior.continuation import Continuation
-from tests.support import random_batch, runtime, tiny_agent
+from tests.support import random_batch, runtime, tiny_agent, with_statistics
 
 ROWS = 12_800
 
 
 def rollouts(end, survival=1.0, discount=1.0, rows=128):
     """Of one step, which leads to the state `end`."""
-    feature = torch.stack([torch.zeros(rows, 2), torch.full((rows, 2), end)])
-    return SimpleNamespace(
-        feature=feature, survival=torch.full((1, rows), survival), discount=torch.full((1, rows), discount)
-    )
+    return torch.full((rows, 2), end), torch.full((rows,), survival * discount)
 
 
 def starts(continuation, terminal=False):
@@ -28,7 +23,7 @@ def starts(continuation, terminal=False):
 def test_a_share_goes_on_as_far_as_the_episodes_do(survival, discount, share):
     continuation = Continuation(2, 0.8)
     assert not starts(continuation).any()
-    continuation.keep(rollouts(1.0, float(survival), float(discount)))
+    continuation.keep(*rollouts(1.0, float(survival), float(discount)))
     assert starts(continuation).mean() == pytest.approx(share, abs=0.02)
     assert not starts(continuation, terminal=True).any()
 
@@ -36,14 +31,14 @@ def test_a_share_goes_on_as_far_as_the_episodes_do(survival, discount, share):
 @pytest.mark.parametrize(("rows", "share"), [(32, 0.2), (500, 0.8)])
 def test_a_batch_of_any_size_leaves_its_ends(rows, share):
     continuation = Continuation(2, 0.8)
-    continuation.keep(rollouts(1.0, rows=rows))
+    continuation.keep(*rollouts(1.0, rows=rows))
     assert starts(continuation).mean() == pytest.approx(share, abs=0.02)
 
 
 @pytest.mark.parametrize("spoiled", [rollouts(torch.nan), rollouts(torch.inf), rollouts(1.0, discount=torch.nan)])
 def test_a_rollout_that_is_not_finite_is_dropped(spoiled):
     continuation = Continuation(2, 0.8)
-    continuation.keep(spoiled)
+    continuation.keep(*spoiled)
     assert not starts(continuation).any()
     assert all(x.isfinite().all() for x in continuation.state_dict().values())
 
@@ -67,7 +62,7 @@ SHARED = {"exploration": "disag", "exploration_kwargs": {"shared_behavior": True
 )
 def test_only_a_task_actor_that_does_not_collect_continues(settings, spec, continues):
     agent = tiny_agent(**settings, actor_critic_kwargs={"continued_share": 0.9})
-    losses = agent.losses(random_batch(agent), spec, runtime()).losses
+    losses = with_statistics(agent.losses, random_batch(agent), spec).losses
     assert bool(agent.continuation.chances.any()) == continues
     assert ("critic_replay" in losses) == (spec.task and not continues)
 
@@ -78,5 +73,5 @@ def test_adapt_reaches_states_beyond_a_horizon_from_the_replay():
     with torch.no_grad():
         next(p for p in reversed([*agent.world.continue_head.parameters()]) if p.ndim == 1).fill_(30)
     for _ in range(2):
-        agent.losses(random_batch(agent), UpdateSpec(world=False, override=override), runtime())
+        with_statistics(agent.losses, random_batch(agent), UpdateSpec(world=False, override=override))
     assert (seen[1][0] == seen[0][-1]).all(-1).float().mean() > 0.4

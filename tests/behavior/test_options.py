@@ -63,7 +63,7 @@ def test_dropout_hides_that_share_of_the_imagined_states_and_keeps_their_mean():
 
 def test_rewards_are_divided_by_their_running_size():
     scale, reward = RewardScale(0.9), torch.tensor([-30.0, 10.0])
-    torch.testing.assert_close(scale(reward), reward / (0.9 + 0.1 * 20))
+    torch.testing.assert_close(scale(reward, runtime()), reward / (0.9 + 0.1 * 20))
 
 
 @pytest.mark.parametrize(("choice_entropy", "choice_weight"), [(0.4, 1.0), (0.6, 1e-3)])
@@ -72,7 +72,7 @@ def test_each_entropy_weight_moves_against_its_own_shortfall(choice_entropy, cho
     temperature = Temperature(ActionSpec(3, ((4, 2),)), settings)
     entropy = torch.tensor([[[3 * -0.5, choice_entropy * 2 * math.log(4)], [-99, 99]]])
     for _ in range(2000):
-        bonus = temperature(entropy, torch.tensor([[1.0, 0.0]]))
-    assert bonus[0, 0].item() == pytest.approx(
+        temperature.track(entropy, torch.tensor([[1.0, 0.0]]))
+    assert temperature(entropy)[0, 0].item() == pytest.approx(
         float(1e-3 * entropy[0, 0, 0] + choice_weight * entropy[0, 0, 1]), rel=1e-4
     )

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from sb3_dreamer.behavior.returns import ReturnScale, lambda_returns
+from tests.support import with_statistics
 
 
 @pytest.mark.parametrize("lam", [0.0, 0.6, 1.0])
@@ -30,11 +31,11 @@ def test_the_scale_follows_the_percentiles_and_is_at_least_one():
     scale, returns = ReturnScale(), 100 * torch.randn(15, 37)
     spread = np.diff(np.percentile(returns, [5, 95]))[0]
     for n in range(1, 4):
-        assert float(scale(returns)) == pytest.approx((1 - 0.99**n) * spread, rel=1e-4)
-    assert ReturnScale()(returns / 1000) == 1
+        assert float(with_statistics(scale, returns, 1.0)) == pytest.approx((1 - 0.99**n) * spread, rel=1e-4)
+    assert with_statistics(ReturnScale(), returns / 1000, 1.0) == 1
 
 
 def test_returns_that_are_not_finite_leave_the_scale_alone():
     scale = ReturnScale()
-    before = scale(1000 * torch.randn(100))
-    assert scale(torch.full((100,), torch.nan)) == before
+    before = with_statistics(scale, 1000 * torch.randn(100), 1.0)
+    assert with_statistics(scale, torch.full((100,), torch.nan), 1.0) == before

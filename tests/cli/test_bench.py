@@ -28,11 +28,10 @@ def test_bench_prints_the_figures_that_it_writes(tmp_path, capsys):
     assert f"1,000 steps: {record['sample_ms']['1000']:.3f} ms" in table
 
 
-def test_timing_the_stages_moves_no_weight():
-    model = tiny(exploration="disag").learn(20)
-    before = model.policy.parameters_to_vector()
-    stage_ms(model.learner, model.learner.batch(model.replay_buffer.sample(3)), 0)
-    assert (model.policy.parameters_to_vector() == before).all()
+@pytest.mark.parametrize(("pipelined", "more"), [(False, set()), (True, {"imagination"})])
+def test_the_stages_are_the_passes_that_train(pipelined, more):
+    model = tiny(schedule_kwargs={"pipelined": pipelined}).learn(20)
+    assert stage_ms(model, 0).keys() == {"gradients", "optimiser"} | more
 
 
 def test_the_arithmetic_of_an_update_grows_with_its_batch():

@@ -10,7 +10,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import configure
 
 from sb3_dreamer import Dreamer, make_env
-from tests.support import Counter, Samples, changed, tiny, training_state
+from tests.support import Counter, Samples, changed, tiny, training_state, with_statistics
 from tests.test_learning import SEED
 
 FRAME = spaces.Box(0, 255, (16, 16, 3), np.uint8)
@@ -190,7 +190,7 @@ def test_observations_are_blurred_as_far_as_they_foretell_the_actions(discrete):
         action = torch.cat([sign > 0, sign <= 0], -1).float() if discrete else 0.8 * sign
         for _ in range(250):
             optimizer.zero_grad()
-            clone.cloning_loss(batch._replace(previous_action=action), inputs, None).mean().backward()
+            with_statistics(clone.cloning_loss, batch._replace(previous_action=action), inputs, None).mean().backward()
             optimizer.step()
         blurred = clone.blurred(batch, inputs, draws).observation["observation"]
         before, after = (inputs.encode("observation", x.flatten(0, 1)) for x in (seen, blurred))

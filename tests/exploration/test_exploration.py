@@ -37,7 +37,7 @@ def test_the_scale_and_offset_of_an_intrinsic_reward_do_not_matter(scale, offset
 
 @pytest.mark.parametrize("constant", [0.0, 0.1, -7e5])
 def test_a_constant_reward_is_worth_nothing(constant):
-    assert Standardizer()(torch.full((5, 7), constant), torch.rand(5, 7)).abs().max() < 0.01
+    assert Standardizer()(torch.full((5, 7), constant), torch.rand(5, 7), runtime()).abs().max() < 0.01
 
 
 def test_the_weights_mix_the_two_rewards():

@@ -166,6 +166,7 @@ def test_a_gpu_trains_as_a_cpu_does_given_the_same_draws(name, monkeypatch):
     def on_any_device(draw):
         return lambda self, *shape: upload(draw(shape, generator=self.generator), self.device)
 
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     init = Runtime.__init__
 
     def with_a_generator_of_the_cpu(self, device):

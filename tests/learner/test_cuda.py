@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_dreamer import Dreamer
 from sb3_dreamer.exploration import EXPLORATIONS
-from sb3_dreamer.learner.cuda_graphs import GraphCache
+from sb3_dreamer.learner import cuda_graphs, graphs
 from sb3_dreamer.nn.layers import Linear
 from sb3_dreamer.world.model import REPRESENTATIONS
 from tests.support import Samples, changed, tiny, training_state
@@ -69,7 +69,8 @@ def recorded(monkeypatch):
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Recording)
     monkeypatch.setattr(torch.cuda, "graph", lambda graph, **options: graph)
     monkeypatch.setattr(torch.cuda, "device", lambda _: contextlib.nullcontext())
-    monkeypatch.setattr(torch.cuda, "Stream", lambda device: mock.Mock())
+    monkeypatch.setattr(cuda_graphs, "_stream", lambda device: mock.Mock())
+    monkeypatch.setattr(graphs, "_is_gpu", lambda device: True)
     # A full collection takes longer than these models' training.
     monkeypatch.setattr(gc, "collect", lambda: 0)
     # A copy from a GPU has memory of its own.
@@ -90,25 +91,25 @@ def recorded(monkeypatch):
     return streams
 
 
-def trained(graphs, actions=BOX, steps=24, **arguments):
-    model = tiny(
-        Samples(copy.deepcopy(SEEN), actions),
-        train_ratio=12,
-        learning_rate=lambda left: 1e-2 * (0.1 + left),
-        **arguments,
-    )
-    runtime = model.learner.runtime
-    runtime.graphs = GraphCache(model.policy.agent, runtime.generator) if graphs else None
-    return model.learn(steps)
+def trained(graphed, actions=BOX, steps=24, **arguments):
+    env, options = Samples(copy.deepcopy(SEEN), actions), {"compile": "auto" if graphed else False} | arguments
+    return tiny(env, train_ratio=12, learning_rate=lambda left: 1e-2 * (0.1 + left), **options).learn(steps)
+
+
+def uncaptured(model):
+    """The passes that have been made often enough for a graph, and have none."""
+    caches = model.learner.graphs, *model.policy._graphs.values()
+    frequent = [each for cache in caches for each in cache.captures.values() if each.calls > 3]
+    assert frequent
+    return [each.graph.function for each in frequent if each.graph.graph is None]
 
 
 @pytest.mark.parametrize("actions", [BOX, CHOICE], ids=["box", "choice"])
 def test_replaying_a_captured_update_trains_as_calling_it_does(recorded, actions):
     arguments = {"exploration": "disag", "explore_until": 22, "steps": 27}
-    graphed, plain = (trained(graphs, actions, **arguments) for graphs in (True, False))
-    # Acting warms up three times with the explorer and three times without. So does each half of the update, and
-    # three more times for the explorer's updates that leave out the task's actor.
-    assert Recording.replays == (27 - 6) + 2 * (plain._n_updates - 9)
+    graphed, plain = (trained(graphed, actions, **arguments) for graphed in (True, False))
+    assert not uncaptured(graphed)
+    assert Recording.replays > plain.num_timesteps + plain._n_updates
     assert not changed(training_state(graphed), training_state(plain))
 
 
@@ -124,23 +125,20 @@ def test_a_graph_that_no_longer_fits_is_captured_anew(recorded, change):
     assert not changed(training_state(graphed), training_state(plain))
 
 
-def test_batches_of_two_shapes_in_turn_keep_a_graph_each(recorded):
-    graphed, plain = trained(True, steps=12), trained(False, steps=12)
-    before = Recording.replays
-    for model in (graphed, plain):
-        for _ in range(5):
-            model.train(1, batch_size=2)
-            model.train(1)
-    # Only the first half of the new shape warms up.
-    assert Recording.replays - before == 2 * 10 - 3
-    assert not changed(training_state(graphed), training_state(plain))
+def test_setting_an_attribute_that_no_pass_reads_keeps_the_graphs(recorded):
+    model = trained(True, steps=16)
+    before = dict(model.learner.graphs.captures)
+    model.train_ratio, model.gamma = 6, model.gamma
+    model.train(1)
+    assert model.learner.graphs.captures == before
 
 
-def test_every_pass_of_an_explorer_on_the_default_schedule_keeps_its_graph(recorded):
-    # Two shapes of batch, with and without the task's actor, and then again without the explorer.
-    arguments = {"exploration": "disag", "explore_until": 70, "schedule_kwargs": {"long_every": 4, "long_length": 6}}
-    graphs = trained(True, steps=90, **arguments).learner.runtime.graphs.graphs
-    assert [captured.graph is not None for captured in graphs.values()] == [True] * 11
+def test_no_pass_of_an_explorer_on_the_default_schedule_pushes_out_another(recorded):
+    # Two shapes of batch, with and without the task's actor.
+    model = trained(True, steps=32, exploration="disag", schedule_kwargs={"long_every": 4, "long_length": 6})
+    before = dict(model.learner.graphs.captures)
+    model.train(24)
+    assert model.learner.graphs.captures == before
 
 
 def test_a_failed_capture_names_its_cause_and_leaves_all_as_it_was(recorded, monkeypatch):
@@ -160,11 +158,11 @@ def test_a_failed_capture_names_its_cause_and_leaves_all_as_it_was(recorded, mon
     monkeypatch.setattr(torch.cuda, "graph", spoiled)
     with pytest.warns(UserWarning, match="without a CUDA graph") as caught:
         model = trained(True, steps=12)
-    # Acting and the first half fail within. The second half fails only on leaving.
-    causes = [str(warning.message).partition("slower: ")[2] for warning in caught]
-    assert causes == ["not permitted", "not permitted", "failed due to a previous error"]
+    # Passes that run a layer fail within. The others fail only on leaving.
+    causes = {str(warning.message).partition("slower: ")[2] for warning in caught}
+    assert causes == {"not permitted", "failed due to a previous error"}
     assert len(recorded) == 1
-    assert collecting == [False] * 3
+    assert set(collecting) == {False}
     assert gc.isenabled()
     assert not changed(training_state(model), training_state(trained(False, steps=12)))
 
@@ -174,8 +172,8 @@ def test_a_failed_capture_names_its_cause_and_leaves_all_as_it_was(recorded, mon
 @pytest.mark.parametrize("arguments", VARIANTS, ids=str)
 @pytest.mark.filterwarnings("error:Dreamer runs without")
 def test_a_real_graph_trains_as_plain_launches_do(actions, arguments):
-    graphed, plain = (trained(graphs, actions, device="cuda", **arguments) for graphs in (True, False))
-    assert all(captured.graph is not None for captured in graphed.learner.runtime.graphs.graphs.values())
+    graphed, plain = (trained(graphed, actions, device="cuda", **arguments) for graphed in (True, False))
+    assert not uncaptured(graphed)
     start = tiny(Samples(SEEN, actions), **arguments).policy.parameters_to_vector()
     found, expected = (model.policy.parameters_to_vector() - start for model in (graphed, plain))
     assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
@@ -194,6 +192,18 @@ def test_a_model_that_was_saved_between_real_graphs_goes_on_as_the_original_does
 
 
 @pytest.mark.cuda
+@pytest.mark.filterwarnings("error:Dreamer runs without")
+def test_a_long_run_captures_compiles_and_captures_again():
+    model = tiny(device="cuda", train_ratio=12).learn(15)
+    assert not uncaptured(model)
+    model.learner.plan(1e12)
+    model.train(20)
+    assert model.learner.runtime.level > 0
+    assert not uncaptured(model)
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("error:Dreamer runs without")
 @pytest.mark.parametrize("compile", [False, True])
 def test_cuda_trains_and_its_model_loads_on_a_cpu(compile):
     model = tiny(Samples(SEEN, BOX), exploration="disag", device="cuda", precision="auto", compile=compile).learn(40)

@@ -22,7 +22,7 @@ def state(learner):
 def train(learner, batch, updates=3):
     for n in range(1, updates + 1):
         update(learner, batch, explore=True)
-        learner.maintain(n, learner.update_spec(True))
+        learner.after_update(n, learner.update_spec(True))
     return state(learner)
 
 

@@ -4,8 +4,10 @@ import dataclasses
 import gc
 import io
 import itertools
+import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -147,12 +149,18 @@ def test_auto_uses_bfloat16_only_where_the_cpu_has_it(monkeypatch, capabilities,
 
 
 @pytest.mark.parametrize(
-    ("choice", "steps", "level"),
-    [("auto", 50_000, Level.NOTHING), ("auto", 100_000, Level.LOOPS), ("auto", 1e6, Level.LOOPS), (False, 1e6, 0)],
+    ("preset", "choice", "steps", "level"),
+    [
+        ("v3", "auto", 1000, Level.NOTHING),
+        ("v3", "auto", 100_000, Level.LOOPS),
+        ("v3", False, 1e6, Level.NOTHING),
+        ("fast", "auto", 1e6, Level.NOTHING),  # Its tapes gain more.
+    ],
 )
-def test_auto_compiles_only_what_a_run_repays(choice, steps, level):
-    model = Dreamer("MlpPolicy", "Pendulum-v1", compile=choice, device="cpu").learn(steps, lambda *_: False)
-    assert model.learner.planned_level == level
+def test_auto_compiles_only_what_a_run_repays(preset, choice, steps, level):
+    size = "1M" if preset == "v3" else None
+    model = Dreamer("MlpPolicy", "Pendulum-v1", preset=preset, size=size, compile=choice, device="cpu")
+    assert model.learn(steps, lambda *_: False).learner.planned_level == level
 
 
 def test_a_large_model_repays_compiling_with_less_work_than_a_small_one():
@@ -167,6 +175,13 @@ def test_on_a_gpu_auto_goes_by_the_number_of_updates_and_not_by_the_models_size(
     assert compilation.level_for(settings, gpu, 10**3, 100_000) == Level.LOOPS
 
 
+@pytest.fixture
+def _untaped(monkeypatch):
+    """As for a large model, or one with a user's own modules."""
+    monkeypatch.setattr("sb3_dreamer.learner.learner.may_capture", lambda *_: False)
+
+
+@pytest.mark.usefixtures("_untaped")
 def test_auto_starts_uncompiled_and_a_loaded_model_goes_on_as_it_was(monkeypatch):
     monkeypatch.setattr(compilation, "missing_compiler", lambda device: None)
     monkeypatch.setattr(torch, "compile", lambda function, **options: function)
@@ -210,16 +225,15 @@ def test_compiled_calls_leave_nothing_behind(monkeypatch):
     assert blocks[1] - blocks[0] < 1000
 
 
-def test_convolutions_are_not_rounded_to_tf32_and_the_users_setting_stays():
-    model, seen, cudnn = tiny(), set(), torch.backends.cudnn
-    model.policy.agent.world.encoder.register_forward_hook(
-        lambda *_: seen.add((cudnn.allow_tf32, cudnn.conv.fp32_precision))
+def test_torchs_global_precision_still_reaches_cudnn_after_training():
+    program = (
+        "import torch; from tests.support import tiny; tiny().learn(12); torch.backends.fp32_precision = 'ieee'; "
+        "print(torch.backends.cudnn.conv.fp32_precision)"
     )
-    model.learn(12).predict(np.zeros(3, np.float32))
-    assert seen == {(False, "ieee")}
-    assert (cudnn.allow_tf32, cudnn.conv.fp32_precision) == (True, "tf32")
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[2]).split() == [b"ieee"]
 
 
+@pytest.mark.usefixtures("_untaped")
 @pytest.mark.parametrize("fault", ["no compiler", "a broken one"])
 def test_without_a_compiler_auto_says_so_once_and_true_raises(monkeypatch, fault):
     def broken(*args):

@@ -53,7 +53,7 @@ def test_only_large_products_use_the_lower_precision():
     layer = layers.Linear(8, 8)
     small, large = torch.randn(2, 8), torch.randn(16, 8)
     exact = layer(small), layer(large)
-    layers.set_product_dtype(layer, torch.bfloat16, min_product=16 * 8 * 8)
+    layers.set_precision(layer, layers.Precision(torch.bfloat16, min_product=16 * 8 * 8))
     assert torch.equal(layer(small), exact[0])
     assert not torch.equal(layer(large), exact[1])
     torch.testing.assert_close(layer(large), exact[1], atol=0.05, rtol=0)

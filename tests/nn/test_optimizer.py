@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from sb3_dreamer.nn.eigenbasis import Eigenbasis
+from sb3_dreamer.nn.layers import Precision
 from sb3_dreamer.nn.optimizer import Optimizer
 from sb3_dreamer.settings import OptimizerSettings
 from tests.support import changed
@@ -10,16 +11,17 @@ from tests.support import changed
 
 def make(clip=0.3, warmup=4, **settings):
     parameters = {"weight": torch.nn.Parameter(torch.randn(3, 4)), "bias": torch.nn.Parameter(torch.zeros(4))}
-    optimizer = Optimizer(parameters, OptimizerSettings(clip=clip, warmup=warmup, **settings))
+    optimizer = Optimizer(parameters, OptimizerSettings(clip=clip, warmup=warmup, **settings), Precision())
     optimizer.learning_rate.fill_(0.01)
     return parameters, optimizer
 
 
-def step(parameters, optimizer, gradients, apply=True):
+def step(parameters, optimizer, gradients):
     for name, gradient in gradients.items():
         parameters[name].grad = gradient.clone()
     norm = optimizer.take_gradients()
-    optimizer.step(torch.tensor(apply))
+    optimizer.prepare_step()
+    optimizer.step()
     optimizer.maintain(int(optimizer.steps))
     return norm
 
@@ -61,20 +63,21 @@ def test_adam_with_clipping_and_decay_equals_torchs():
     torch.testing.assert_close(list(parameters.values()), theirs)
 
 
-def test_preconditioning_solves_a_badly_conditioned_regression_far_sooner():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_preconditioning_solves_a_badly_conditioned_regression_far_sooner(dtype):
     x = torch.randn(512, 16) * torch.logspace(0, -1, 16) @ torch.linalg.qr(torch.randn(16, 16)).Q
     target = torch.randn(16, 8)
 
     def error_left(every):
         weight = torch.nn.Parameter(torch.zeros(16, 8))
-        optimizer = Optimizer(
-            {"weight": weight}, OptimizerSettings(warmup=0, beta2=0.99, clip=0, precondition_every=every)
-        )
+        settings = OptimizerSettings(warmup=0, beta2=0.99, clip=0, precondition_every=every)
+        optimizer = Optimizer({"weight": weight}, settings, Precision(dtype))
         for n in range(1, 301):
             optimizer.learning_rate.fill_(0.1 * (1 - n / 300))
             (x[torch.randint(512, (64,))] @ (weight - target)).square().mean().backward()
             optimizer.take_gradients()
-            optimizer.step(torch.tensor(True))
+            optimizer.prepare_step()
+            optimizer.step()
             optimizer.maintain(n)
         return (weight - target).norm() / target.norm()
 
@@ -82,7 +85,11 @@ def test_preconditioning_solves_a_badly_conditioned_regression_far_sooner():
 
 
 def test_the_basis_finds_the_eigenvectors_and_keeps_the_moments():
-    basis, momentum, square = Eigenbasis(torch.empty(1, 5, 400)), torch.randn(1, 5, 400), torch.rand(1, 5, 400)
+    basis, momentum, square = (
+        Eigenbasis(torch.empty(1, 5, 400), Precision()),
+        torch.randn(1, 5, 400),
+        torch.rand(1, 5, 400),
+    )
     gradient = torch.randn(5, 5) @ torch.randn(1, 5, 400)
     basis.track(gradient)
     before, total = momentum.clone(), square.sum(1)
@@ -126,7 +133,7 @@ class PlainSoap:
 def test_stacked_matrices_step_as_each_would_alone():
     shapes = {"a": (3, 4), "tall": (4, 2), "b": (3, 4), "wide": (2, 4), "kernel": (3, 1, 2, 2), "tiny": (2, 2)}
     parameters = {name: torch.nn.Parameter(torch.randn(shape)) for name, shape in shapes.items()}
-    optimizer = Optimizer(parameters, OptimizerSettings(clip=0, warmup=0, precondition_every=1))
+    optimizer = Optimizer(parameters, OptimizerSettings(clip=0, warmup=0, precondition_every=1), Precision())
     optimizer.learning_rate.fill_(0.01)
     plain = {name: PlainSoap(p) for name, p in parameters.items()}
     for n in range(1, 17):
@@ -138,7 +145,8 @@ def test_stacked_matrices_step_as_each_would_alone():
             parameters[name].grad = gradient
             plain[name].step(gradient, n)
         optimizer.take_gradients()
-        optimizer.step(torch.tensor(True))
+        optimizer.prepare_step()
+        optimizer.step()
         if n % 4 == 0:
             optimizer.maintain(n)
             for name in moving:
@@ -148,14 +156,12 @@ def test_stacked_matrices_step_as_each_would_alone():
 
 
 @pytest.mark.parametrize("every", [0, 7])
-def test_a_step_that_is_not_applied_changes_no_weight_or_moment(every):
-    parameters, optimizer = make(warmup=0, weight_decay=0.1, precondition_every=every)
-    for _ in range(3):
-        step(parameters, optimizer, random_like(parameters))
-    before = {key: x.clone() for key, x in (optimizer.state_dict() | parameters).items()}
-    step(parameters, optimizer, {name: torch.full_like(p, torch.nan) for name, p in parameters.items()}, apply=False)
-    after = optimizer.state_dict() | parameters
-    assert all(key.startswith("covariance") and after[key].isfinite().all() for key in changed(before, after))
+def test_descending_on_a_loss_that_is_not_finite_spoils_no_weight_or_moment(every):
+    parameters, optimizer = make(warmup=0, precondition_every=every)
+    before = {name: p.clone() for name, p in parameters.items()}
+    optimizer.descend(torch.nan * sum(p.sum() for p in parameters.values()))
+    assert not changed(before, parameters)
+    assert all(x.isfinite().all() for x in optimizer.state_dict().values())
 
 
 def test_a_frozen_parameter_neither_coasts_nor_decays():

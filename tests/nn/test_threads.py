@@ -1,12 +1,10 @@
-import threading
-
 import numpy as np
 import pytest
 import torch
 
 from sb3_dreamer.nn import threads
 from sb3_dreamer.nn.eigenbasis import Eigenbasis
-from tests.support import CPU, tiny
+from tests.support import tiny
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +19,7 @@ def _two_threads_by_default(monkeypatch):
 
 
 def test_a_small_model_computes_on_one_thread_and_the_users_code_on_all(monkeypatch):
-    model, inside, outside = tiny(), [], []
+    model, inside, outside = tiny(compile=False), [], []
     model.policy.agent.world.encoder.register_forward_hook(lambda *_: inside.append(torch.get_num_threads()))
     monkeypatch.setattr(Eigenbasis, "refresh", lambda *_: inside.append(torch.get_num_threads()))
     model.learn(16, lambda *_: outside.append(torch.get_num_threads()) or True)
@@ -49,20 +47,7 @@ def test_the_number_is_put_back_after_an_interrupt():
     assert torch.get_num_threads() == 2
 
 
-def test_a_helper_works_beside_the_caller_on_one_thread_and_ends_with_the_block():
-    before, meeting, counts = threading.active_count(), threading.Barrier(2, timeout=60), []
-
-    def job():
-        meeting.wait()
-        counts.append(torch.get_num_threads())
-
-    with threads.helped(1, CPU) as helper:
-        helper.share([job, job])
-    assert (counts, threading.active_count(), torch.get_num_threads()) == ([1, 1], before, 2)
-
-
-@pytest.mark.parametrize(("count", "work", "device"), [(1, 1, "cpu"), (3, 1, "cpu"), (2, 1e9, "cpu"), (2, 1, "cuda")])
-def test_there_is_a_helper_only_where_a_core_was_left_free(count, work, device):
+@pytest.mark.parametrize(("count", "work", "is_free"), [(2, 1, True), (1, 1, False), (3, 1, False), (2, 1e9, False)])
+def test_a_core_is_left_free_only_by_a_small_model_on_torchs_default_threads(count, work, is_free):
     torch.set_num_threads(count)
-    with threads.helped(work, torch.device(device)) as helper:
-        assert helper is threads.ALONE
+    assert threads.leaves_a_core_free(work) == is_free

@@ -36,8 +36,7 @@ def test_weights_decay_only_while_new_windows_are_predicted_worse(new_error, kep
     for _ in range(200):
         watch.measure(torch.tensor([[new_error, 1.0, 1.0]]), torch.tensor([True, False, False]))
         watch.measure(torch.tensor([[9.0, 9.0, 0.0]]), torch.tensor([False, False, False]))
-    for apply in (True, False):
-        watch.shrink([layer, still], torch.tensor(apply))
+    watch.shrink([layer, still])
     torch.testing.assert_close([layer.weight, layer.bias, still.weight], [kept * before[0], *before[1:]])
 
 

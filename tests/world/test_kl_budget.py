@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from sb3_dreamer import Dreamer
 from sb3_dreamer.world.kl_budget import KLBudget
-from sb3_dreamer.world.specs import Batch, ObservationSpec, Observed
+from sb3_dreamer.world.specs import ObservationSpec
 from tests.support import Samples, runtime, tiny
 from tests.test_learning import SEED
 
@@ -23,14 +23,14 @@ def observed(draws):
         news = draws.normal(64, 4)
         rows.append(news if first else CORRELATIONS * rows[-1] + (1 - CORRELATIONS**2).sqrt() * news)
     inputs = {"moving": 3 + torch.stack(rows), "still": torch.zeros(8, 64, 1)}
-    return Observed(Batch(inputs, None, None, is_first, None, None, None), inputs, None, None, None)
+    return inputs, is_first
 
 
 def adapted(*divergences):
     specs = {"moving": ObservationSpec("vector", (4,)), "still": ObservationSpec("vector", (1,))}
     budget, draws = KLBudget(specs, 10), runtime()
     for kl in divergences:
-        budget.adapt(observed(draws), torch.tensor(float(kl)))
+        budget.adapt(*observed(draws), torch.tensor(float(kl)))
     return budget
 
 

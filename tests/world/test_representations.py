@@ -95,7 +95,7 @@ def test_the_adversary_takes_its_own_steps_first_and_they_lower_its_error():
         agent, batch = separating(3, learning_rate=0.01, representation_kwargs={"adversary_steps": steps})
         learner = Learner(agent, CPU)
         learner.runtime.generator.manual_seed(0)
-        errors.append(-learner.gradients(batch, UpdateSpec()).metrics["adversary_loss"] / 20_000)
+        errors.append(-learner.gradients(batch, UpdateSpec()).gradients.metrics["adversary_loss"] / 20_000)
         assert learner.optimizers["world.representation.adversary"].steps == steps
         assert not any("adversary" in name for name in learner.optimizers["world"].names)
     assert 0 < errors[1] < 0.7 * errors[0]

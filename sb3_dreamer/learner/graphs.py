@@ -1,0 +1,103 @@
+"""Captures passes once and replays them: as CUDA graphs on a GPU, and as tapes on a CPU.
+
+A small model's kernels are so short that Python, autograd and launching them would be much of the cost.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any, Generic
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from sb3_dreamer.learner.cuda_graphs import CudaGraph
+from sb3_dreamer.learner.tape import Tape
+from sb3_dreamer.nn import ranks
+from sb3_dreamer.nn.runtime import Result
+from sb3_dreamer.settings import Settings
+
+# Recording a tape takes as long as a few dozen replays save, so a pass that is seldom made gets none.
+CALLS_BEFORE_TAPING = 12
+# An explorer on the default schedule needs about 20.
+_MAX_GRAPHS = 32
+
+
+def may_capture(settings: Settings, device: torch.device) -> bool:
+    """A replay runs kernels alone, so it would drop whatever a user's own code does in Python."""
+    allowed = settings.compile is not False and device.type in ("cpu", "cuda") and ranks.count() == 1
+    return allowed and not settings.has_user_modules
+
+
+def _is_gpu(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def signature(function: Callable[..., Any], leaves: list[Any]) -> tuple[Any, ...]:
+    """What a captured pass is good for, given the leaves of its arguments."""
+    return function, *((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves)
+
+
+class Capture(Generic[Result]):
+    """A pass, with tensors of its own for its arguments."""
+
+    def __init__(self, args: tuple[Any, ...]) -> None:
+        self.inputs = tree_map_only(Tensor, lambda x: x.clone(memory_format=torch.contiguous_format), args)
+        self._tensors = [(i, x) for i, x in enumerate(tree_leaves(self.inputs)) if isinstance(x, Tensor)]
+        self.calls = 0
+        self.graph: Tape[Result] | CudaGraph[Result] | None = None
+
+    def fill(self, leaves: list[Any]) -> None:
+        for i, own in self._tensors:
+            own.copy_(leaves[i], non_blocking=True)
+
+
+class GraphCache:
+    """A capture of each of the functions and shapes that were last used with one network."""
+
+    def __init__(self, network: nn.Module, generator: torch.Generator) -> None:
+        self.generator = generator
+        # Walking the modules anew for each call would take longer than a step of acting.
+        tables = (table for module in network.modules() for table in (module._parameters, module._buffers))
+        self._tables = [table for table in tables if table]
+        self._addresses: list[int] = []
+        self.clear()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"captures": {}, "_scratch": {}}
+
+    def clear(self) -> None:
+        self.captures: dict[tuple[Any, ...], Capture] = {}
+        self._scratch: dict[int, Tensor] = {}
+
+    def follow_moves(self) -> bool:
+        """A capture knows the weights by their addresses. Returns whether `.to` or `load_from_vector` changed those."""
+        addresses = [x.data_ptr() for table in self._tables for x in table.values() if x is not None]
+        if moved := addresses != self._addresses:
+            self.clear()
+            self._addresses = addresses
+        return moved
+
+    def run(self, function: Callable[..., Result], *args: Any) -> Result:
+        """`function(*args)`. Arguments that are not tensors must be hashable. The next call overwrites the results.
+
+        The function must do the same work on every call, keep all its state in tensors that it changes in place, and
+        draw only from `generator`. Call `follow_moves` first, if anything may have moved the weights.
+        """
+        leaves, thread = tree_leaves(args), threading.get_ident()
+        key = thread, signature(function, leaves)
+        self.captures[key] = capture = self.captures.pop(key, None) or Capture(args)
+        if len(self.captures) > _MAX_GRAPHS:
+            del self.captures[next(iter(self.captures))]
+        capture.fill(leaves)
+        capture.calls += 1
+        if capture.graph is None:
+            if _is_gpu(self.generator.device):
+                capture.graph = CudaGraph(function, capture.inputs, self.generator)
+            elif capture.calls > CALLS_BEFORE_TAPING:
+                scratch = self._scratch.setdefault(thread, torch.empty(0, dtype=torch.uint8))
+                capture.graph = Tape(function, capture.inputs, self.generator, scratch)
+            else:
+                return function(*capture.inputs)
+        capture.graph.replay()
+        return capture.graph.outputs

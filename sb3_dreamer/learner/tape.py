@@ -1,0 +1,201 @@
+"""Records a pass on a CPU, as a CUDA graph does on a GPU, so that it can be replayed without its Python or autograd.
+
+A replay makes the same calls to the same kernels, so it changes no bit. It leaves out views, allocations, results that
+nothing reads, and calls that repeat an earlier one, such as the cast of a weight at each step of a rollout.
+"""
+
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, Generic, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from sb3_dreamer.learner.program import ALIGNMENT, GENERATOR, Call, Memory, Program, Ref, bind
+from sb3_dreamer.nn.runtime import Result
+
+aten = torch.ops.aten
+
+
+class Tape(Generic[Result]):
+    """The operations of `function(*inputs)`. Recording has no effect on any tensor, or on the generator.
+
+    The function must do the same work on every call, keep all its state in tensors that it changes in place, and draw
+    only from `generator`.
+    """
+
+    def __init__(
+        self, function: Callable[..., Result], inputs: tuple[Any, ...], generator: torch.Generator, scratch: Tensor
+    ) -> None:
+        before = generator.get_state()
+        recorder = _Recorder()
+        try:
+            with recorder:
+                leaves, structure = tree_flatten(function(*inputs))
+        finally:
+            recorder.undo()
+            generator.set_state(before)
+        entries, same = _without_repeats(recorder.entries)
+        refs = {i: _renamed(recorder.ref(x), same) for i, x in enumerate(leaves) if isinstance(x, Tensor)}
+        self.results = {ref[0] for ref in refs.values()} - recorder.given.keys()
+        self.given = recorder.given | {n: torch.empty(recorder.sizes[n], dtype=torch.uint8) for n in self.results}
+        """The blocks that outlive a replay, as bytes: weights, state, inputs and results."""
+        entries = _without_unused(entries, set(self.given))
+        used = {number for entry in entries for number in entry.blocks}
+        self.reads = used & recorder.given.keys()
+        self.changes = {number for entry in entries for number in entry.written} & self.reads
+        places = _places(entries, {number: recorder.sizes[number] for number in used - self.given.keys()})
+        self.program = Program(calls=[entry.call for entry in entries], temporaries=places)
+        self._memory, self._generator = Memory(self.program, self.given, scratch), generator
+        outputs = [self._memory.tensor(refs[i]) if i in refs else x for i, x in enumerate(leaves)]
+        self.outputs: Result = tree_unflatten(outputs, structure)
+        """Each replay overwrites them."""
+
+    @cached_property
+    def replay(self) -> Callable[[], None]:
+        return bind(self.program, self._memory, self._generator)
+
+
+class _Entry(NamedTuple):
+    call: Call
+    written: frozenset[int]
+    """The blocks that the call changes in place."""
+    is_random: bool
+
+    @property
+    def blocks(self) -> set[int]:
+        """All that it reads, changes or creates."""
+        _, args, kwargs, created = self.call
+        return {ref[0] for ref in _refs([args, list(kwargs.values()), created])}
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.entries: list[_Entry] = []
+        self.sizes: list[int] = []
+        self.given: dict[int, Tensor] = {}
+        self._numbers: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
+        self._originals: dict[int, Tensor] = {}
+        self._constants: dict[str, Tensor] = {}
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if _depends_on_values(operator, args):
+            raise RuntimeError(f"{operator} makes the work depend on a tensor's values")
+        # A tensor that Python code has just made must start from its first value in every replay.
+        operator = aten.clone.default if operator is aten.lift_fresh.default else operator
+        if operator.is_view or operator is aten._unsafe_view.default or torch.Tag.inplace_view in operator.tags:
+            return operator(*args, **kwargs)
+        schema = operator._schema.arguments
+        named = {x.name: value for x, value in zip(schema, args, strict=False)} | kwargs
+        changed = [named[x.name] for x in schema if x.alias_info is not None and x.alias_info.is_write]
+        written = frozenset(ref[0] for ref in _refs(self._plain(changed)))
+        for number in (written & self.given.keys()) - self._originals.keys():
+            self._originals[number] = self.given[number].clone()
+        operands = [self._operand(x, value, args[0]) for x, value in zip(schema, args, strict=False)]
+        plain = self._plain(operands), {key: self._plain(x) for key, x in kwargs.items()}
+        result = operator(*args, **kwargs)
+        results = [] if written else [x for x in tree_flatten(result)[0] if isinstance(x, Tensor)]
+        call = operator.__name__, *plain, [self.ref(x, is_new=True) for x in results]
+        self.entries.append(_Entry(call, written, torch.Tag.nondeterministic_seeded in operator.tags))
+        return result
+
+    def _operand(self, argument: Any, value: Any, first: Any) -> Any:
+        """A number that the operator would make a tensor of at each call is made one now."""
+        is_number = isinstance(argument.type, torch.TensorType) and isinstance(value, int | float)
+        if is_number and isinstance(first, Tensor) and first.dtype == torch.float32:
+            return self._constants.setdefault(repr(value), torch.tensor(value, dtype=torch.float32))
+        return value
+
+    def _plain(self, x: Any) -> Any:
+        if isinstance(x, list | tuple):
+            return [self._plain(item) for item in x]
+        return self.ref(x) if isinstance(x, Tensor) else GENERATOR if isinstance(x, torch.Generator) else x
+
+    def ref(self, x: Tensor, is_new: bool = False) -> Ref:
+        storage = x.untyped_storage()
+        if storage not in self._numbers:
+            self._numbers[storage] = len(self.sizes)
+            if not is_new:
+                self.given[len(self.sizes)] = torch.empty(0, dtype=torch.uint8).set_(storage)
+            self.sizes.append(storage.nbytes())
+        return self._numbers[storage], x.dtype, int(x.storage_offset()), tuple(x.shape), x.stride()
+
+    def undo(self) -> None:
+        for number, original in self._originals.items():
+            self.given[number].copy_(original)
+
+
+def _depends_on_values(operator: Any, args: Any) -> bool:
+    """Whether the call reads a value into Python, or gives a result whose shape depends on values."""
+    if operator is aten.index.Tensor:
+        return any(index is not None and index.dtype == torch.bool for index in args[1])
+    return torch.Tag.data_dependent_output in operator.tags or torch.Tag.dynamic_output_shape in operator.tags
+
+
+def _refs(x: Any) -> Iterator[Ref]:
+    if isinstance(x, tuple):
+        yield x
+    elif isinstance(x, list):
+        for item in x:
+            yield from _refs(item)
+
+
+def _renamed(x: Any, same: dict[int, int]) -> Any:
+    if isinstance(x, list):
+        return [_renamed(item, same) for item in x]
+    return (same.get(x[0], x[0]), *x[1:]) if isinstance(x, tuple) else x
+
+
+def _without_repeats(entries: list[_Entry]) -> tuple[list[_Entry], dict[int, int]]:
+    """Common subexpression elimination. Also returns the block that stands for each one that is no longer made."""
+    changing = {number for entry in entries for number in entry.written}
+    kept, same, known = [], dict[int, int](), dict[str, list[int]]()
+    versions: Counter[int] = Counter()
+    for entry in entries:
+        name, args, kwargs, created = entry.call
+        args, kwargs = _renamed(args, same), {key: _renamed(x, same) for key, x in kwargs.items()}
+        numbers = [ref[0] for ref in created]
+        if numbers and not entry.is_random and changing.isdisjoint(numbers):
+            key = repr((name, args, kwargs, [versions[ref[0]] for ref in _refs([args, list(kwargs.values())])]))
+            if known.setdefault(key, numbers) is not numbers:
+                same.update(zip(numbers, known[key], strict=True))
+                continue
+        versions.update(entry.written)
+        kept.append(entry._replace(call=(name, args, kwargs, created)))
+    return kept, same
+
+
+def _without_unused(entries: list[_Entry], needed: set[int]) -> list[_Entry]:
+    """Dead code elimination. A draw stays, because it moves the generator."""
+    kept = []
+    for entry in reversed(entries):
+        if entry.is_random or not needed.isdisjoint([*entry.written, *(ref[0] for ref in entry.call[3])]):
+            needed |= entry.blocks
+            kept.append(entry)
+    return kept[::-1]
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _places(entries: list[_Entry], sizes: dict[int, int]) -> dict[int, tuple[int, int]]:
+    """Gives each block the place of its size that was freed last, which is the likeliest to be in the cache."""
+    last_use = {number: i for i, entry in enumerate(entries) for number in entry.blocks}
+    places, free, end = dict[int, tuple[int, int]](), defaultdict[int, list[tuple[int, int]]](list), 0
+    for i, entry in enumerate(entries):
+        own = sorted(entry.blocks & sizes.keys())
+        for number in (number for number in own if number not in places):
+            size = aligned(sizes[number])
+            if not free[size]:
+                free[size].append((end, end := end + size))
+            places[number] = free[size].pop()
+        for number in (number for number in own if last_use[number] == i):
+            free[aligned(sizes[number])].append(places[number])
+    return places

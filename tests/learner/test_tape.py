@@ -1,0 +1,153 @@
+"""Replayed passes, against the plain calls that they stand for."""
+
+import copy
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.envs import BitFlippingEnv
+
+from sb3_dreamer.exploration import EXPLORATIONS
+from sb3_dreamer.learner import graphs
+from sb3_dreamer.learner.tape import Tape
+from sb3_dreamer.settings.presets import PRESETS
+from sb3_dreamer.world.model import REPRESENTATIONS
+from tests.learner.test_accelerator import BOX, CHOICE, SEEN, SMALL, SMALLER, Masked
+from tests.support import Samples, changed, tiny, training_state
+from tests.world.test_tabular import tabular
+
+
+def taped(function, *inputs, generator=None):
+    return Tape(function, inputs, generator or torch.Generator(), torch.empty(0, dtype=torch.uint8))
+
+
+def operators(tape):
+    return [name.partition(".")[0] for name, *_ in tape.program["calls"]]
+
+
+def test_recording_changes_nothing_and_each_replay_does_what_a_call_does():
+    def advance(state, generator):
+        step = torch.tensor([1.0, 2.0])
+        step += torch.rand(2, generator=generator)
+        return state.add_(step).sum()
+
+    state, plain = torch.zeros(2), torch.zeros(2)
+    generator, plain_generator = (torch.Generator().manual_seed(1) for _ in range(2))
+    tape = taped(advance, state, generator, generator=generator)
+    assert not state.any()
+    for _ in range(3):
+        tape.replay()
+        assert tape.outputs == advance(plain, plain_generator)
+        assert torch.equal(state, plain)
+
+
+def test_repeats_views_and_unread_results_are_left_out():
+    def function(x):
+        x.cos()
+        return x.T.sin() + x.T.sin()
+
+    assert operators(taped(function, torch.randn(2, 3))) == ["sin", "add"]
+
+
+def test_a_repeat_is_made_again_if_its_input_or_its_result_changes():
+    def function(x):
+        before, own = x.sin(), x.sin().add_(1)
+        x.mul_(2)
+        return before, own, x.sin()
+
+    x = torch.randn(4)
+    expected = function(x.clone())
+    tape = taped(function, x)
+    tape.replay()
+    assert all(map(torch.equal, tape.outputs, expected))
+
+
+def test_temporaries_that_are_never_in_use_together_share_memory():
+    def function(x):
+        for _ in range(50):
+            x = x.sin()
+        return x
+
+    assert len(set(taped(function, torch.randn(100)).program["temporaries"].values())) == 2
+
+
+@pytest.mark.parametrize("function", [lambda x: x * x.sum().item(), lambda x: x[x > 0], torch.nonzero])
+def test_work_that_depends_on_values_is_refused(function):
+    with pytest.raises(RuntimeError, match="depend on a tensor's values"):
+        taped(function, torch.randn(4))
+
+
+@pytest.fixture
+def _taped_at_once(monkeypatch):
+    monkeypatch.setattr(graphs, "CALLS_BEFORE_TAPING", 1)
+
+
+def pictures(actions, **arguments):
+    return lambda **more: tiny(Samples(copy.deepcopy(SEEN), actions), train_ratio=12, **arguments, **more)
+
+
+PAIRS = zip(EXPLORATIONS, itertools.cycle(REPRESENTATIONS), itertools.cycle([BOX, CHOICE, spaces.Tuple([BOX, CHOICE])]))
+MODELS = {
+    "bfloat16": pictures(BOX, precision="bfloat16"),
+    "masks": lambda **more: tiny(Masked(action_space=CHOICE), train_ratio=12, **more),
+    "one symbol": tabular,
+    "goals": lambda **more: tiny(BitFlippingEnv(3), replay_buffer_class=HerReplayBuffer, train_ratio=12, **more),
+}
+FURTHER = {f"{e} and {r}": pictures(actions, exploration=e, representation=r) for e, r, actions in PAIRS} | {
+    name: pictures(CHOICE if name in ("v2", "minatar") else BOX, preset=name, **SMALL, **SMALLER.get(name, {}))
+    for name in PRESETS
+}
+
+
+@pytest.mark.usefixtures("_taped_at_once")
+@pytest.mark.parametrize("name", [*MODELS, *(pytest.param(name, marks=pytest.mark.medium) for name in FURTHER)])
+def test_tapes_change_no_bit_of_a_run(name):
+    def trained(compile):
+        model = (MODELS | FURTHER)[name](compile=compile).learn(13)
+        if name in MODELS:
+            model.learn_offline(3)
+        return model
+
+    model, plain = trained("auto"), trained(False)
+    assert sum(capture.calls for capture in model.learner.graphs.captures.values() if capture.graph) > 10
+    assert not changed(training_state(model), training_state(plain))
+
+
+def new_discount(model):
+    model.gamma = 0.5
+
+
+def new_horizon(model):
+    model.horizon = 2
+
+
+def frozen_layer(model):
+    model.policy.agent.world.reward_head.requires_grad_(False)
+
+
+def moved_weights(model):
+    model.policy.load_from_vector(0.9 * model.policy.parameters_to_vector())
+
+
+@pytest.mark.usefixtures("_taped_at_once")
+@pytest.mark.parametrize("change", [new_discount, new_horizon, frozen_layer, moved_weights])
+def test_a_change_between_updates_reaches_the_tapes(change):
+    states = []
+    for compile in ("auto", False):
+        change(model := tiny(train_ratio=12, compile=compile).learn(12))
+        states.append(training_state(model.learn(1, reset_num_timesteps=False)))
+    assert not changed(*states)
+
+
+def test_threads_that_predict_at_once_get_their_own_answers():
+    model, observations = tiny(), np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
+
+    def action(observation):
+        return model.predict(observation, episode_start=True, deterministic=True)[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert np.array_equal(list(pool.map(action, observations)), list(map(action, observations)))
