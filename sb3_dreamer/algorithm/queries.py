@@ -1,6 +1,7 @@
 """Questions that a user puts to the world model, with observations and actions in the environment's own form."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -68,12 +69,11 @@ def intrinsic_reward(policy: DreamerPolicy, observations: Any, actions: Any) -> 
     draws.generator.manual_seed(0)
     feature = dream(agent.world, sequences.as_batch(policy, given), given.action[given.observed_steps - 1 :], draws)
     reward = agent.intrinsic_reward(feature, given.action, draws).cpu().numpy()
-    if len(imagined := feature[given.observed_steps :]):
-        reward[-len(imagined) :][stop_at_ends(agent.world, imagined, None)[1].cpu().numpy()] = 0
     return reward if given.batched else reward[:, 0]
 
 
-class RewardInSpace(NamedTuple):
+@dataclass(frozen=True)
+class RewardInSpace:
     """The reward function of `adapt`, which is shown observations within the space, in the units that `predict` takes.
 
     Two are equal if they have the same function.

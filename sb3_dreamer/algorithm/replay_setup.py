@@ -1,9 +1,9 @@
 """The replay that fits a policy, and recorded episodes on their way in and out of it."""
 
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -90,7 +90,8 @@ def with_env(buffer: SequenceReplayBuffer, env: VecEnv | None, policy: DreamerPo
     return buffer
 
 
-class _ComputeReward(NamedTuple):
+@dataclass(frozen=True)
+class _ComputeReward:
     env: VecEnv
 
     def __call__(self, *batch: np.ndarray) -> Any:

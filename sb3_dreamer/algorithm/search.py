@@ -74,4 +74,4 @@ def _shows_reward(buffer: SequenceReplayBuffer, actor: Actor) -> bool:
         rows = rows[~read("is_first", rows) & (read("previous", rows) >= buffer.rows.start)]
         steps = read("action", read("previous", rows)), read("reward", rows), read("is_terminal", rows)
         products = add_products(products, *steps, actor.spec.continuous, directed=False)
-    return products is not None and products.any() and not is_explained(products)
+    return products is not None and bool(products.any()) and not is_explained(products)

@@ -26,7 +26,7 @@ class Countdown(gym.Env):
 
 
 def test_a_future_stays_at_its_end_and_pays_nothing_more():
-    model = tiny(Countdown(), batch_size=8, train_ratio=0, policy_kwargs={"units": 16}, exploration="disag").learn(60)
+    model = tiny(Countdown(), batch_size=8, train_ratio=0, policy_kwargs={"units": 16}).learn(60)
     model.train(150)
     first, actions = [np.float32([3])], [0, 1] * 6
     for future in (model.imagine(first, actions), model.imagine(first, actions, samples=50)):
@@ -34,7 +34,6 @@ def test_a_future_stays_at_its_end_and_pays_nothing_more():
         assert np.mean(future.terminated[..., 3:] == 1) > 0.9
     future = model.imagine(first, actions)
     assert (future.observation[3:] == future.observation[2]).all()
-    assert (model.intrinsic_reward(first, actions) != 0).tolist() == [True] * 3 + [False] * 9
 
 
 def test_sampled_ends_have_the_predicted_probability():
