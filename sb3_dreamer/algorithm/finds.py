@@ -30,8 +30,7 @@ def add_products(
         squares, sizes = squares.sum(1, keepdims=True), sizes.sum(1, keepdims=True)
     terms = [np.ones((len(action), 1)), *([action] if directed else []), squares, sizes]
     rows = np.concatenate([*terms, np.sqrt(squares.sum(1, keepdims=True)), reward[:, None]], 1)
-    # The sums in a saved model may be of other terms.
-    return rows.T @ rows + (products if products is not None and len(products) == rows.shape[1] else 0)
+    return rows.T @ rows + (0 if products is None else products)
 
 
 def is_explained(products: np.ndarray) -> bool:

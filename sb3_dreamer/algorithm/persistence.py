@@ -14,7 +14,7 @@ from stable_baselines3.common.utils import get_system_info
 
 from sb3_dreamer.algorithm.action_noise import NoiseProcess
 from sb3_dreamer.algorithm.collector import Collector
-from sb3_dreamer.algorithm.trainer import COUNTERS, Trainer
+from sb3_dreamer.algorithm.trainer import Trainer
 from sb3_dreamer.configure.arguments import NO_NOISE, differences, from_plain, revise
 from sb3_dreamer.configure.ignored import refuse_ignored
 from sb3_dreamer.nn import ranks
@@ -48,8 +48,6 @@ _REBUILT = {
 }
 # Attributes that may hold anything, and that a loaded model can do without.
 _DISPENSABLE = {"policy_kwargs", "ep_info_buffer", "ep_success_buffer", "_last_obs", "_last_original_obs"}
-# A file holds the trainer's counters among the model's attributes, under these names.
-_COUNTERS = {f"_{name}": name for name in COUNTERS}
 
 
 class Parts(NamedTuple):
@@ -88,7 +86,8 @@ def write(archive: zipfile.ZipFile, model: BaseAlgorithm, parts: Parts, exclude:
         "attached": {name: attachment.snapshot() for name, attachment in attachments.items()},
         "detached": [name for name, attachment in attachments.items() if attachment.detach],
         "action_noise": noise and noise.to_data(),
-        "attributes": _attributes(model, parts.trainer, exclude, include),
+        "attributes": _attributes(model, exclude, include),
+        "trainer": parts.trainer.state_dict(),
         "collector_state": parts.collector.state,
         "generators": {name: runtime.state_dict() for name, runtime in parts.runtimes().items()},
         "rank": ranks.rank(),
@@ -100,9 +99,8 @@ def write(archive: zipfile.ZipFile, model: BaseAlgorithm, parts: Parts, exclude:
         write_replay(parts.buffer, archive, "replay/")
 
 
-def _attributes(model: BaseAlgorithm, trainer: Trainer, exclude: set[str], include: set[str]) -> dict[str, Any]:
-    counters = trainer.state_dict()
-    attributes = vars(model) | {key: counters[name] for key, name in _COUNTERS.items()}
+def _attributes(model: BaseAlgorithm, exclude: set[str], include: set[str]) -> dict[str, Any]:
+    attributes = vars(model)
     if unknown := include - {*dir(model), *attributes}:
         raise ValueError(f"The model has no {min(unknown)!r} to include. {suggestion(min(unknown), attributes)}")
     left_out, always = (exclude - include) | _REBUILT, include | set(OPTIONS.values())
@@ -141,13 +139,21 @@ class SavedModel:
         replaced = {**custom_objects, **self._options} | ({"action_noise": None} if "action_noise" in given else {})
         with default_modes(), reading(path, ".zip", "model") as archive:
             self._data, self._params = read_contents(archive, "model", replaced, allow_pickle)
-            self._has_replay = self._data.get("has_replay", "replay/header.json" in archive.namelist())
             self._system_info = read_member(archive, "system_info.txt").decode()
         self.n_envs: int = self._data["n_envs"]
+        if "_n_updates" in custom_objects:
+            self._data["trainer"]["n_updates"] = custom_objects["_n_updates"]
         # The zoo replaces the last two in the files of every algorithm.
-        known = {*self._data, *self._data["attributes"], *SETTINGS, *OPTIONS, "lr_schedule", "clip_range"}
+        known = {*self._data, *self._data["attributes"], *SETTINGS, *OPTIONS, "_n_updates", "lr_schedule", "clip_range"}
         for key in custom_objects.keys() - known:
             warnings.warn(f"custom_objects[{key!r}] replaces nothing in the file.", stacklevel=3)
+        for group, key, old in self._data.get("replaced", ()):
+            if key not in (self._changes.get(group) or {}):
+                warnings.warn(
+                    f"The model was trained with {group}[{key!r}]={old!r}, and trains on with today's "
+                    f"{self._data['settings'][group][key]!r}. It acts and predicts as it did.",
+                    stacklevel=3,
+                )
 
     def print_system_info(self) -> None:
         print("== CURRENT SYSTEM INFO ==")
@@ -157,7 +163,7 @@ class SavedModel:
     def describe(self, model: BaseAlgorithm) -> None:
         """Gives a model that is not set up yet the attributes from which it builds its parts."""
         data = self._data
-        attributes = {key: value for key, value in data["attributes"].items() if key not in _COUNTERS} | self._options
+        attributes = data["attributes"] | self._options
         untrusted = set() if self._allow_pickle else attributes.keys() - self._supplied
         if taken := sorted(attributes.keys() & _REBUILT | {name for name in untrusted if _is_internal(model, name)}):
             warnings.warn(f"The file's attributes {taken} are not loaded: Dreamer has those names.", stacklevel=3)
@@ -177,7 +183,7 @@ class SavedModel:
         )
 
     def restore_counters(self, trainer: Trainer) -> None:
-        trainer.load_state_dict({_COUNTERS[k]: v for k, v in self._data["attributes"].items() if k in _COUNTERS})
+        trainer.load_state_dict(self._data["trainer"])
 
     @default_modes()
     def restore(self, model: BaseAlgorithm, parts: Parts, continues: bool) -> None:
@@ -196,11 +202,9 @@ class SavedModel:
         if unknown := self._params.keys() - set(model._get_torch_save_params()[0]):
             raise Damaged(f"{self.path} is damaged: it holds weights for {min(unknown)!r}, which the model lacks.")
         model.set_parameters(self._params)
-        # In a file that does not say, the continue head has learned the saved discount, if it learns any.
-        learned = data["settings"]["gamma"] if parts.policy.settings.model_kwargs.learn_discount else 1.0
         for world in parts.policy.modules():
             if isinstance(world, WorldModel):
-                world.head_gamma = data.get("head_gamma", learned or 1.0)
+                world.head_gamma = data["head_gamma"]
         parts.collector.state = data["collector_state"]
         if data["action_noise"] is not None:
             parts.collector.noise = NoiseProcess.from_data(data["action_noise"], action.continuous)
@@ -210,7 +214,7 @@ class SavedModel:
             parts.buffer.generator.bit_generator.state = data["replay_generator"]
             for name, runtime in parts.runtimes().items():
                 runtime.load_state_dict(data["generators"][name])
-        if self._has_replay:
+        if data["has_replay"]:
             with reading(self.path, ".zip", "model") as archive:
                 read_replay(parts.buffer, archive, continues, "replay/")
 

@@ -15,6 +15,7 @@ import torch
 import yaml
 from stable_baselines3.common.logger import KVWriter, filter_excluded_keys
 
+from sb3_dreamer.saving import migrate
 from sb3_dreamer.saving.files import Damaged, check_header, header, replacing
 
 _PACKAGES = ("sb3-dreamer", "stable-baselines3", "torch", "gymnasium", "numpy", "mujoco", "dm-control", "minigrid")
@@ -52,7 +53,7 @@ class RunFolder:
         except ValueError as error:
             raise Damaged(f"{self.record} is damaged: {error}") from None
         check_header(record, "run")
-        return record
+        return migrate.run(record)
 
     def write(
         self, env_id: str, seed: int | None, given: Mapping[str, Any], resolved: Mapping[str, Any], steps: int = 0
@@ -60,8 +61,8 @@ class RunFolder:
         """Records how the run goes on from `steps`. If it has come there in another way, that stays under "earlier"."""
         versions = {"python": platform.python_version()} | {package: _version(package) for package in _PACKAGES}
         now = _plain({"seed": seed, "given": given, "resolved": resolved, "versions": versions})
-        before = self.read() if steps and self.record.exists() else now
-        earlier = before.get("earlier", [])
+        before = self.read() if steps and self.record.exists() else now | {"earlier": []}
+        earlier = before["earlier"]
         if any(before[key] != now[key] for key in now):
             earlier.append({"until_steps": steps} | {key: before[key] for key in now})
         with replacing(self.record) as file:

@@ -18,8 +18,7 @@ from sb3_dreamer.utils.imports import named_class
 from sb3_dreamer.world.specs import ActionSpec
 
 Arrays = dict[str, np.ndarray]
-# The name under which files hold the legal actions.
-MASKS_COLUMN = "observation/action_masks()"
+MASKS_COLUMN = "action_masks"
 # A column that no file holds: whether `refresh` has written a row since a checkpoint cleared that.
 REFRESHED_COLUMN = "refreshed"
 _MAX_FRUITLESS_DRAWS = 1000

@@ -10,10 +10,11 @@ import numpy as np
 
 from sb3_dreamer.replay.buffer import MASKS_COLUMN, SequenceReplayBuffer
 from sb3_dreamer.replay.store import Column
+from sb3_dreamer.saving import migrate
 from sb3_dreamer.saving.files import check_header, header, read_member
 
 _PIECE_BYTES = 2**24
-# The types in which models of different versions may store one and the same observation.
+# An observation that is stored in one of these types can be read into a column of another.
 _NUMBERS = np.float32, np.float64, np.int64
 
 
@@ -54,9 +55,10 @@ class Restoring:
 
     def __init__(self, buffer: SequenceReplayBuffer, saved: dict[str, Any], renumber: bool) -> None:
         check_header(saved, "replay")
+        saved = migrate.replay(saved)
         self.buffer, self.saved = buffer, saved
         self.columns = {name: Column(tuple(shape), np.dtype(dtype)) for name, shape, dtype in saved["columns"]}
-        self.packed: dict[str, list[Any]] = saved.get("packed", {})
+        self.packed: dict[str, list[Any]] = saved["packed"]
         _check_columns(self.columns, buffer.columns)
         if "action" in self.packed and self.packed["action"] != layouts(buffer).get("action"):
             raise ValueError("The replay was collected with other spaces: its discrete actions are not this model's.")

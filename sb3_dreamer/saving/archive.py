@@ -11,6 +11,7 @@ import stable_baselines3
 import torch
 from stable_baselines3.common.utils import get_system_info
 
+from sb3_dreamer.saving import migrate
 from sb3_dreamer.saving.data import from_data, has_pickle, is_plain_dict, to_data
 from sb3_dreamer.saving.files import check_header, header, read_member
 from sb3_dreamer.utils.imports import refuse_imports
@@ -50,12 +51,13 @@ def read_contents(
     check_header(saved, kind)
     # It is written last. Damage to the table of contents can hide all entries from some point on.
     archive.getinfo("system_info.txt")
+    saved = migrate.model(saved, archive.namelist()) if kind == "model" else migrate.policy(saved)
     settings = {key: setting(key, value, replacements, key) for key, value in saved.pop("settings").items()}
     groups = {"settings": settings, "attributes": decode(saved.pop("attributes", {}))}
     entries = decode(saved)
     # These are looked up in torch, which imports some of its submodules by name.
     for spec in entries["readings"].values():
-        if spec.get("dtype") not in (None, *np.sctypeDict):
+        if spec["dtype"] not in (None, *np.sctypeDict):
             raise zipfile.BadZipFile(f"{spec['dtype']!r} is not the name of a dtype")
     if not allow_pickle:
         refuse_imports(settings["policy_kwargs"])
@@ -68,4 +70,5 @@ def read_contents(
         for name in archive.namelist()
         if name.endswith(".pth")
     }
-    return entries | groups, params
+    version = saved["format_version"]
+    return entries | groups, {name: migrate.state_dict(state, name, version) for name, state in params.items()}

@@ -1,8 +1,10 @@
 """Python values as JSON. What JSON lacks is a dict with a ":type:", and only what is not data is pickled."""
 
 import base64
+import io
 import math
 import os
+import pickle
 from collections import deque
 from typing import Any
 
@@ -13,6 +15,7 @@ from gymnasium import spaces
 from stable_baselines3.her import GoalSelectionStrategy
 
 from sb3_dreamer.saving.files import check_fits
+from sb3_dreamer.saving.migrate import module_of
 from sb3_dreamer.spaces.text import Tokens
 from sb3_dreamer.utils.imports import trusted_class
 
@@ -68,13 +71,23 @@ def from_data(data: Any, name: str, allow_pickle: bool) -> Any:
     if data[_TYPE] != "pickle":
         return _BUILDERS[data[_TYPE]](*from_data(data["arguments"], name, allow_pickle))
     if not allow_pickle:
-        if name in _WITH_CLASSES and (found := trusted_class(f"{data.get('module')}.{data['name']}")) is not None:
+        module = module_of(data.get("module") or "", data["name"])
+        if name in _WITH_CLASSES and (found := trusted_class(f"{module}.{data['name']}")) is not None:
             return found
         raise ValueError(
             f"The file's {name!r} holds {data['name']}, which is pickled, and loading a pickle can run any code. Pass "
             f"allow_pickle=True if you trust the file, or supply it yourself with custom_objects={{{name!r}: ...}}."
         )
-    return cloudpickle.loads(base64.b64decode(data["bytes"]))
+    return _Unpickler(io.BytesIO(base64.b64decode(data["bytes"]))).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    """Finds what has moved since the file was written."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module_of(module, name), name)
+        # This is how cloudpickle refers to a whole module.
+        return (lambda old: found(module_of(old))) if found is cloudpickle.cloudpickle.subimport else found
 
 
 def is_plain_dict(data: Any) -> bool:

@@ -18,7 +18,7 @@ from typing import IO, Any, cast
 from sb3_dreamer.utils.memory import memory_limit
 from sb3_dreamer.utils.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The most bytes that one byte of an archive can stand for.
 _EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 # Bytes for which the limits need not be looked up.

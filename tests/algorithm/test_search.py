@@ -202,6 +202,6 @@ def test_the_regression_stays_small_with_a_wide_action_and_still_knows_a_cost(co
     action, no = np.random.default_rng(0).uniform(-1, 1, (50, 5000)), np.zeros(50, bool)
     cost = -np.square(action[:, :continuous]).sum(1)
     for reward, explained in ((cost, True), (cost + 100 * (np.arange(50) == 7), False)):
-        products = add_products(np.ones((9, 9)), action, reward, no, continuous, directed)
+        products = add_products(None, action, reward, no, continuous, directed)
         assert products.size < 50
         assert is_explained(products) == explained

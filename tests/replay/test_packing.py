@@ -45,6 +45,7 @@ def test_a_checkpoint_from_before_packing_opens_whole_and_goes_on(tmp_path):
     old.learn(20)
     written = Journal(tmp_path).write(old.replay_buffer, 0)
     del written["buffer"]["packed"]
+    written["buffer"]["format_version"] = 1
     (journal := Journal(tmp_path)).read(new.replay_buffer, written)
     assert old.replay_buffer.read(MASKS_COLUMN, np.arange(20)).any()
     np.testing.assert_equal(list(new.replay_buffer.episodes()), list(old.replay_buffer.episodes()))

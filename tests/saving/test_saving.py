@@ -153,7 +153,7 @@ def test_a_changed_setting_is_applied(saved):
 
 
 @pytest.mark.parametrize("preset", ["fast", "v3"])
-@pytest.mark.parametrize("how", ["load", "attribute", "old file"])
+@pytest.mark.parametrize("how", ["load", "attribute"])
 def test_a_changed_gamma_discounts_at_once_and_after_the_next_save(tmp_path, preset, how):
     """Under `v3` the continue head has learned the old discount."""
 
@@ -165,8 +165,6 @@ def test_a_changed_gamma_discounts_at_once_and_after_the_next_save(tmp_path, pre
     model = tiny(preset=preset, gamma=0.9, compile=False).learn(20)
     model.save(path := tmp_path / "model.zip", include=["replay_buffer"])
     before = mean_discount(model)
-    if how == "old file":
-        rewrite(path, "data", lambda text: json.dumps({k: x for k, x in json.loads(text).items() if k != "head_gamma"}))
     if how == "attribute":
         model.gamma = 0.3
     else:

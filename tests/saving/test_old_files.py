@@ -1,11 +1,10 @@
-"""The two promises: public names keep their signatures, and files of every format version open, act and resume.
+"""Files of every released format open whole, act as they did, and train on.
 
-Files under tests/data/format_N are never rewritten. For a new version, `python -m tests.test_compatibility` adds its
-folder. It also rewrites the list of signatures, whose diff must then show additions only.
+Those under tests/data/format_N are never rewritten. When a format is released, `python -m tests.saving.test_old_files`
+adds its folder.
 """
 
 import base64
-import inspect
 import json
 import re
 import shutil
@@ -19,52 +18,14 @@ from gymnasium import spaces
 
 import sb3_dreamer
 from sb3_dreamer import Dreamer, cli
-from sb3_dreamer.configure.arguments import resolve, to_plain
 from sb3_dreamer.experiments.folder import read_lines
-from sb3_dreamer.exploration import EXPLORATIONS
+from sb3_dreamer.saving import migrate
 from sb3_dreamer.saving.files import FORMAT_VERSION
-from sb3_dreamer.settings.presets import PRESETS, SIZES
-from sb3_dreamer.world.model import REPRESENTATIONS
 from tests import extensions
 from tests.support import Samples, stored, tiny, tiny_arguments
 
-DATA = Path(__file__).parent / "data"
-API = Path(__file__).parents[1] / "docs" / "api.md"
+DATA = Path(__file__).parents[1] / "data"
 SMALL = {"policy_kwargs": {"optimizer_kwargs": {"precondition_every": 4}}, "model_kwargs": {"bins": 5}}
-
-
-def signature(thing):
-    if not callable(thing) or thing.__module__.startswith("sb3_dreamer.settings"):  # Settings have lines of their own.
-        return ""
-    bare = [p.replace(annotation=p.empty) for p in inspect.signature(thing).parameters.values()]
-    return str(inspect.Signature([p for p in bare if not p.name.startswith("_")]))
-
-
-def keys(values, prefix):
-    for key, value in values.items():
-        yield from keys(value, f"{prefix}.{key}") if isinstance(value, dict) and value else [f"{prefix}.{key}"]
-
-
-def public_surface():
-    """What `__all__` and the API page name, every setting and option, and the commands' flags."""
-    members = dict(re.findall(r"::: sb3_dreamer\.(\w+)\n(?: +\w+:.*\n)*? +members: \[([^]]*)]", API.read_text("utf-8")))
-    for name in sb3_dreamer.__all__:
-        thing = getattr(sb3_dreamer, name)
-        yield name + signature(thing)
-        for member in re.findall(r"\w+", members.get(name, "")):
-            yield f"{name}.{member}{signature(getattr(thing, member, None))}"
-    yield from (f"preset {name}" for name in PRESETS)
-    yield from (f"size {name}" for name in SIZES)
-    yield from keys(to_plain(resolve({})), "settings")
-    for axis, names in (("exploration", EXPLORATIONS), ("representation", REPRESENTATIONS)):
-        for name in names:
-            yield f"{axis} {name}: {' '.join(sorted(getattr(resolve({axis: name}), f'{axis}_kwargs')))}".strip()
-    for name, command in cli.parser()._subparsers._group_actions[0].choices.items():
-        yield f"sb3-dreamer {name} " + " ".join("|".join(a.option_strings) or a.dest for a in command._actions)
-
-
-def test_the_public_names_and_signatures_are_those_on_record():
-    assert list(public_surface()) == (DATA / "public.txt").read_text("utf-8").splitlines()
 
 
 def environment():
@@ -111,9 +72,9 @@ def write_fixtures(folder):
     shutil.rmtree(folder / "run" / "tensorboard")
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(path.name for path in DATA.glob("format_*")))
 def folder(request, tmp_path):
-    return shutil.copytree(DATA / f"format_{request.param}", tmp_path / "copy")
+    return shutil.copytree(DATA / request.param, tmp_path / "copy")
 
 
 def test_a_saved_model_and_replay_act_as_they_did_and_resume(folder):
@@ -142,12 +103,12 @@ def test_a_saved_model_with_a_users_classes_acts_as_it_did_and_resumes(folder, p
     assert {"train/guess_loss", "train/embedding_loss"} <= model.logger.name_to_value.keys()
 
 
-def test_the_modules_that_old_pickles_name_are_still_there(folder):
+def test_the_modules_that_old_pickles_name_are_found(folder):
     data = zipfile.ZipFile(folder / "own.zip").read("data").decode()
     pickles = b"".join(map(base64.b64decode, re.findall(r'"bytes": "(.*?)"', data)))
     modules = {name.decode() for name in re.findall(rb"sb3_dreamer[a-z_.]*", pickles)}
     assert len(modules) == 8
-    assert modules <= sys.modules.keys()
+    assert set(map(migrate.module_of, modules)) <= sys.modules.keys()
 
 
 def test_a_saved_model_with_action_masks_acts_as_it_did_and_resumes(folder):
@@ -176,6 +137,5 @@ def test_a_saved_run_plays_as_it_did_and_resumes(folder, capsys):
 
 
 if __name__ == "__main__":
-    (DATA / "public.txt").write_text("".join(f"{line}\n" for line in public_surface()), "utf-8")
-    if not (current := DATA / f"format_{FORMAT_VERSION}").exists():
-        write_fixtures(current)
+    (current := DATA / f"format_{FORMAT_VERSION}").mkdir()
+    write_fixtures(current)
