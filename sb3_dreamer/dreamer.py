@@ -52,8 +52,7 @@ from sb3_dreamer.algorithm.vec_normalize import (
     warn_of_other_keys,
 )
 from sb3_dreamer.behavior.imagination import Imagined
-from sb3_dreamer.configure.arguments import NO_NOISE, readings, resolve, revise
-from sb3_dreamer.configure.ignored import refuse_ignored
+from sb3_dreamer.configure.arguments import NO_NOISE, check_actions, readings, resolve, revise
 from sb3_dreamer.data.sequences import training_batch
 from sb3_dreamer.deploy.dream_env import DreamEnv
 from sb3_dreamer.deploy.export import export
@@ -134,7 +133,8 @@ class Dreamer(BaseAlgorithm):
     :param batch_size: The windows in an update.
     :param batch_length: The steps in a window.
     :param train_ratio: Replayed steps per collected step. Each step brings
-        `train_ratio / (batch_size * batch_length)` updates. The default falls in long runs, and a given one never.
+        `train_ratio / (batch_size * batch_length)` updates. Under "fast" it falls in long runs, unless
+        `schedule_kwargs["ratio_falls_after"]` is 0.
     :param train_freq: The length of a rollout, as in SB3: a number of steps, `(n, "step")` or `(n, "episode")`. The
         updates that it earns are made after it, and `learn` ends only with a whole one. The default is one step.
     :param horizon: The steps of an imagined rollout.
@@ -256,7 +256,6 @@ class Dreamer(BaseAlgorithm):
             if env is None:
                 raise ValueError("Dreamer needs an environment to build its networks. Only Dreamer.load works without.")
             self._setup_model()
-            refuse_ignored(arguments, self.settings, self._specs, self.policy.action_codec.spec)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in FOREIGN and hasattr(self, "trainer"):
@@ -302,6 +301,7 @@ class Dreamer(BaseAlgorithm):
         self._show_settings()
         super().set_random_seed(self.seed)
         self.policy = self.policy_class(self.observation_space, self.action_space, self.settings, self._specs)
+        check_actions(self.settings, self.policy.action_codec.spec)
         self.policy.observation_codec.normalized = self._normalized_keys
         self.policy.to(self.device)
         self.learner = Learner(self.policy.agent, self.device)

@@ -21,6 +21,7 @@ TINY = {
     "precision": "float32",
     "policy_kwargs": {"units": 8},
     "model_kwargs": {"deter": 16, "hidden": 8, "variables": 3},
+    "schedule_kwargs": {"long_length": 6},
 }
 
 # An explorer, beside which the task's actor trains in every update too.
@@ -32,7 +33,7 @@ def tiny_arguments(**changes):
 
 
 def tiny(env="Pendulum-v1", policy="MlpPolicy", **changes):
-    """A model that updates in milliseconds, once every four steps."""
+    """The default agent, only smaller. It updates in milliseconds, once every four steps."""
     return Dreamer(policy, env, **tiny_arguments(**{"seed": 0, "device": "cpu"} | changes))
 
 

@@ -197,7 +197,9 @@ class Collector:
         if acting.uniform:
             return disturbed(action, spec, "random", 1, self.draws)
         if acting.explore and self.policy.agent.exploration.has_own_actor:
-            epsilon = self.policy.settings.schedule_kwargs.explorer_epsilon
+            schedule = self.policy.settings.schedule_kwargs
+            # In real time, uniform actions could saturate a robot's actuators.
+            epsilon = schedule.explorer_epsilon if schedule.real_time_hz is None else 0
             action = disturbed(action, spec, "epsilon", epsilon, self.draws)
         if (process := self.noise_process(acting.noise)) is not None:
             action = shifted(action, torch.from_numpy(process(starts)))

@@ -16,7 +16,6 @@ from sb3_dreamer.algorithm.action_noise import NoiseProcess
 from sb3_dreamer.algorithm.collector import Collector
 from sb3_dreamer.algorithm.trainer import Trainer
 from sb3_dreamer.configure.arguments import NO_NOISE, differences, from_plain, revise
-from sb3_dreamer.configure.ignored import refuse_ignored
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.policies import DreamerPolicy, saved_specs
@@ -189,7 +188,6 @@ class SavedModel:
     def restore(self, model: BaseAlgorithm, parts: Parts, continues: bool) -> None:
         """Fills the parts. `continues` says whether the environments go on with the episodes that were under way."""
         data, action = self._data, parts.policy.action_codec.spec
-        refuse_ignored(self._changes, parts.policy.settings, parts.policy.observation_codec.specs, action)
         self._refuse_changes_to_the_start(parts.trainer)
         for name, module in data["attached"].items():
             parts.trainer.learner.attach(name, module, name in data["detached"])

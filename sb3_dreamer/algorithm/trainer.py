@@ -94,10 +94,12 @@ class Trainer:
     @property
     def may_search(self) -> bool:
         """Not beside an explorer, unless it takes turns. Nor with relabelled goals, which give the actor rewards."""
-        agent = self.learner.agent
+        agent, schedule = self.learner.agent, self.settings.schedule_kwargs
+        if schedule.real_time_hz is not None:
+            return False  # Bursts of random actions can saturate a robot's actuators.
         has_goals = any(spec.is_goal for spec in agent.sizes.observations.values())
         seeks_reward = self.takes_turns or not agent.exploration.explores
-        return self.settings.schedule_kwargs.search_after > 0 and seeks_reward and not has_goals
+        return schedule.search_after > 0 and seeks_reward and not has_goals
 
     @property
     def searching(self) -> bool:

@@ -4,14 +4,13 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Collection, Iterator, Mapping
-from functools import reduce
 from typing import Any, Literal, get_args, get_type_hints
 
-from sb3_dreamer.configure.ignored import OF_CATEGORICALS, OF_LEARNED_LATENTS
+from sb3_dreamer.behavior.imagination import dynamics_share
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
 from sb3_dreamer.exploration.disagreement import Disagreement
-from sb3_dreamer.settings import PolicySettings, Settings
-from sb3_dreamer.settings.presets import GIVING_WAY, PRESETS, SIZES
+from sb3_dreamer.settings import PolicySettings, ScheduleSettings, Settings
+from sb3_dreamer.settings.presets import PRESETS, SIZES
 from sb3_dreamer.settings.schema import Network
 from sb3_dreamer.settings.validation import (
     FIXED,
@@ -27,6 +26,7 @@ from sb3_dreamer.settings.validation import (
 )
 from sb3_dreamer.world.model import REPRESENTATIONS
 from sb3_dreamer.world.representation import Representation
+from sb3_dreamer.world.specs import ActionSpec
 
 # What an SB3 `ActionNoise` leaves of a preset's own noise.
 NO_NOISE = {"amount": 0, "floor": 0, "evaluation": 0}
@@ -35,46 +35,68 @@ _WEIGHTS = ("intrinsic_weight", "task_weight")
 
 def readings(arguments: Mapping[str, Any]) -> PolicySettings:
     """The settings that say how observations are read. They are needed first, because the others follow the spaces."""
-    policy = as_mapping(_layered(arguments, ()).get("policy_kwargs", {}), "policy_kwargs")
+    given = _given(arguments)
+    policy = merged(_defaults(given, ()), given)["policy_kwargs"]
     return build(PolicySettings, {k: policy[k] for k in ("observations", "bernoulli") if k in policy}, "policy_kwargs")
 
 
 def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Settings:
     """The preset for these traits, overridden by the size and then by the other arguments. None means "not given"."""
-    return from_plain(_layered(arguments, traits))
-
-
-def _layered(arguments: Mapping[str, Any], traits: Collection[str]) -> dict[str, Any]:
     given = _given(arguments)
-    values: dict[str, Any] = {"policy_kwargs": {"action_masks": "masked" in traits}}
-    explorer = given["exploration"] if isinstance(given.get("exploration"), str) else ""
-    traits = [*traits, given.get("representation", ""), explorer, explorer.partition("_")[0]]
-    # A user's representation is told the length of a window, and may build on it.
-    traits += ["one_length"] * ("batch_length" in given or isinstance(given.get("representation"), type))
-    traits += ["explorer"] * (given.get("exploration", "greedy") not in ("greedy", "random"))
-    traits += _counted_on(given)
-    model_keys = as_mapping(given.get("model_kwargs", {}), "model_kwargs")
-    traits += ["classes"] * any(key in model_keys for key in OF_CATEGORICALS.split())
-    traits += ["any_latent"] * _needs_no_learned_latent(given)
-    for needed, layer in _choose(PRESETS, given.setdefault("preset", "fast"), "preset").items():
-        if all(trait in traits for trait in needed.split()):
+    defaults = _defaults(given, traits)
+    values = merged(defaults, given)
+    if as_mapping(values.get("model_kwargs", {}), "model_kwargs").get("latent") == "auto":
+        values = merged(values, {"model_kwargs": {"latent": _auto_latent(values, traits)}})
+    settings = from_plain(values)
+    _check_long_length(settings, defaults.get("schedule_kwargs", {}).get("long_length", ScheduleSettings.long_length))
+    return settings
+
+
+def _defaults(given: Mapping[str, Any], traits: Collection[str]) -> dict[str, Any]:
+    """Of the arguments, this reads only the preset, the size, and the names of the explorer and the representation."""
+    exploration = given.get("exploration", "greedy")
+    holding = [*traits, exploration, given.get("representation")]
+    if exploration not in ("greedy", "random"):
+        holding.append("explorer")
+    values = {"preset": given.get("preset", "fast"), "policy_kwargs": {"action_masks": "masked" in traits}}
+    for needed, layer in _choose(PRESETS, values["preset"], "preset").items():
+        if all(trait in holding for trait in needed.split()):
             values = merged(values, layer)
-    if "size" in given:
-        values = merged(values, _choose(SIZES, given["size"], "size"))
-    return merged(values, given)
+    return merged(values, _choose(SIZES, given["size"], "size")) if "size" in given else values
 
 
-def _needs_no_learned_latent(given: Mapping[str, Any]) -> bool:
-    keys = {*given.get("model_kwargs", {}), *given["policy_kwargs"]}
-    plain = given.get("representation", "reconstruction") == "reconstruction"
-    return plain and keys.isdisjoint([*OF_LEARNED_LATENTS.split(), "features_extractor_class"])
+def _auto_latent(values: Mapping[str, Any], traits: Collection[str]) -> str:
+    """The observed symbol itself, unless there is none, or the representation or the encoder needs a learned latent."""
+    policy = values["policy_kwargs"]
+    has_extractor = policy.get("features_extractor_class") or policy.get("features_extractor_kwargs")
+    reconstructs = values.get("representation", "reconstruction") == "reconstruction"
+    return "observation" if "tabular" in traits and reconstructs and not has_extractor else "normal"
 
 
-def _counted_on(given: Mapping[str, Any]) -> list[str]:
-    """The traits of `GIVING_WAY` that these arguments have."""
-    hertz = as_mapping(given.get("schedule_kwargs", {}), "schedule_kwargs").get("real_time_hz")
-    holds = {"exact_ratio": "train_ratio" in given, "own_noise": "action_noise" in given, "real_time": hertz}
-    return [trait for trait in GIVING_WAY if holds[trait]]
+def _check_long_length(settings: Settings, before: int) -> None:
+    """Refuses a new `long_length` that no batch has room for. The agent would silently get no long windows at all."""
+    schedule, steps = settings.schedule_kwargs, settings.batch_size * settings.batch_length
+    length = schedule.long_length
+    if schedule.long_every and length != before and length > max(settings.batch_length, steps // 2):
+        raise SettingError(
+            f"schedule_kwargs['long_length']={length} must be at most half of a batch's {steps} steps. Lower it, or "
+            "raise batch_size.",
+            ("schedule_kwargs", "long_length"),
+        )
+
+
+def check_actions(settings: Settings, action: ActionSpec) -> None:
+    """Refuses the settings that would silently fail with this kind of action."""
+    noise = settings.action_noise
+    if noise.kind == "normal" and not action.continuous and (noise.amount or noise.floor or noise.evaluation):
+        message = "Normal action_noise would be ignored, because no action is continuous. Use kind='epsilon'."
+        raise SettingError(message, "action_noise")
+    if settings.policy_kwargs.action_masks and not action.groups:
+        message = "policy_kwargs['action_masks'] needs discrete actions, but all are continuous. Leave it out."
+        raise SettingError(message, ("policy_kwargs", "action_masks"))
+    if settings.actor_critic_kwargs.mean_actions and not dynamics_share(action, settings):
+        message = "actor_critic_kwargs['mean_actions'] needs gradient='dynamics': REINFORCE learns from samples."
+        raise SettingError(message, ("actor_critic_kwargs", "mean_actions"))
 
 
 def from_plain(values: Mapping[str, Any]) -> Settings:
@@ -101,14 +123,16 @@ def to_plain(settings: Any) -> dict[str, Any]:
 def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
     """Saved settings with some changed. A change that the saved weights would not fit is refused."""
     given = {key: value for key, value in arguments.items() if value is not None or key == "explore_until"}
-    values = reduce(merged, [*(GIVING_WAY[trait] for trait in _counted_on(given)), given], to_plain(settings))
+    values = merged(to_plain(settings), _with_plain_groups(given))
     if change := next(_fixed_changes(settings, _built(values), ""), None):
         name, old, new = change
         advice = " To stop exploring, pass explore_until=0." if name == "exploration" else ""
         raise SettingError(
             f"{name} cannot change when loading: the model was built with {old!r}, not {new!r}.{advice}", name
         )
-    return from_plain(values)
+    revised = from_plain(values)
+    _check_long_length(revised, settings.schedule_kwargs.long_length)
+    return revised
 
 
 def differences(old: Settings, new: Settings, arguments: Collection[str]) -> list[str]:
@@ -123,11 +147,16 @@ def differences(old: Settings, new: Settings, arguments: Collection[str]) -> lis
 
 
 def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    given = {key: value for key, value in arguments.items() if value is not None}
+    given = _with_plain_groups({key: value for key, value in arguments.items() if value is not None})
     # None is the default for these, here or in SB3's policies.
     unset = [(key, None) for key in ("optimizer_kwargs", "features_extractor_class", "features_extractor_kwargs")]
     policy = as_mapping(given.get("policy_kwargs", {}), "policy_kwargs")
     return given | {"policy_kwargs": {key: x for key, x in policy.items() if (key, x) not in unset}}
+
+
+def _with_plain_groups(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """An argument may be a group of another model's settings, as in `model_kwargs=other.settings.model_kwargs`."""
+    return {key: to_plain(value) if _is_group(value) else value for key, value in arguments.items()}
 
 
 def _built(values: Mapping[str, Any]) -> Settings:

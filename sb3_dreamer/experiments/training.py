@@ -15,7 +15,6 @@ from sb3_dreamer.algorithm import torchrun
 from sb3_dreamer.algorithm.env_setup import read_specs, traits_of
 from sb3_dreamer.callbacks.checkpoints import ResumeCallback
 from sb3_dreamer.configure.arguments import readings, resolve, to_plain
-from sb3_dreamer.configure.ignored import GROUPS, reasons
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments import offline
 from sb3_dreamer.experiments.config import Config
@@ -167,11 +166,8 @@ def train(config: Config, folder: RunFolder, options: Options) -> bool:
 
 
 def _resolved(config: Config, model: Dreamer) -> dict[str, Any]:
-    """Every setting that has an effect, so that it can be given as a config again."""
+    """Every setting, so that it can be given as a config again."""
     settings = to_plain(model.settings)
-    unused = reasons(model.settings, model.policy.observation_codec.specs, model.policy.action_codec.spec)
-    for group in GROUPS:
-        settings[group] = {key: value for key, value in settings[group].items() if key not in unused}
     run = {key: config[key] for key in ("n_timesteps", "policy", "n_envs", "env_kwargs", "eval_env_kwargs")}
     kept = {key: x for key, x in config.values.items() if key not in settings or key == "learning_rate"}
     return run | settings | kept

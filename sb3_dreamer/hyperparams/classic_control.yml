@@ -19,5 +19,16 @@ MountainCar-v0: &mountain_car
   exploration: disag
   exploration_kwargs:
     task_weight: auto
+  # A sharper state than the default's, on which the ensemble disagrees more clearly.
+  model_kwargs:
+    latent: categorical
+    shared_noise: 0
+    overfit_decay: 0
+    memory_steps: 1
+  schedule_kwargs:
+    search_after: 0
 
-MountainCarContinuous-v0: *mountain_car
+MountainCarContinuous-v0:
+  <<: *mountain_car
+  model_kwargs:
+    shared_noise: 0

@@ -4,3 +4,5 @@ dm_control/*:
   n_timesteps: 50000
   policy: MlpPolicy
   exploration: disag
+  model_kwargs:
+    shared_noise: 0

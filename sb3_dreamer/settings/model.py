@@ -26,7 +26,8 @@ class ModelSettings:
     memory_steps: Annotated[Count, FIXED] = 1
     """Half of a light cell's units start out slow, with memories that last up to about this many steps."""
     latent: Annotated[Literal["categorical", "normal", "tanh_normal", "observation"], FIXED] = "categorical"
-    """The kind of the stochastic state's variables. `observation` is an observed symbol itself, with a tally."""
+    """The kind of the stochastic state. `observation` is the observed symbol itself, with transition counts. `auto`
+    is that where the spaces, the representation and the encoder allow it, and else `normal`."""
     variables: Annotated[Count, FIXED] = 32
     """Variables in the stochastic state."""
     classes: Annotated[int, Range(2, 256), FIXED] = 64

@@ -1,14 +1,12 @@
 """Presets and sizes: each is the settings in which it differs from the schema's defaults.
 
-A preset is a stack of layers, each named by the traits that must all hold for it to apply:
+A preset is a stack of layers. A layer's name lists the traits that must all hold for it to apply:
 
 - of the spaces: "continuous" if all actions are, "discrete" if any is, "flat" if no observation is an image or a grid,
   "wide" if the vectors hold more than 32 numbers, "tabular" if one symbol is observed and all actions are discrete;
 - of the episodes: "long" if they have a time limit of over 500 steps;
-- of the arguments: "explorer" if there is a bonus, "real_time", the name of the representation or of the explorer, or
-  its family, "disag" or "empow";
-- of what the user counts on: "one_length" for a `batch_length`, "exact_ratio" for a `train_ratio`, "own_noise" for an
-  `action_noise`, "classes" for an option of categorical variables, and "any_latent" for no option of a learned one.
+- the name of the representation or of the explorer, and "explorer" for any that has a bonus. Such a layer may set only
+  that component's own options, so that an argument changes only itself.
 """
 
 from typing import Any
@@ -16,20 +14,14 @@ from typing import Any
 from sb3_dreamer.settings import recipes
 from sb3_dreamer.settings.validation import merged
 
-
-def _unhurried(rate: float, **options: Any) -> dict[str, Any]:
-    """At the world model's pace an explorer's networks learn noise by heart, which then passes for news or control."""
-    pace = {"explorer_rate": rate, "explorer_optimizer_kwargs": {"precondition_every": 0}}
-    return {"exploration_kwargs": options, "actor_critic_kwargs": pace}
+_ENSEMBLES = ("disag", "disag_info", "disag_noise")
 
 
-# What gives way to a user's argument, also to one that is passed to `load`.
-GIVING_WAY: recipes.Layers = {
-    "exact_ratio": {"schedule_kwargs": {"ratio_falls_after": 0}},
-    "own_noise": {"schedule_kwargs": {"search_after": 0, "explorer_epsilon": 0}},
-    # A robot is not to be held at full force unasked.
-    "real_time": {"schedule_kwargs": {"search_after": 0, "explorer_epsilon": 0}},
-}
+def _explorer(rate: float, **options: Any) -> dict[str, Any]:
+    """At the world model's learning rate, an explorer overfits to noise and rewards it as novelty or empowerment."""
+    optimizer = {"explorer_rate": rate, "explorer_optimizer_kwargs": {"precondition_every": 0}}
+    return {"exploration_kwargs": options, "actor_critic_kwargs": optimizer}
+
 
 _FAST: recipes.Layers = {
     "": {
@@ -107,19 +99,14 @@ _FAST: recipes.Layers = {
     "flat wide": {"model_kwargs": {"kl_budget": 16}},
     # At 0.99 it pays to sprint and then fall, if the fall is 200 steps away.
     "long": {"gamma": 0.995},
-    "tabular any_latent": {"model_kwargs": {"latent": "observation"}},
-    "discrete explorer": {"model_kwargs": {"latent": "categorical"}},
-    "discrete classes": {"model_kwargs": {"latent": "categorical"}},
-    # Bonuses are measured on the state, and these blur it.
-    "explorer": {
-        "model_kwargs": {"shared_noise": 0, "overfit_decay": 0, "memory_steps": 1},
-        "schedule_kwargs": {"task_every": 3},
-    },
-    # An ensemble agrees that an action which mostly does nothing, such as picking up, never does anything.
-    "discrete disag": {"schedule_kwargs": {"explorer_epsilon": 0.4}},
-    "flat disag": {"schedule_kwargs": {"explorer_epsilon": 0}},
-    **GIVING_WAY,
-    "one_length": {"schedule_kwargs": {"long_every": 0}},
+    "tabular": {"model_kwargs": {"latent": "auto"}},
+    "explorer": {"schedule_kwargs": {"task_every": 3}},
+    **dict.fromkeys(_ENSEMBLES, _explorer(0.3, members=5, layers=2)),
+    "disag_info": _explorer(0.3, members=5, layers=2, samples=5, relative=True),
+    # An ensemble soon agrees that an action which mostly does nothing, such as picking up, never does anything.
+    **{f"discrete {name}": {"schedule_kwargs": {"explorer_epsilon": 0.4}} for name in _ENSEMBLES},
+    **{f"flat {name}": {"schedule_kwargs": {"explorer_epsilon": 0}} for name in _ENSEMBLES},
+    **dict.fromkeys(("empow_step", "empow_open", "empow_state"), _explorer(0.1, resolution=0.25)),
     "separation": {
         "representation_kwargs": {
             "adversary_scale": 100,
@@ -127,13 +114,10 @@ _FAST: recipes.Layers = {
             "relative": True,
             "distractor_kl_scale": 0.1,
             "shared_decoder": True,
+            "image_weight": 3,
+            "reward_weight": 5,
         },
-        "model_kwargs": {"image_scale": 0.03, "reward_scale": 5},
     },
-    # An ensemble covers ground by itself.
-    "disag": _unhurried(0.3, members=5, layers=2) | {"schedule_kwargs": {"search_after": 0}},
-    "disag_info": {"exploration_kwargs": {"samples": 5, "relative": True}},
-    **dict.fromkeys(("empow_step", "empow_open", "empow_state"), _unhurried(0.1, resolution=0.25)),
     "inverse": {"representation_kwargs": {"scale": 10, "layers": 2}},
 }
 

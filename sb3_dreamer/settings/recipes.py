@@ -80,13 +80,7 @@ _V1 = merged(
     },
 )
 _V1_CONTROL = {"action_noise": {"kind": "normal"}, "model_kwargs": {"continue_head": False}}
-V1: Layers = {
-    "": _V1,
-    "continuous": _V1_CONTROL,
-    # The two models of `separation` together are about as large as the one of `inverse`.
-    "separation": {"policy_kwargs": {"image_depth": 26}},
-    "inverse": {"policy_kwargs": {"image_depth": 45}, "model_kwargs": {"deter": 283, "hidden": 283, "variables": 42}},
-}
+V1: Layers = {"": _V1, "continuous": _V1_CONTROL}
 
 EMPOWERMENT: Layers = {
     "": merged(

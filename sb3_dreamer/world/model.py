@@ -215,7 +215,7 @@ class WorldModel(nn.Module):
         s = self.settings
         reads = {head: read if head in s.gradient_heads else read.detach() for head in ("reward", "continue")}
         reward_error = self.reward_output.loss(self.reward_head(reads["reward"]), reward[:, None])
-        losses = {"reward": s.reward_scale * reward_error[:, 0]}
+        losses = {"reward": s.reward_scale * self.representation.reward_weight * reward_error[:, 0]}
         if self.continue_head is not None:
             label, weight = self.head_gamma * ~ends, torch.where(ends, s.terminal_weight, 1.0)
             logit = self.continue_head(reads["continue"])[:, 0]

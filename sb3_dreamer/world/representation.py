@@ -22,6 +22,9 @@ class Views(NamedTuple):
 class Representation(nn.Module, ABC):
     """A subclass takes its options as further keyword arguments, which users give in `representation_kwargs`."""
 
+    reward_weight = 1.0
+    """A factor on the weight of the reward head's loss."""
+
     def __init__(self, sizes: Sizes, settings: Settings) -> None:
         super().__init__()
 

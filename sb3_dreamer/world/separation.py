@@ -53,6 +53,8 @@ class Separation(Representation):
 
     With `shared_decoder`, the distractor model's layer is also the image that it draws alone. So that layer shows all
     that the model knows, and the mask opens only where it fails. Otherwise the two layers may split the work any way.
+
+    `image_weight` and `reward_weight` multiply `image_scale` and `reward_scale` of `model_kwargs`.
     """
 
     def __init__(
@@ -66,8 +68,12 @@ class Separation(Representation):
         distractor_scale: Weight = 1.5,
         distractor_kl_scale: Weight = 1.0,
         shared_decoder: bool = False,
+        image_weight: Weight = 1.0,
+        reward_weight: Weight = 1.0,
     ) -> None:
         super().__init__(sizes, settings)
+        self.reward_weight, model = reward_weight, settings.model_kwargs
+        settings = replace(settings, model_kwargs=replace(model, image_scale=image_weight * model.image_scale))
         images = {key: spec for key, spec in sizes.observations.items() if spec.kind == "image"}
         if not images:
             raise ValueError("representation='separation' needs an image, but no observation is read as one.")

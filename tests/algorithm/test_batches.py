@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from sb3_dreamer.algorithm.batches import draw_windows
-from sb3_dreamer.configure.arguments import resolve
 from sb3_dreamer.replay import SequenceReplayBuffer
 from tests.support import Counter, tiny
 
@@ -11,19 +10,16 @@ def drawn(model, update):
     return draw_windows(model.replay_buffer, 3, None, model.settings.schedule_kwargs, update)
 
 
-@pytest.mark.parametrize(("every", "length"), [(3, 4), (3, 2), (3, 12), (0, 6)])
-def test_long_windows_that_would_never_be_drawn_are_refused(every, length):
-    with pytest.raises(ValueError, match=r"long_\w+'\] would be ignored"):
-        tiny(schedule_kwargs={"long_every": every, "long_length": length})
+def test_long_windows_that_no_batch_has_room_for_are_refused():
+    with pytest.raises(ValueError, match="at most half of a batch's 12 steps"):
+        tiny(schedule_kwargs={"long_length": 7})
 
 
-def test_a_length_or_a_sample_method_of_the_users_holds_for_every_update():
+def test_a_sample_method_of_the_users_holds_for_every_update():
     class Own(SequenceReplayBuffer):
         def sample(self, batch_size):
             return super().sample(batch_size)
 
-    assert resolve({}).schedule_kwargs.long_every
-    assert not resolve({"batch_length": 8}).schedule_kwargs.long_every
     schedule = {"long_every": 1, "long_length": 6}
     model = tiny(learning_starts=1000, schedule_kwargs=schedule, replay_buffer_class=Own).learn(60)
     assert drawn(model, 0).reward.shape == (4, 3)

@@ -24,15 +24,16 @@ def test_the_ratio_halves_when_the_steps_double_and_stops_at_a_sixteenth():
     assert model.learn(1000)._n_updates == pytest.approx(exact - 2 * TINY["learning_starts"], abs=3)
 
 
-def test_the_default_ratio_falls_and_a_given_one_never():
+def test_the_ratio_falls_unless_that_is_turned_off():
     def late_ratio(model):
         return model.trainer.updates_per_step(200_000) * model.batch_size * model.batch_length
 
     model = tiny(train_ratio=None)
     model.save(file := io.BytesIO())
     assert late_ratio(model) == late_ratio(Dreamer.load(file)) == 16
-    model.train_ratio = 64
-    assert late_ratio(model) == late_ratio(tiny(train_ratio=64)) == late_ratio(Dreamer.load(file, train_ratio=64)) == 64
+    model.train_ratio = 128
+    assert late_ratio(model) == late_ratio(tiny(train_ratio=128)) == 32
+    assert late_ratio(Dreamer.load(file, schedule_kwargs={"ratio_falls_after": 0})) == 64
 
 
 @pytest.mark.parametrize(("options", "trains"), [({}, [1, 0, 0, 1]), ({"shared_behavior": True}, [1, 1, 1, 1])])

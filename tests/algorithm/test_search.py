@@ -9,7 +9,6 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
-from stable_baselines3.common.noise import NormalActionNoise
 
 from sb3_dreamer import Dreamer
 from sb3_dreamer.algorithm.finds import add_products, is_explained
@@ -111,31 +110,21 @@ def test_a_saved_model_goes_on_with_its_search():
     np.testing.assert_equal(vars(loaded.trainer.search), vars(model.trainer.search))
 
 
-def test_it_is_off_by_default_with_goals_with_noise_in_real_time_and_in_a_grid():
+def test_it_is_off_by_default_with_goals_in_real_time_and_in_a_grid():
     models = [
         tiny(BitFlippingEnv(4), replay_buffer_class=HerReplayBuffer),
-        tiny(action_noise=NormalActionNoise(np.zeros(1), np.ones(1))),
         tiny(schedule_kwargs={"real_time_hz": 20}),
         tiny("MiniGrid-Empty-5x5-v0"),
     ]
-    assert [model.trainer.may_search for model in models] == [False] * 4
+    assert [model.trainer.may_search for model in models] == [False] * 3
     assert tiny(BitFlippingEnv(4)).trainer.may_search
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"action_noise": NormalActionNoise(np.zeros(1), np.ones(1))},
-        {"action_noise": {"kind": "normal", "amount": 0.1}},
-        {"schedule_kwargs": {"real_time_hz": 20}},
-    ],
-)
-def test_noise_or_real_time_given_to_load_turns_it_off_unless_it_is_asked_for_too(change):
+def test_real_time_given_to_load_turns_it_off_while_it_lasts():
     tiny().save(file := io.BytesIO())
-    assert Dreamer.load(file).trainer.may_search
-    assert not Dreamer.load(file, **change).trainer.may_search
-    both = change | {"schedule_kwargs": change.get("schedule_kwargs", {}) | {"search_after": 5}}
-    assert Dreamer.load(file, **both).trainer.may_search
+    Dreamer.load(file, schedule_kwargs={"real_time_hz": 20}).save(robot := io.BytesIO())
+    assert not Dreamer.load(robot).trainer.may_search
+    assert Dreamer.load(robot, schedule_kwargs={"real_time_hz": None}).trainer.may_search
 
 
 def test_with_auto_it_finds_the_reward_that_empowerment_does_not_look_for():
@@ -146,18 +135,9 @@ def test_with_auto_it_finds_the_reward_that_empowerment_does_not_look_for():
     assert not stored(tiny(Corridor(), schedule_kwargs={"search_after": 0}, **auto).learn(2000), "reward").any()
 
 
-@pytest.mark.parametrize("name", ["disag", "disag_info", "disag_noise"])
-def test_with_auto_an_ensemble_gets_it_only_if_asked(name):
-    auto = {"exploration": name, "exploration_kwargs": {"task_weight": "auto"}}
-    assert not tiny(**auto).trainer.may_search
-    assert tiny(schedule_kwargs={"search_after": 100}, **auto).trainer.may_search
-
-
 def test_without_auto_an_explorer_is_left_to_itself():
     assert not tiny(Corridor(), exploration="random", **RARELY_TRAINED).learn(1010).trainer.searching
     assert not tiny(exploration="empow_step").trainer.may_search
-    with pytest.raises(ValueError, match=r"search_after.*not 'greedy'"):
-        tiny(exploration="disag", schedule_kwargs={"search_after": 100})
 
 
 def prepared_offline(model, folder):

@@ -1,4 +1,4 @@
-"""A setting changes what is learned, unless it is refused for having no effect."""
+"""Each setting changes what is learned."""
 
 import dataclasses
 import functools
@@ -11,7 +11,6 @@ import torch
 from gymnasium import spaces
 
 from sb3_dreamer.configure.arguments import to_plain
-from sb3_dreamer.configure.ignored import reasons
 from sb3_dreamer.settings import ActorCriticSettings, ModelSettings, OptimizerSettings, PolicySettings
 from tests.support import Samples, tiny
 
@@ -97,24 +96,18 @@ def trained(**changes):
 
 @functools.cache
 def _trained(text):
-    """`v3`, shrunk, with changes that go round the refusal of settings without effect."""
+    """`v3`, shrunk, with these changes."""
     arguments, changes = {}, json.loads(text)
     for name, value in (
         {"warmup": 2, "image_depth": 2, "bins": 15, "bin_limit": 5, "free_nats": 0, "blocks": 2, "classes": 4} | changes
     ).items():
         group_of(arguments, name)[name] = value
     env = Samples(SEEN, MIXED)
-    model = tiny(env, preset="v3", learning_rate=1e-2, compile=False, _init_setup_model=False, **arguments)
-    model._setup_model()
-    return model.learn(24)
+    return tiny(env, preset="v3", learning_rate=1e-2, compile=False, **arguments).learn(24)
 
 
 def weights(model):
     return torch.cat([p.flatten() for p in model.policy.parameters() if p.requires_grad])
-
-
-def ignored(model):
-    return reasons(model.settings, model.policy.observation_codec.specs, model.policy.action_codec.spec)
 
 
 def others(name, value):
@@ -131,29 +124,8 @@ def others(name, value):
 def test_each_value_of_a_setting_trains_other_weights(name):
     needs = NEEDS.get(name, {})
     baseline = trained(**needs)
-    assert name not in ignored(baseline)
     values = others(name, group_of(to_plain(baseline.settings), name)[name])
     outcomes = [weights(baseline), *(weights(trained(**needs, **{name: value})) for value in values)]
     for i, outcome in enumerate(outcomes):
         assert outcome.isfinite().all()
         assert not any(torch.equal(outcome, earlier) for earlier in outcomes[:i]), values[i - 1]
-
-
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {},
-        {"latent": "normal", "cell": "light", "reward_output": "normal", "critic_output": "symlog", "slow_scale": 0},
-        {"image_network": "dense", "continue_head": False, "action_distribution": "discretized"},
-    ],
-)
-@pytest.mark.filterwarnings("ignore:An episode has terminated")
-def test_what_is_refused_as_ignored_has_no_effect(changes):
-    baseline = trained(**changes)
-    settings = to_plain(baseline.settings)
-    unused = {
-        name: others(name, group_of(settings, name)[name])[0]
-        for name in ignored(baseline).keys() & PATHS.keys() - {"mean_actions"}
-    }
-    assert unused
-    assert torch.equal(weights(trained(**changes | unused)), weights(baseline))

@@ -4,6 +4,7 @@ import gymnasium as gym
 import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
+from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_dreamer import Dreamer, make_env
 from tests.support import Samples, tiny
@@ -15,14 +16,16 @@ GRID = spaces.MultiBinary((4, 4, 2))
     ("seen", "arguments", "latent"),
     [
         (spaces.Box(0, 1, (3,)), {}, "normal"),
-        (spaces.Discrete(5), {}, "normal"),
         (GRID, {}, "categorical"),
-        (spaces.Discrete(5), {"exploration": "disag"}, "categorical"),
-        (spaces.Discrete(5), {"model_kwargs": {"classes": 4}}, "categorical"),
-        (spaces.Discrete(5), {"model_kwargs": {"evaluate_mean": True}}, "categorical"),
+        (spaces.Discrete(5), {}, "observation"),
+        (spaces.Discrete(5), {"exploration": "disag"}, "observation"),
+        (spaces.Discrete(5), {"representation": "inverse"}, "normal"),
+        (spaces.Discrete(5), {"policy_kwargs": {"features_extractor_class": FlattenExtractor}}, "normal"),
+        (spaces.Discrete(5), {"preset": "v3", "model_kwargs": {"latent": "auto"}}, "observation"),
+        (GRID, {"model_kwargs": {"latent": "auto"}}, "normal"),
     ],
 )
-def test_with_discrete_actions_the_latent_follows_the_observations_and_the_arguments(seen, arguments, latent):
+def test_with_discrete_actions_the_latent_follows_the_observations(seen, arguments, latent):
     assert tiny(Samples(seen), **arguments).settings.model_kwargs.latent == latent
 
 

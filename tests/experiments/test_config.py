@@ -104,7 +104,7 @@ def test_the_most_specific_entry_is_taken(file, env_id, gamma):
         ("policy_kwargs: dict(units=8", "my.yml:3: .* cannot be read"),
         ("policy_kwargs: dict(units=open('made', 'w'))", "my.yml:3: .* is code"),
         ("gamma: !!python/object/apply:os.mkdir [made]", "my.yml:3: The tag .* is not supported"),
-        ("model_kwargs:\n    deter: 8\n    blocks: 2", r"my.yml:5: model_kwargs\['blocks'\] would be ignored"),
+        ("schedule_kwargs:\n    burst: 2\n    long_length: 999", r"my.yml:5: .*'long_length'.* at most half"),
         ("env_kwargs:\n    gravity: 3", "my.yml:3: .*'gravity'"),
         ("env_kwargs:\n    time_limit: 0", "my.yml:4: time_limit must be at least 1"),
         ("env_kwargs:\n    gamma: 0.9", "my.yml:4: .*'gamma' belongs directly under the environment's id"),

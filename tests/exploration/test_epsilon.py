@@ -25,11 +25,12 @@ class Counting(Samples):
         (GRID, {"schedule_kwargs": {"explorer_epsilon": 0.8}}, 0.6),
         (GRID, {"explore_until": 0}, 0),
         (GRID, {"exploration_kwargs": {"shared_behavior": True}}, 0),
-        (GRID, {"action_noise": {"kind": "epsilon", "amount": 0}}, 0),
+        (GRID, {"schedule_kwargs": {"real_time_hz": 5000}}, 0),
         (GRID, {"exploration": "empow_step"}, 0),
         (spaces.Box(0, 1, (3,)), {}, 0),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*missed its beat")
 def test_actors_that_always_choose_one_of_four_actions_collect_the_others_this_often(seen, arguments, share):
     env = Counting(seen, spaces.Discrete(4))
     model = tiny(env, **{"exploration": "disag", "train_ratio": 0} | arguments)
@@ -39,8 +40,3 @@ def test_actors_that_always_choose_one_of_four_actions_collect_the_others_this_o
             actor.online.logits[0].bias[0] = 100
     model.learn(STEPS)
     assert env.others / STEPS == pytest.approx(share, rel=0.25)
-
-
-def test_it_is_refused_without_an_actor_to_disturb():
-    with pytest.raises(ValueError, match=r"explorer_epsilon.*no explorer has an actor"):
-        tiny(schedule_kwargs={"explorer_epsilon": 0.1})

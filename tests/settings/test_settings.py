@@ -79,8 +79,10 @@ def test_settings_are_frozen_and_survive_json_and_pickle():
         ({"exploration": "random", "exploration_kwargs": {"task_weight": 1}}, "would be ignored"),
         ({"explore_until": 5}, "explore_until would be ignored"),
         ({"representation_kwargs": {"scale": 1}}, "takes none"),
-        ({"policy_kwargs": {"image_depth": 8}}, "would be ignored, because no observation is read as an image"),
-        ({"policy_kwargs": {"min_std": 0.2}}, "would be ignored, because no action is continuous"),
+        ({"action_noise": {"amount": 0.1}}, "would be ignored, because no action is continuous"),
+        ({"actor_critic_kwargs": {"mean_actions": True}}, "REINFORCE learns from samples"),
+        ({"env": "Pendulum-v1", "policy_kwargs": {"action_masks": True}}, "needs discrete actions"),
+        ({"schedule_kwargs": {"long_length": 129}}, "at most half of a batch's 256 steps"),
     ],
 )
 def test_a_bad_argument_is_named(arguments, message):

@@ -154,7 +154,6 @@ class Miscounted(FlattenExtractor):
         ({"features_extractor_class": Miscounted}, r"features_dim=7, .* gives shape \(2, 2\)"),
         ({"features_extractor_class": nn.Linear}, "must be a subclass of BaseFeaturesExtractor"),
         ({"features_extractor_class": "tests.support.Absent"}, "cannot be imported"),
-        ({"features_extractor_class": Noisy, "encoder_layers": 1}, "'encoder_layers'] would be ignored"),
         ({"features_extractor_kwargs": {"frozen": True}}, "would be ignored without"),
     ],
 )

@@ -11,7 +11,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_dreamer import Dreamer
 from sb3_dreamer.world.tabular import Tally
-from tests.support import TINY, Samples, changed, tiny, training_state
+from tests.support import TINY, Samples, changed, training_state
 
 PLAIN = {"model_kwargs": {"deter": 16, "hidden": 8}}
 
@@ -107,10 +107,10 @@ def test_a_loaded_model_goes_on_exactly():
         (spaces.Discrete(1), None, {}, True),
         (spaces.MultiDiscrete([3, 3]), None, {}, False),
         (spaces.Discrete(5), spaces.Box(-1, 1, (1,)), {}, False),
-        (spaces.Discrete(5), None, {"exploration": "disag"}, False),
+        (spaces.Discrete(5), None, {"exploration": "disag"}, True),
         (spaces.Discrete(5), None, {"representation": "inverse"}, False),
-        (spaces.Discrete(5), None, {"model_kwargs": {"free_nats": 1}}, False),
-        (spaces.Discrete(5), None, {"policy_kwargs": {"encoder_layers": 1}}, False),
+        (spaces.Discrete(5), None, {"model_kwargs": {"free_nats": 1}}, True),
+        (spaces.Discrete(5), None, {"policy_kwargs": {"encoder_layers": 1}}, True),
         (spaces.Discrete(5), None, {"policy_kwargs": {"features_extractor_class": FlattenExtractor}}, False),
         (spaces.Discrete(5), None, {"policy_kwargs": {"features_extractor_class": None}}, True),
     ],
@@ -127,5 +127,3 @@ def test_what_does_not_go_with_it_is_refused():
         tabular(Samples(), **asked)
     with pytest.raises(ValueError, match="no other representation"):
         tabular(representation="inverse", **asked)
-    with pytest.raises(ValueError, match=r"variables.*latent is 'observation'"):
-        tiny(Samples(spaces.Discrete(5)), **asked)
