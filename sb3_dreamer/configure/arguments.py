@@ -1,25 +1,20 @@
 """From `Dreamer`'s arguments to `Settings`."""
 
-import contextlib
 import dataclasses
-import inspect
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, Literal, get_args, get_type_hints
+from typing import Any, get_args
 
 from sb3_dreamer.behavior.imagination import dynamics_share
+from sb3_dreamer.configure.options import exploration_options, options_of
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
-from sb3_dreamer.exploration.disagreement import Disagreement
 from sb3_dreamer.settings import PolicySettings, ScheduleSettings, Settings
 from sb3_dreamer.settings.presets import PRESETS, SIZES
 from sb3_dreamer.settings.schema import Network
 from sb3_dreamer.settings.validation import (
     FIXED,
-    Count,
+    Group,
     SettingError,
-    Weight,
     as_mapping,
-    build,
-    check_keys,
     checked,
     merged,
     suggestion,
@@ -37,7 +32,9 @@ def readings(arguments: Mapping[str, Any]) -> PolicySettings:
     """The settings that say how observations are read. They are needed first, because the others follow the spaces."""
     given = _given(arguments)
     policy = merged(_defaults(given, ()), given)["policy_kwargs"]
-    return build(PolicySettings, {k: policy[k] for k in ("observations", "bernoulli") if k in policy}, "policy_kwargs")
+    return checked(
+        {k: policy[k] for k in ("observations", "bernoulli") if k in policy}, PolicySettings, "policy_kwargs"
+    )
 
 
 def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Settings:
@@ -101,21 +98,21 @@ def check_actions(settings: Settings, action: ActionSpec) -> None:
 
 def from_plain(values: Mapping[str, Any]) -> Settings:
     """Settings from nested dicts, with every option of the explorer and the representation filled in."""
-    settings = _built(values)
+    settings = checked(values, Settings)
     representation = _choose(REPRESENTATIONS, settings.representation, "representation", Representation)
     exploration = _choose(EXPLORATIONS, settings.exploration, "exploration", Explorer)
     options = {
-        "representation_kwargs": _options(representation, 2, settings.representation_kwargs, "representation_kwargs"),
-        "exploration_kwargs": _exploration_options(exploration, settings),
+        "representation_kwargs": options_of(representation, 2, settings.representation_kwargs, "representation_kwargs"),
+        "exploration_kwargs": exploration_options(exploration, settings),
     }
-    return _built({**values, **options, **_real_time_options(settings)})
+    return checked({**values, **options, **_real_time_options(settings)}, Settings)
 
 
 def to_plain(settings: Any) -> dict[str, Any]:
     """The inverse of `from_plain`."""
     values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
     return {
-        key: dict(value) if isinstance(value, Mapping) else to_plain(value) if _is_group(value) else value
+        key: dict(value) if isinstance(value, Mapping) else to_plain(value) if isinstance(value, Group) else value
         for key, value in values.items()
     }
 
@@ -124,7 +121,7 @@ def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
     """Saved settings with some changed. A change that the saved weights would not fit is refused."""
     given = {key: value for key, value in arguments.items() if value is not None or key == "explore_until"}
     values = merged(to_plain(settings), _with_plain_groups(given))
-    if change := next(_fixed_changes(settings, _built(values), ""), None):
+    if change := next(_fixed_changes(settings, checked(values, Settings), ""), None):
         name, old, new = change
         advice = " To stop exploring, pass explore_until=0." if name == "exploration" else ""
         raise SettingError(
@@ -156,11 +153,7 @@ def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def _with_plain_groups(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """An argument may be a group of another model's settings, as in `model_kwargs=other.settings.model_kwargs`."""
-    return {key: to_plain(value) if _is_group(value) else value for key, value in arguments.items()}
-
-
-def _built(values: Mapping[str, Any]) -> Settings:
-    return build(Settings, {key: _train_freq(x) if key == "train_freq" else x for key, x in values.items()})
+    return {key: to_plain(value) if isinstance(value, Group) else value for key, value in arguments.items()}
 
 
 def _real_time_options(settings: Settings) -> dict[str, Any]:
@@ -173,19 +166,6 @@ def _real_time_options(settings: Settings) -> dict[str, Any]:
     return {"compile": False}
 
 
-def _train_freq(given: Any) -> tuple[int, str]:
-    """From any form that SB3 takes, or from the list that YAML makes of a pair."""
-    pair = given if isinstance(given, tuple | list) else (given, "step")
-    unit = getattr(pair[1], "value", pair[1]) if len(pair) == 2 else None
-    if unit not in ("step", "episode"):
-        raise SettingError(f"train_freq must be n, (n, 'step') or (n, 'episode'), but is {given!r}.", "train_freq")
-    return checked(pair[0], Count, "train_freq"), unit
-
-
-def _is_group(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) and type(value).__module__.startswith("sb3_dreamer.settings")
-
-
 def _choose(known: Mapping[str, Any], choice: Any, name: str, base: type | None = None) -> Any:
     if base is not None and not isinstance(choice, str):
         if isinstance(choice, type) and issubclass(choice, base):
@@ -196,84 +176,14 @@ def _choose(known: Mapping[str, Any], choice: Any, name: str, base: type | None 
     return known[choice]
 
 
-def _declared(cls: type, skip: int) -> tuple[dict[str, inspect.Parameter], dict[str, Any]] | None:
-    """The keyword arguments of a class after its first `skip`, and their annotations. None if it takes any.
-
-    `**options` stands for those of the base class, if that has some.
-    """
-    parameters: dict[str, inspect.Parameter] = {}
-    annotations: dict[str, Any] = {}
-    for passed_on, base in enumerate(base for base in cls.__mro__ if "__init__" in vars(base)):
-        constructor = vars(base)["__init__"]
-        own = list(inspect.signature(constructor).parameters.values())[1 + skip :]
-        if passed_on and base in (Explorer, Representation):
-            return None
-        with contextlib.suppress(NameError):  # Annotations that exist for a type checker only.
-            annotations = get_type_hints(constructor, include_extras=True) | annotations
-        parameters |= {p.name: p for p in own if p.kind is not p.VAR_KEYWORD and p.name not in parameters}
-        if all(p.kind is not p.VAR_KEYWORD for p in own):
-            break
-    return parameters, annotations
-
-
-def _options(cls: type, skip: int, given: Mapping[str, Any], name: str, also: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Every option of a class, checked against its annotation."""
-    if (declared := _declared(cls, skip)) is None:
-        return dict(given)
-    parameters, annotations = declared
-    check_keys(given, [*parameters, *also], name)
-    values = {key: p.default for key, p in parameters.items() if p.default is not p.empty} | dict(given)
-    return {key: checked(value, annotations.get(key, Any), f"{name}[{key!r}]") for key, value in values.items()}
-
-
-def _exploration_options(kind: type, settings: Settings) -> dict[str, Any]:
-    given = settings.exploration_kwargs
-    if not issubclass(kind, Explorer):
-        where = f"exploration={settings.exploration!r}"
-        if given:
-            raise SettingError(
-                f"exploration_kwargs[{next(iter(given))!r}] would be ignored: {where} has no options.",
-                "exploration_kwargs",
-            )
-        if settings.explore_until is not None and not inspect.getattr_static(kind, "explores"):
-            raise SettingError(
-                f"explore_until would be ignored: with {where} the task's actor always collects.", "explore_until"
-            )
-        return {}
-    shared = checked(given.get("shared_behavior", False), bool, "exploration_kwargs['shared_behavior']")
-    weights = _weights(given, shared)
-    options = _options(kind, 1, given, "exploration_kwargs", also=("shared_behavior", *weights))
-    if issubclass(kind, Disagreement) and options["offset"] >= settings.batch_length:
-        raise ValueError(
-            f"exploration_kwargs['offset']={options['offset']} leaves no pair of steps in a window of "
-            f"batch_length={settings.batch_length}. Lower offset or raise batch_length."
-        )
-    return options | weights | {"shared_behavior": shared}
-
-
-def _weights(given: Mapping[str, Any], shared: bool) -> dict[str, Any]:
-    name = "exploration_kwargs[{!r}]".format
-    intrinsic = checked(given.get("intrinsic_weight", 0.5 if shared else 1), Weight, name("intrinsic_weight"))
-    task = given.get("task_weight", 0.5 if shared else 0)
-    task = checked(task, Literal["auto"] if isinstance(task, str) else Weight, name("task_weight"))
-    if task == "auto" and (shared or not intrinsic):
-        raise ValueError(
-            "exploration_kwargs: with task_weight='auto' the explorer has an actor and a bonus of its own. Leave out "
-            "shared_behavior and intrinsic_weight."
-        )
-    if not (intrinsic or task):
-        raise ValueError("exploration_kwargs: intrinsic_weight and task_weight are both 0, which leaves no reward.")
-    return {"intrinsic_weight": intrinsic, "task_weight": task}
-
-
 def _needs_critic(weight: Any) -> bool:
     return weight not in (0, "auto")
 
 
 def _fixed_changes(old: Any, new: Any, prefix: str) -> Iterator[tuple[str, Any, Any]]:
-    for key, annotation in get_type_hints(type(old), include_extras=True).items():
+    for key, annotation in type(old).__annotations__.items():
         name, before, after = f"{prefix}[{key!r}]" if prefix else key, getattr(old, key), getattr(new, key)
-        if _is_group(before):
+        if isinstance(before, Group):
             yield from _fixed_changes(before, after, name)
         elif FIXED in get_args(annotation) and isinstance(before, Mapping):
             for option in (k for k in after if before.get(k) != after[k]):

@@ -1,15 +1,26 @@
 """`actor_critic_kwargs` and `action_noise`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from sb3_dreamer.settings.model import Output
-from sb3_dreamer.settings.validation import FIXED, Count, Decay, Fraction, FrozenDict, Natural, Positive, Weight
+from sb3_dreamer.settings.validation import (
+    FIXED,
+    Count,
+    Decay,
+    FiniteFloat,
+    Fraction,
+    FrozenDict,
+    Group,
+    Natural,
+    Options,
+    Positive,
+    Weight,
+)
 
 
 @dataclass(frozen=True)
-class ActorCriticSettings:
+class ActorCriticSettings(Group):
     """Learning in imagination, for the task and for an explorer."""
 
     gradient: Literal["auto", "reinforce", "dynamics", "mix"] = "reinforce"
@@ -23,7 +34,7 @@ class ActorCriticSettings:
     """Whether the dynamics gradient passes through later actions. Without that it explodes at an unstable balance."""
     entropy_scale: Weight = 3e-4
     """Weight of the actor's entropy, or with a target its least weight."""
-    target_entropy: float | None = None
+    target_entropy: FiniteFloat | None = None
     """If given, the weight adapts so that each continuous number keeps this many nats on average, as in SAC."""
     target_choice_entropy: Fraction | None = None
     """The same for discrete actions, as a share of the entropy of uniform choices."""
@@ -67,9 +78,9 @@ class ActorCriticSettings:
     """A critic's learning rate, as a multiple of `learning_rate`."""
     explorer_rate: Weight = 1.0
     """The rate of an explorer's own networks, such as its ensemble, as a multiple of `learning_rate`."""
-    actor_optimizer_kwargs: Mapping[str, Any] = field(default_factory=FrozenDict)
-    critic_optimizer_kwargs: Mapping[str, Any] = field(default_factory=FrozenDict)
-    explorer_optimizer_kwargs: Mapping[str, Any] = field(default_factory=FrozenDict)
+    actor_optimizer_kwargs: Options = field(default_factory=FrozenDict)
+    critic_optimizer_kwargs: Options = field(default_factory=FrozenDict)
+    explorer_optimizer_kwargs: Options = field(default_factory=FrozenDict)
 
     def __post_init__(self) -> None:
         if self.replay_scale and (self.targets != "v3" or self.reward_momentum < 1):
@@ -84,7 +95,7 @@ class ActorCriticSettings:
 
 
 @dataclass(frozen=True)
-class NoiseSettings:
+class NoiseSettings(Group):
     """Noise that is put on the actions of either actor, for each environment on its own."""
 
     kind: Literal["normal", "epsilon", "random"] = "normal"

@@ -3,14 +3,26 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from sb3_dreamer.settings.validation import FIXED, Count, Decay, Fraction, Natural, Positive, Range, Weight
+from pydantic import Field
+
+from sb3_dreamer.settings.validation import (
+    FIXED,
+    NUMBER,
+    Count,
+    Decay,
+    Fraction,
+    Group,
+    Natural,
+    Positive,
+    Weight,
+)
 
 Output = Literal["two_hot", "adaptive_two_hot", "symlog_two_hot", "symlog", "normal", "learned_normal"]
 Part = Literal["posterior", "prior", "decoder", "heads", "world", "behavior"]
 
 
 @dataclass(frozen=True)
-class ModelSettings:
+class ModelSettings(Group):
     """The recurrent state, the heads and the world model's loss."""
 
     cell: Annotated[Literal["block", "light", "gru", "normed_gru"], FIXED] = "block"
@@ -30,7 +42,7 @@ class ModelSettings:
     is that where the spaces, the representation and the encoder allow it, and else `normal`."""
     variables: Annotated[Count, FIXED] = 32
     """Variables in the stochastic state."""
-    classes: Annotated[int, Range(2, 256), FIXED] = 64
+    classes: Annotated[int, Field(ge=2, le=256), NUMBER, FIXED] = 64
     """Classes of each categorical variable."""
     unimix: Fraction = 0.01
     """Share of each categorical variable's probability that is spread evenly."""
@@ -56,9 +68,9 @@ class ModelSettings:
     """How the reward is predicted."""
     reward_clip: Annotated[Literal["sign", "tanh"] | None, FIXED] = None
     """The function of the environment's reward that is learned and pursued. Logs show the reward itself."""
-    bins: Annotated[int, Range(3), FIXED] = 255
+    bins: Annotated[int, Field(ge=3), NUMBER, FIXED] = 255
     """Bins of a two-hot reward or value. An odd number."""
-    bin_limit: Annotated[float, Range(1, 40), FIXED] = 20.0
+    bin_limit: Annotated[float, Field(ge=1, le=40), NUMBER, FIXED] = 20.0
     """The symlog of the outermost bin. Larger rewards and returns count as that bin."""
     continue_head: Annotated[bool, FIXED] = True
     """Whether termination is predicted. Without that, imagination never ends an episode."""

@@ -3,11 +3,18 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from sb3_dreamer.settings.validation import FIXED, Decay, Natural, Positive, Weight
+from sb3_dreamer.settings.validation import (
+    FIXED,
+    Decay,
+    Group,
+    Natural,
+    Positive,
+    Weight,
+)
 
 
 @dataclass(frozen=True)
-class OptimizerSettings:
+class OptimizerSettings(Group):
     """The optimiser of every network, unless `actor_critic_kwargs` overrides it."""
 
     method: Annotated[Literal["laprop", "adam"], FIXED] = "laprop"

@@ -2,10 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, SkipValidation
 
 from sb3_dreamer.settings.optimizer import OptimizerSettings
-from sb3_dreamer.settings.validation import FIXED, Count, FrozenDict, Natural, Positive, Several
+from sb3_dreamer.settings.validation import (
+    FIXED,
+    Count,
+    FrozenDict,
+    Group,
+    Natural,
+    Options,
+    Positive,
+    Several,
+)
 
 Reading = Literal["vector", "symbols", "image", "image_channels_first", "image_channels_last"]
 Activation = Literal["silu", "elu", "relu"]
@@ -15,10 +26,12 @@ Distribution = Literal[
 
 
 @dataclass(frozen=True)
-class PolicySettings:
+class PolicySettings(Group):
     """The networks around the recurrent model."""
 
-    observations: Annotated[Mapping[str, Reading], FIXED] = field(default_factory=FrozenDict)
+    observations: Annotated[Mapping[str, Reading], AfterValidator(FrozenDict), FIXED] = field(
+        default_factory=FrozenDict
+    )
     """How to read an observation key, where the guess from its space is wrong."""
     units: Annotated[Count, FIXED] = 1024
     """Width of every MLP."""
@@ -32,9 +45,9 @@ class PolicySettings:
     """Whether vectors, and images without bounds, are read and predicted by their symlog."""
     standardize: Annotated[bool, FIXED] = False
     """Whether vectors and images are then centred and scaled, by running statistics of the replay."""
-    features_extractor_class: Annotated[str | type | None, FIXED] = None
+    features_extractor_class: Annotated[str | type | None, SkipValidation, FIXED] = None
     """An SB3 `BaseFeaturesExtractor`, or its dotted name, as the encoder. It is fed as SB3 feeds it."""
-    features_extractor_kwargs: Annotated[Mapping[str, Any], FIXED] = field(default_factory=FrozenDict)
+    features_extractor_kwargs: Annotated[Options, FIXED] = field(default_factory=FrozenDict)
     """Its arguments after the observation space. Without a class, they go to the one that SB3 uses for the space."""
     normalize_images: Annotated[bool, FIXED] = True
     """Whether it gets images of bytes divided by 255."""

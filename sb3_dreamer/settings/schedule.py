@@ -3,11 +3,21 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from sb3_dreamer.settings.validation import Count, Fraction, Natural, Positive, Range, Several
+from pydantic import Field
+
+from sb3_dreamer.settings.validation import (
+    NUMBER,
+    Count,
+    Fraction,
+    Group,
+    Natural,
+    Positive,
+    Several,
+)
 
 
 @dataclass(frozen=True)
-class ScheduleSettings:
+class ScheduleSettings(Group):
     """When updates are made, and on which windows."""
 
     random_start: bool = False
@@ -36,7 +46,7 @@ class ScheduleSettings:
     """The chance of a uniform action while an explorer's own actor collects. `fast`: 0.4 for `disag` in a grid."""
     pipelined: bool = False
     """Whether actors and critics learn from the previous batch's states, so that a second core can train them."""
-    held_out: Annotated[float, Range(0, 0.5)] = 0.0
+    held_out: Annotated[float, Field(ge=0, le=0.5), NUMBER] = 0.0
     """The share of the episodes that `learn_offline` does not train on, and on which it reports the model's error."""
     real_time_hz: Positive | None = None
     """Actions a second, which a thread keeps up while updates go on beside it. With None, acting waits for updates."""

@@ -3,22 +3,43 @@
 Saved models hold all of their settings. A field added later must default to what was done without it.
 """
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BeforeValidator, SkipValidation
 
 from sb3_dreamer.settings.behavior import ActorCriticSettings, NoiseSettings
 from sb3_dreamer.settings.model import ModelSettings
 from sb3_dreamer.settings.optimizer import OptimizerSettings
 from sb3_dreamer.settings.policy import PolicySettings
 from sb3_dreamer.settings.schedule import ScheduleSettings
-from sb3_dreamer.settings.validation import FIXED, Count, Fraction, FrozenDict, Natural, Several, Weight, build
+from sb3_dreamer.settings.validation import (
+    FIXED,
+    Count,
+    Fraction,
+    FrozenDict,
+    Group,
+    Natural,
+    Options,
+    Several,
+    Weight,
+    checked,
+)
 
 Network = Literal["model", "actor", "critic", "explorer"]
 
 
+def _train_freq(given: Any) -> tuple[int, str]:
+    """From any form that SB3 takes, or from the list that YAML makes of a pair."""
+    pair = given if isinstance(given, tuple | list) else (given, "step")
+    unit = getattr(pair[1], "value", pair[1]) if len(pair) == 2 else None
+    if unit not in ("step", "episode"):
+        raise ValueError(f"train_freq must be n, (n, 'step') or (n, 'episode'), but is {given!r}.")
+    return checked(pair[0], Count, "train_freq"), unit
+
+
 @dataclass(frozen=True)
-class Settings:
+class Settings(Group):
     """All that `Dreamer`'s arguments resolve to. The fields are those arguments."""
 
     preset: Annotated[str, FIXED] = "v3"
@@ -35,16 +56,16 @@ class Settings:
     """Steps in a window."""
     train_ratio: Weight = 32.0
     """Replayed steps per collected step."""
-    train_freq: tuple[Any, ...] = (1, "step")
+    train_freq: Annotated[tuple[int, str], BeforeValidator(_train_freq)] = (1, "step")
     """The steps or episodes of a rollout. The updates that it earns are made after it."""
     horizon: Count = 15
     """Steps of an imagined rollout."""
     gamma: Fraction = 1 - 1 / 333
     """The discount."""
-    representation: Annotated[str | type, FIXED] = "reconstruction"
-    representation_kwargs: Annotated[Mapping[str, Any], FIXED] = field(default_factory=FrozenDict)
-    exploration: Annotated[str | type, FIXED] = "greedy"
-    exploration_kwargs: Annotated[Mapping[str, Any], FIXED] = field(default_factory=FrozenDict)
+    representation: Annotated[str | type, SkipValidation, FIXED] = "reconstruction"
+    representation_kwargs: Annotated[Options, FIXED] = field(default_factory=FrozenDict)
+    exploration: Annotated[str | type, SkipValidation, FIXED] = "greedy"
+    exploration_kwargs: Annotated[Options, FIXED] = field(default_factory=FrozenDict)
     explore_until: Natural | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: Literal["auto", True, False] = "auto"
@@ -69,8 +90,8 @@ class Settings:
     def optimizer(self, network: Network) -> OptimizerSettings:
         """The optimiser's settings for one kind of network."""
         key = f"{network}_optimizer_kwargs"
-        own, name = getattr(self.actor_critic_kwargs, key, {}), f"actor_critic_kwargs[{key!r}]"
-        return build(OptimizerSettings, asdict(self.policy_kwargs.optimizer_kwargs) | own, name)
+        own, name = getattr(self.actor_critic_kwargs, key, {}), ("actor_critic_kwargs", key)
+        return checked(vars(self.policy_kwargs.optimizer_kwargs) | own, OptimizerSettings, name)
 
 
 def has_auto_weight(settings: Settings) -> bool:

@@ -1,13 +1,14 @@
-"""Turns plain values into checked ones, following type annotations."""
+"""The types of settings, and pydantic's errors in words that name the key and what to do."""
 
 import dataclasses
 import difflib
-import math
-import types
+import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails, PydanticKnownError
 
 from sb3_dreamer.settings.foreign import FOREIGN
 
@@ -50,31 +51,27 @@ class SettingTypeError(SettingError, TypeError):
     """A value of the wrong type."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Range:
-    """Marks a number as lying between two bounds, each of which is included unless it is named as open."""
-
-    low: float
-    high: float = math.inf
-    open: Literal["", "low", "high"] = ""
-
-    def __contains__(self, value: float) -> bool:
-        return self.low <= value <= self.high and not (self.open and value == getattr(self, self.open))
-
-    def __str__(self) -> str:
-        low = f"{'above' if self.open == 'low' else 'at least'} {self.low:g}"
-        return (
-            low if self.high == math.inf else f"{low} and {'below' if self.open == 'high' else 'at most'} {self.high:g}"
-        )
+def _python_scalar(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
 
 
-Count = Annotated[int, Range(1)]
-Several = Annotated[int, Range(2)]
-Natural = Annotated[int, Range(0)]
-Weight = Annotated[float, Range(0)]
-Positive = Annotated[float, Range(0, open="low")]
-Fraction = Annotated[float, Range(0, 1)]
-Decay = Annotated[float, Range(0, 1, open="high")]
+def _number(value: Any) -> Any:
+    """Pydantic would take True and "1" for numbers, and in its strict mode would not take 1e6 for an int."""
+    value = _python_scalar(value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise PydanticKnownError("float_type")
+    return value
+
+
+NUMBER = BeforeValidator(_number)
+FiniteFloat = Annotated[float, Field(allow_inf_nan=False), NUMBER]
+Natural = Annotated[int, Field(ge=0), NUMBER]
+Count = Annotated[int, Field(ge=1), NUMBER]
+Several = Annotated[int, Field(ge=2), NUMBER]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), NUMBER]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), NUMBER]
+Fraction = Annotated[float, Field(ge=0, le=1), NUMBER]
+Decay = Annotated[float, Field(ge=0, lt=1), NUMBER]
 
 # Marks a field that shapes the networks or gives their weights their meaning, and so cannot change on loading.
 FIXED = "fixed"
@@ -90,6 +87,15 @@ class FrozenDict(dict):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrozenDict, (dict(self),)
+
+
+Options = Annotated[Mapping[str, Annotated[Any, BeforeValidator(_python_scalar)]], AfterValidator(FrozenDict)]
+
+
+class Group:
+    """The base of the frozen dataclasses that hold settings. `checked` builds one from a dict."""
+
+    __pydantic_config__ = ConfigDict(extra="forbid")
 
 
 def suggestion(given: object, known: Iterable[str]) -> str:
@@ -115,63 +121,55 @@ def check_keys(given: Iterable[Any], known: Iterable[str], where: str | Keys) ->
         raise SettingError.of(faults)
 
 
-def checked(value: Any, annotation: Any, name: str | Keys) -> Any:
-    """`value` as the annotated type, or an error that calls it `name`. Types that are not data pass unchecked."""
-    origin, args, keys = get_origin(annotation), get_args(annotation), _path(name)
-    if isinstance(value, np.generic):
-        value = value.item()
-    if origin is Annotated:
-        value = checked(value, args[0], keys)
-        limit = next((limit for limit in args[1:] if isinstance(limit, Range) and value not in limit), None)
-        if limit is not None:
-            raise SettingError(f"{label(keys)} must be {limit}, but is {value!r}.", keys)
-    elif origin in (Union, types.UnionType):
-        options = [arg for arg in args if arg is not type(None)]
-        if value is not None and len(options) == 1:
-            return checked(value, options[0], keys)
-    elif origin is Literal:
-        if not any(type(value) is type(option) and value == option for option in args):
-            raise SettingError(f"{label(keys)} cannot be {value!r}. {suggestion(value, map(str, args))}", keys)
-    elif origin is tuple:
-        if not isinstance(value, list | tuple):
-            raise SettingTypeError(f"{label(keys)} must be a list, but is {value!r}.", keys)
-        return tuple(checked(item, args[0], (*keys, i)) for i, item in enumerate(value))  # type: ignore[arg-type]
-    elif origin is Mapping:
-        return FrozenDict({k: checked(v, args[1], (*keys, k)) for k, v in as_mapping(value, keys).items()})
-    elif isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
-        return build(annotation, as_mapping(value, keys), keys)
-    elif annotation is bool:
-        if not isinstance(value, bool):
-            raise SettingTypeError(f"{label(keys)} must be True or False, but is {value!r}.", keys)
-    elif annotation in (int, float):
-        if isinstance(value, bool) or not isinstance(value, int | float):
-            raise SettingTypeError(f"{label(keys)} must be a number, but is {value!r}.", keys)
-        if not math.isfinite(value) or (annotation is int and value != annotation(value)):
-            kind = "whole" if annotation is int else "finite"
-            raise SettingError(f"{label(keys)} must be a {kind} number, but is {value!r}.", keys)
-        return annotation(value)
-    return value
+def checked(value: Any, annotation: Any, name: str | Keys = ()) -> Any:
+    """`value` as the annotated type, or one error that names everything in it that is wrong."""
+    try:
+        return _adapter(annotation).validate_python(_python_scalar(value), strict=annotation in (bool, bool | None))
+    except ValidationError as invalid:
+        errors = invalid.errors()
+    kind = SettingTypeError if any(error["type"].endswith("_type") for error in errors) else SettingError
+    raise kind.of([fault for error in errors for fault in _faults(error, annotation, _path(name))])
+
+
+@functools.cache
+def _adapter(annotation: Any) -> TypeAdapter:
+    return TypeAdapter(annotation)
+
+
+_EXPECTED = {
+    "greater_than": "above {gt:g}",
+    "greater_than_equal": "at least {ge:g}",
+    "less_than": "below {lt:g}",
+    "less_than_equal": "at most {le:g}",
+    "finite_number": "a finite number",
+    "int_from_float": "a whole number",
+    "tuple_type": "a list",
+    **dict.fromkeys(("int_type", "int_parsing", "float_type", "float_parsing"), "a number"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "True or False"),
+    **dict.fromkeys(("dataclass_type", "dict_type", "mapping_type"), "a dict"),
+}
+
+
+def _faults(error: ErrorDetails, annotation: Any, root: Keys) -> list[Fault]:
+    keys: Any = (*root, *error["loc"])
+    kind, value, context = error["type"], error["input"], error.get("ctx", {})
+    if kind in ("unexpected_keyword_argument", "invalid_key"):
+        for key in error["loc"][:-1]:
+            annotation = annotation.__annotations__[key]
+        return unknown_keys(keys[-1:], (field.name for field in dataclasses.fields(annotation)), keys[:-1])
+    if kind == "value_error":  # From a check of our own, whose message is complete.
+        cause = context["error"]
+        return cause.faults if isinstance(cause, SettingError) else [Fault(keys, str(cause))]
+    if kind == "literal_error":
+        known = [option.strip("'") for option in context["expected"].replace(" or ", ", ").split(", ")]
+        return [Fault(keys, f"{label(keys)} cannot be {value!r}. {suggestion(value, known)}")]
+    if kind in _EXPECTED:
+        return [Fault(keys, f"{label(keys)} must be {_EXPECTED[kind].format(**context)}, but is {value!r}.")]
+    return [Fault(keys, f"{label(keys)} cannot be {value!r}. {error['msg']}.")]
 
 
 def as_mapping(value: Any, name: str | Keys) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise SettingTypeError(f"{label(name)} must be a dict, but is {value!r}.", name)
-    return value
-
-
-def build(cls: type, values: Mapping[str, Any], name: str | Keys = ()) -> Any:
-    """An instance of a dataclass from a dict of some of its fields. One error names all that are wrong."""
-    annotations, keys = get_type_hints(cls, include_extras=True), _path(name or ())
-    fields, faults, kind = {}, unknown_keys(values, annotations, keys), SettingError
-    for key in (key for key in values if key in annotations):
-        try:
-            fields[key] = checked(values[key], annotations[key], (*keys, key))
-        except SettingError as error:
-            faults += error.faults
-            kind = SettingTypeError if isinstance(error, TypeError) else kind
-    if faults:
-        raise kind.of(faults)
-    return cls(**fields)
+    return checked(value, Mapping, name)
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -88,7 +88,7 @@ def test_the_most_specific_entry_is_taken(file, env_id, gamma):
     ("lines", "message"),
     [
         ("gama: 0.9", "my.yml:3: Unknown key 'gama'. Did you mean 'gamma'"),
-        ("gamma: 1.5", "my.yml:3: gamma must be at least 0 and at most 1"),
+        ("gamma: 1.5", "my.yml:3: gamma must be at most 1"),
         ("gamma: 0,9", "my.yml:3: gamma must be a number, but is '0,9'"),
         ("horizon: 6", "my.yml:3: 'horizon' is given twice, first on line 2"),
         ("preset: fats", "my.yml:3: Unknown preset 'fats'. Did you mean 'fast'"),

@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import json
 import pickle
@@ -5,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from sb3_dreamer import Dreamer
+from sb3_dreamer import Dreamer, Explorer
 from sb3_dreamer.configure.arguments import from_plain, resolve, to_plain
 from tests.support import tiny
 
@@ -34,6 +35,25 @@ def test_arguments_override_the_size_which_overrides_the_preset():
     settings = resolve({"size": "12M", "model_kwargs": {"classes": np.int64(5)}, "buffer_size": 1e4, "gamma": None})
     assert (settings.model_kwargs.classes, settings.model_kwargs.deter, settings.preset) == (5, 2048, "fast")
     assert (settings.buffer_size, type(settings.buffer_size), settings.gamma) == (10_000, int, resolve({}).gamma)
+
+
+def test_numpy_scalars_become_plain_values():
+    model = {"reverse_kl": np.True_, "free_nats": np.float32(0.5), "cell": np.str_("gru")}
+    options = {"actor_optimizer_kwargs": {"beta1": np.float32(0.5)}}
+    settings = resolve({"compile": np.False_, "model_kwargs": model, "actor_critic_kwargs": options})
+    assert settings.compile is False
+    assert from_plain(json.loads(json.dumps(to_plain(settings)))) == copy.deepcopy(settings)
+
+
+def test_an_option_of_a_users_class_is_checked_only_if_it_is_a_number_a_flag_or_a_choice():
+    class Own(Explorer):
+        def __init__(self, sizes, widths: tuple[int, ...] = (), goal: np.ndarray = None, name: str = None):  # noqa: RUF013
+            pass
+
+    options = resolve({"exploration": Own, "exploration_kwargs": {"widths": [2.0], "goal": [1]}}).exploration_kwargs
+    assert (options["widths"], options["goal"], options["name"]) == ((2,), [1], None)
+    with pytest.raises(ValueError, match=r"\['widths'\]\[1\] must be a whole number"):
+        resolve({"exploration": Own, "exploration_kwargs": {"widths": [2, 2.5]}})
 
 
 def test_settings_are_frozen_and_survive_json_and_pickle():
@@ -66,11 +86,19 @@ def test_settings_are_frozen_and_survive_json_and_pickle():
         ({"exploration": "disag", "exploration_kwargs": {"members": 1}}, "at least 2"),
         ({"exploration": "disag", "exploration_kwargs": {"intrinsic_weight": 0}}, "both 0"),
         ({"replay_buffer_kwargs": {"online": False}}, "'online' in replay_buffer_kwargs.*compress, folder"),
-        ({"gamma": 1.5}, "gamma must be at least 0 and at most 1, but is 1.5"),
+        ({"gamma": 1.5}, "gamma must be at most 1, but is 1.5"),
         ({"batch_size": 2.5}, "whole number"),
         ({"batch_size": True}, "must be a number"),
         ({"learning_rate": "1e-4"}, "must be a number"),
         ({"learning_rate": float("nan")}, "finite"),
+        ({"gamma": float("nan")}, "gamma must be"),
+        ({"horizon": float("inf")}, "horizon must be a finite number"),
+        ({"train_freq": (0, "step")}, "train_freq must be at least 1"),
+        ({"model_kwargs": {"frozen": "world"}}, "must be a list"),
+        ({"model_kwargs": {"frozen": ["word"]}}, "Did you mean 'world'"),
+        ({"model_kwargs": {3: 1}}, "Unknown key 3 in model_kwargs"),
+        ({"model_kwargs": {"reverse_kl": "perhaps"}}, "must be True or False"),
+        ({"actor_critic_kwargs": {"actor_optimizer_kwargs": {"epps": 1}}}, "actor_optimizer_kwargs.*mean 'eps'"),
         ({"compile": "yes"}, "compile cannot be 'yes'"),
         ({"model_kwargs": 3}, "must be a dict"),
         ({"model_kwargs": {"cell": "block", "deter": 100}}, "multiple of"),
