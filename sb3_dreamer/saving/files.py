@@ -19,8 +19,6 @@ from sb3_dreamer.utils.memory import memory_limit
 from sb3_dreamer.utils.version import __version__
 
 FORMAT_VERSION = 2
-# The most bytes that one byte of an archive can stand for.
-_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 # Bytes for which the limits need not be looked up.
 _ALWAYS_FITS = 10**6
 # The seconds between attempts to replace a file that is open.
@@ -126,32 +124,26 @@ def reading(file: File, suffix: str, kind: str) -> Iterator[zipfile.ZipFile]:
 
 @contextmanager
 def opened(source: Path | IO[bytes]) -> Iterator[zipfile.ZipFile]:
-    """An archive whose table of contents is true: each member is there, and claims no more than the file can hold."""
+    """An archive that has each member of its table of contents. `zipfile` reports damage there by many errors."""
     with ExitStack() as stack:
-        stream = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
-        length = stream.seek(0, os.SEEK_END)
         try:
-            archive = stack.enter_context(zipfile.ZipFile(stream))
+            archive = stack.enter_context(zipfile.ZipFile(source))
             for member in archive.infolist():
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise ValueError(f"{member.filename!r} is not stored in a way that this package writes")
                 archive.open(member).close()
-        except (NotImplementedError, RuntimeError, ValueError, OverflowError, OSError) as error:
+        except (RuntimeError, ValueError, OverflowError, OSError) as error:
             if isinstance(error, OSError) and error.errno != errno.EINVAL:
                 raise
             raise zipfile.BadZipFile(str(error)) from error
-        for member in archive.infolist():
-            if member.compress_type not in _EXPANSION:
-                raise zipfile.BadZipFile(f"{member.filename!r} is not stored in a way that this package writes")
-            if member.file_size > min(member.compress_size, length) * _EXPANSION[member.compress_type]:
-                raise zipfile.BadZipFile(f"{member.filename!r} claims {member.file_size:,} bytes, which it cannot hold")
         yield archive
 
 
 def check_fits(size: int, what: str) -> None:
     """For what is about to be read whole. It must be held twice: as it is read, and as what it becomes."""
     if size > _ALWAYS_FITS and 2 * size > (limit := memory_limit()).bytes:
-        raise ValueError(
-            f"{what} claims {size / 1e9:,.1f} GB, and {limit.source} {limit.bytes / 1e9:.1f} GB of memory."
-        )
+        room = f"{limit.source} {limit.bytes / 1e9:.1f} GB of memory"
+        raise ValueError(f"{what} claims {size / 1e9:,.1f} GB, and {room}. It is damaged, or too large to load here.")
 
 
 def read_member(archive: zipfile.ZipFile, name: str) -> bytes:

@@ -87,7 +87,7 @@ def repacked(change, method=zipfile.ZIP_STORED, claim=None):
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
 def test_a_member_that_claims_a_huge_size_is_refused(method):
     assert Dreamer.load(repacked(bytes, method)).num_timesteps == 20
-    with pytest.raises(ValueError, match="'data' claims 1,000,000,000,000,000 bytes"):
+    with pytest.raises(ValueError, match=r"'data' claims 1,000,000.0 GB.*damaged"):
         Dreamer.load(repacked(bytes, method, claim=10**15))
 
 
