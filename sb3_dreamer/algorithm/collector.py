@@ -15,9 +15,9 @@ from sb3_dreamer.algorithm.env_lock import env_lock
 from sb3_dreamer.algorithm.env_setup import innermost
 from sb3_dreamer.algorithm.replay_setup import stored_state
 from sb3_dreamer.algorithm.resets import ResetWatch
-from sb3_dreamer.algorithm.step_results import finite_rewards, unpack
 from sb3_dreamer.algorithm.vec_normalize import step_with_original_infos
 from sb3_dreamer.behavior.noise import disturbed, held, shifted
+from sb3_dreamer.envs.contract import finite_rewards, vec_step
 from sb3_dreamer.envs.vector import ONLY_RESET, FromVectorEnv, prompt_ends
 from sb3_dreamer.nn.global_generators import global_draws_from
 from sb3_dreamer.nn.runtime import Runtime, default_modes
@@ -153,7 +153,7 @@ class Collector:
         self._known_resets = self._watch.count
 
         try:
-            new_obs, rewards, done, infos = unpack(result, count)
+            new_obs, rewards, done, infos = vec_step(result, count)
             original = new_obs if normalizer is None else normalizer.get_original_obs()
             originals = originals and prompt_ends(original, done, originals)[1]
             done, infos = prompt_ends(new_obs, done, infos)

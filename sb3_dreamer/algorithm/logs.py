@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections.abc import Mapping
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -10,15 +9,12 @@ from stable_baselines3.common.utils import safe_mean
 
 from sb3_dreamer.algorithm.summary import exploration_name
 from sb3_dreamer.algorithm.trainer import Trainer
+from sb3_dreamer.envs.contract import is_episode_record
 
 
 def with_readable_episodes(infos: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Without an "episode" that is not a Monitor's, such as an environment's own count."""
-    return [info if _is_summary(info.get("episode")) else {**info, "episode": None} for info in infos]
-
-
-def _is_summary(episode: Any) -> bool:
-    return isinstance(episode, Mapping) and "r" in episode and "l" in episode
+    return [info if is_episode_record(info.get("episode")) else {**info, "episode": None} for info in infos]
 
 
 def record_rollouts(model: BaseAlgorithm, trainer: Trainer) -> None:

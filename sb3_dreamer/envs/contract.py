@@ -1,17 +1,19 @@
-"""Gymnasium's contract. A harmless departure from it is put right, and any other is named at the step that makes it."""
+"""What Gymnasium and `VecEnv` promise of a step. A harmless departure is put right, and any other is named at once."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sb3_dreamer.spaces.observations import fits_float32
 from sb3_dreamer.spaces.structure import NUMERIC
 
 RESET_RESULTS = ("observation", "info")
 STEP_RESULTS = ("observation", "reward", "terminated", "truncated", "info")
+_OLD_GYM = "If it was written for Gym's old interface, see https://gymnasium.farama.org/introduction/migration_guide/."
 
 
 def _described(value: Any) -> str:
@@ -26,11 +28,11 @@ def check_spaces(env: Any, *names: str) -> None:
             raise TypeError(f"The environment's {name} must be one of gymnasium.spaces, but is {space!r:.80}.")
 
 
-def unpacked(result: Any, method: str, names: tuple[str, ...]) -> Any:
+def unpacked(result: Any, method: str, names: tuple[str, ...], advice: str = _OLD_GYM) -> Any:
     if not isinstance(result, tuple | list) or len(result) != len(names):
         raise ValueError(
             f"The environment's {method}() must return ({', '.join(names)}), but returned {_described(result)}. "
-            "If it was written for Gym's old interface, see https://gymnasium.farama.org/introduction/migration_guide/."
+            + advice
         )
     return result
 
@@ -124,7 +126,7 @@ class Conforming(gym.Wrapper, gym.utils.RecordConstructorArgs):
         reward, info = float(numbers(reward, (), "reward")), info_dict(info, "step")
         terminated, truncated = bool(flags(terminated, (), "terminated")), bool(flags(truncated, (), "truncated"))
         ended = terminated or truncated
-        if not ended and not _is_episode_record(info.get("episode")):
+        if not ended and info.get("episode") is not None and not is_episode_record(info["episode"]):
             raise ValueError(
                 f"The environment's info['episode'] is {info['episode']!r:.80}, but SB3 keeps that key for a finished "
                 "episode's return 'r' and length 'l'. Give it another name."
@@ -134,5 +136,28 @@ class Conforming(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return self._last, reward, terminated, truncated, info
 
 
-def _is_episode_record(value: Any) -> bool:
-    return value is None or (isinstance(value, Mapping) and "r" in value and "l" in value)
+def is_episode_record(value: Any) -> bool:
+    """Whether it is what a `Monitor` puts into info["episode"]."""
+    return isinstance(value, Mapping) and "r" in value and "l" in value
+
+
+def vec_step(result: Any, n_envs: int) -> tuple[Any, Any, np.ndarray, list[dict[str, Any]]]:
+    """A `VecEnv`'s observations and rewards as they are, its dones as (n_envs,) booleans, and its infos as a list."""
+    names = "observations", "rewards", "dones", "infos"
+    observations, rewards, dones, infos = unpacked(result, "step", names, "A VecEnv does not step as Gymnasium does.")
+    given = numbers(dones, (n_envs,), "'dones'")
+    if np.count_nonzero(given != (done := given.astype(bool))):
+        raise ValueError(f"The environment's 'dones' must be true or false, but are {dones!r:.80}.")
+    is_list = isinstance(infos, Sequence | np.ndarray) and len(infos) == n_envs
+    if not is_list or not all(isinstance(info, Mapping) for info in infos):
+        raise ValueError(f"A VecEnv's 'infos' must be a list of {n_envs} dicts, but are {infos!r:.80}.")
+    return observations, rewards, done, list(infos)
+
+
+def finite_rewards(rewards: Any, n_envs: int) -> np.ndarray:
+    """A new (n_envs,) array."""
+    given = numbers(rewards, (n_envs,), "'rewards'")
+    if np.count_nonzero(finite := fits_float32(given)) < n_envs:
+        i = finite.argmin()
+        raise ValueError(f"The 'reward' of environment {i} is {given[i]}, which is not a finite float32.")
+    return given.astype(np.float32)
