@@ -69,7 +69,7 @@ from sb3_dreamer.settings.foreign import FOREIGN
 from sb3_dreamer.settings.model import Part
 from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, checked, suggestion
 from sb3_dreamer.spaces.structure import adapted_space
-from sb3_dreamer.utils.interrupts import uninterrupted
+from sb3_dreamer.utils.signals import HeldSignals
 from sb3_dreamer.world.specs import ObservationSpec, Sizes
 
 _SHOWN = (
@@ -508,7 +508,7 @@ class Dreamer(BaseAlgorithm):
         return collected
 
     def _store_step(self, source: Collector | RealTimeCollector, collected: Collected) -> None:
-        with uninterrupted():
+        with HeldSignals():
             self.replay_buffer.add(collected.steps)
             source.mark_stored()
             self._last_obs, self._last_episode_starts = collected.new_obs, collected.starts

@@ -20,7 +20,7 @@ from sb3_dreamer.replay.hindsight import Goals, HindsightReplayBuffer
 from sb3_dreamer.replay.store import Column
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.validation import check_keys
-from sb3_dreamer.utils.interrupts import uninterrupted
+from sb3_dreamer.utils.signals import HeldSignals
 from sb3_dreamer.world.goals import ACHIEVED, DESIRED
 from sb3_dreamer.world.specs import ObservationSpec
 
@@ -119,7 +119,7 @@ def save_episodes(buffer: SequenceReplayBuffer, policy: DreamerPolicy, folder: s
         for number, episode in enumerate(buffer.episodes()):
             staged.append(Path(folder, f"{number:07d}.partial"))
             write_episode(staged[-1], episode, policy)
-        with uninterrupted():
+        with HeldSignals():
             for path in staged:
                 path.rename(path.with_suffix(".npz"))
     finally:

@@ -22,7 +22,7 @@ from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.schema import has_auto_weight
 from sb3_dreamer.settings.validation import Weight, checked
 from sb3_dreamer.utils.allocator import keeping_freed_memory
-from sb3_dreamer.utils.interrupts import uninterrupted
+from sb3_dreamer.utils.signals import HeldSignals
 from sb3_dreamer.world.specs import Batch
 
 _MAX_SKIPPED_UPDATES = 10
@@ -239,7 +239,7 @@ class Trainer:
     ) -> None:
         """Trains on the batch, and refreshes the stored states of the `source` rows."""
         update = self.learner.gradients(batch, self._in_turn(spec))
-        with uninterrupted():
+        with HeldSignals():
             metrics, states = self.learner.apply(update)
             if states is not None:
                 self.n_updates += 1

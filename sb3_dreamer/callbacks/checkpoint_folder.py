@@ -16,7 +16,7 @@ from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.replay.journal import Journal
 from sb3_dreamer.saving.files import Damaged, check_header, header, read_member, reading, writing
-from sb3_dreamer.utils.interrupts import uninterrupted
+from sb3_dreamer.utils.signals import HeldSignals
 
 # The options for `Dreamer.load`, given the notes that were saved with a checkpoint.
 _Options = Callable[[dict[str, Any]], dict[str, Any]]
@@ -114,7 +114,7 @@ class CheckpointFolder:
 
     def save(self, model: Dreamer) -> None:
         number = -ranks.all_reduce_min(-max(self._numbers(), default=0)) + 1
-        with uninterrupted():
+        with HeldSignals():
             try:
                 replay = self._journal.write(model.replay_buffer, number)
                 saved = header("checkpoint") | {"replay": replay, "ranks": ranks.count(), "notes": self.notes}

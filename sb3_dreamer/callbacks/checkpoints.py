@@ -14,7 +14,7 @@ from sb3_dreamer.callbacks.checkpoint_folder import CheckpointFolder
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.settings.validation import Count, checked
-from sb3_dreamer.utils.stop_signals import Overdue, StopSignals
+from sb3_dreamer.utils.signals import Overdue, StopSignals
 
 # What a `VecEnv` raises once the process of one of its environments has ended.
 LOST_WORKER = EOFError, ConnectionError

@@ -13,7 +13,7 @@ from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import LinesOutput, RunFolder, set_aside
 from sb3_dreamer.experiments.keys import OF_THE_RUN
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.utils.stop_signals import Overdue, StopSignals
+from sb3_dreamer.utils.signals import Overdue, StopSignals
 
 _CHECKPOINT_EVERY, _LOG_EVERY = 2000, 500
 

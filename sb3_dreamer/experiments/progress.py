@@ -22,7 +22,7 @@ from sb3_dreamer.experiments.playing import play
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.replay.buffer import Episode
 from sb3_dreamer.reports.open_loop import shortened
-from sb3_dreamer.utils.interrupts import uninterrupted
+from sb3_dreamer.utils.signals import HeldSignals
 
 # Every evaluation meets the same episodes, whose seeds no training environment is likely to have.
 _EVALUATION_SEED = 2**30
@@ -59,7 +59,7 @@ class RunCheckpoints(CheckpointFolder):
 
     def save(self, model: Dreamer) -> None:
         self.start_clock(self.seconds())
-        with uninterrupted():
+        with HeldSignals():
             super().save(model)
             if not ranks.rank():
                 model.save(self.latest)
@@ -140,9 +140,9 @@ class Progress(BaseCallback):
             if options.save_episodes:
                 write_episode(folder.path / "episodes" / f"{steps:010d}_{i}.npz", episode, model.policy)
         self.reports.record(reported, with_pictures=options.videos != "none")
-        self._record(returns, lengths)
+        with HeldSignals():
+            self._record(returns, lengths)
 
-    @uninterrupted()
     def _record(self, returns: list[float], lengths: list[int]) -> None:
         mean = float(np.mean(returns))
         if mean > self.best:

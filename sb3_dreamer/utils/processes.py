@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import psutil
 
-from sb3_dreamer.utils.stop_signals import StopSignals, signal_main_thread
+from sb3_dreamer.utils.signals import StopSignals, signal_main_thread
 
 Key = TypeVar("Key")
 _POLL_SECONDS = 0.5

@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from sb3_dreamer import Dreamer, DreamerPolicy
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.utils.interrupts import uninterrupted
+from sb3_dreamer.utils.signals import HeldSignals
 from tests.support import Samples, tiny, training_state
 
 MIXED = spaces.Dict({"move": spaces.Box(-1, 1, (1,)), "grip": spaces.Discrete(2)})
@@ -110,7 +110,7 @@ def test_a_users_handler_and_event_loop_get_a_signal_once_after_the_block(number
     previous = signal.signal(number, handler := lambda *_: events.append("handled"))
     wakeup = signal.set_wakeup_fd(writer.fileno())
     try:
-        with uninterrupted(), uninterrupted():
+        with HeldSignals(), HeldSignals():
             signal.raise_signal(number)
             events.append("finished")
         assert (events, reader.recv(9), signal.getsignal(number)) == (["finished", "handled"], bytes([number]), handler)

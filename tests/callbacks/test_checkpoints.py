@@ -179,7 +179,7 @@ def interrupt_a_pipe():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("where", ["step", "evaluation", "worker", "pipe", "twice"])
 def test_a_signal_leaves_a_checkpoint_whatever_keeps_the_step_from_ending(tmp_path, monkeypatch, number, where):
-    monkeypatch.setattr("sb3_dreamer.utils.stop_signals.GRACE_SECONDS", 100 if where == "twice" else 0.01)
+    monkeypatch.setattr("sb3_dreamer.utils.signals.GRACE_SECONDS", 100 if where == "twice" else 0.01)
     then = {"worker": lose_a_worker, "pipe": interrupt_a_pipe, "twice": sending(number)}.get(where, hang)
     env = Eventful(sending(number), then)
     callbacks = [EvalCallback(make_env(lambda: env, n_envs=1), eval_freq=12, verbose=0)] * (where == "evaluation")

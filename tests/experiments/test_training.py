@@ -63,7 +63,7 @@ def assert_complete(folder, logged=(5, 10, 15, 20, 25, 30)):
     ids=["in_an_evaluation", "in_the_last_one_that_hangs", "just_before_one"],
 )
 def test_a_stopped_run_resumes_and_misses_no_evaluation(tmp_path, monkeypatch, name, code, group, at, hang, reached):
-    monkeypatch.setattr("sb3_dreamer.utils.stop_signals.GRACE_SECONDS", 0.01 if hang else 100)
+    monkeypatch.setattr("sb3_dreamer.utils.signals.GRACE_SECONDS", 0.01 if hang else 100)
     with pytest.raises(SystemExit) as stop:
         main(command(tmp_path, f"{group}=dict(at={at}, name={name!r}, hang={hang})"))
     assert (stop.value.code, steps(tmp_path)) == (code, reached)
@@ -156,7 +156,7 @@ def test_a_run_that_is_stopped_offline_goes_on_as_if_it_never_was(tmp_path, monk
     tiny(Counter(), train_ratio=0).learn(20).save_episodes(tmp_path / "data")
     more = f"episodes={tmp_path / 'data'}", "offline_updates=7", "learning_rate=lin_1e-3", "--steps=0"
     with monkeypatch.context() as patch:
-        patch.setattr("sb3_dreamer.utils.stop_signals.GRACE_SECONDS", 0.01 if hang else 100)
+        patch.setattr("sb3_dreamer.utils.signals.GRACE_SECONDS", 0.01 if hang else 100)
         patch.setattr(Dreamer, "train", stop_in_the_fourth)
         with pytest.raises(SystemExit) as stop:
             main(command(tmp_path / "stopped", *more))
