@@ -49,7 +49,7 @@ nav:
       - commands.md
       - logs.md
       - formats.md
-      - compatibility.md
+      - changelog.md
       - architecture.md
       - papers.md
 

@@ -45,11 +45,14 @@ class Steps(NamedTuple):
     infos: list[dict[str, Any]] | None = None
 
     def of(self, envs: np.ndarray) -> "Steps":
-        parts = (
-            {key: x[envs] for key, x in part.items()} if isinstance(part, dict) else part[envs] for part in self[:-3]
-        )
-        masks = None if self.action_masks is None else self.action_masks[envs]
-        return Steps._make((*parts, envs, masks, self.infos and [self.infos[env] for env in envs]))
+        def chosen(part: Any) -> Any:
+            if isinstance(part, dict):
+                return {key: x[envs] for key, x in part.items()}
+            if isinstance(part, list):
+                return [part[env] for env in envs]
+            return None if part is None else part[envs]
+
+        return Steps._make(map(chosen, self._replace(envs=None)))._replace(envs=envs)
 
 
 class Episode(NamedTuple):
@@ -338,13 +341,7 @@ class SequenceReplayBuffer:
         return self._read(rows)._replace(fresh=fresh)
 
     def sample_long(self, count: int, length: int) -> Windows | None:
-        """The sampler's windows, of another length than `batch_length`. None if too few of those are stored yet.
-
-        A subclass with a `sample` of its own gives none, unless it overrides this too.
-        """
-        own, base = type(self), SequenceReplayBuffer
-        if own.sample is not base.sample and own.sample_long is base.sample_long:
-            return None
+        """The sampler's windows of another length, for the updates of `long_every`. With None, `sample` stands in."""
         if not self._end:
             return None
         rows = self._allowed(self._trace(self._drawn_ends(4 * count), length))[:, :count]

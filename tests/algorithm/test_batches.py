@@ -15,10 +15,10 @@ def test_long_windows_that_no_batch_has_room_for_are_refused():
         tiny(schedule_kwargs={"long_length": 7})
 
 
-def test_a_sample_method_of_the_users_holds_for_every_update():
+def test_a_buffer_that_gives_no_long_windows_is_asked_for_usual_ones():
     class Own(SequenceReplayBuffer):
-        def sample(self, batch_size):
-            return super().sample(batch_size)
+        def sample_long(self, count, length):
+            return None
 
     schedule = {"long_every": 1, "long_length": 6}
     model = tiny(learning_starts=1000, schedule_kwargs=schedule, replay_buffer_class=Own).learn(60)
