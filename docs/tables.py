@@ -16,7 +16,20 @@ from sb3_dreamer.settings.validation import FIXED
 DOCS = Path(__file__).parent
 PAGES = [DOCS / "settings.md", DOCS / "recipes.md", DOCS / "commands.md"]
 RECIPES = ["v1", "v2", "minatar", "genrl", "empowerment"]
-TRAITS = ["continuous", "discrete", "discrete flat", "flat wide", "tabular", "long"]
+TRAITS = ["continuous", "discrete", "discrete flat", "flat wide", "discrete flat tabular", "long"]
+# The settings that the page opens with, by group.
+COMMON = {
+    "settings": (
+        "learning_rate buffer_size learning_starts batch_size batch_length train_ratio train_freq horizon gamma"
+    ),
+    "settings.policy_kwargs": (
+        "units observations standardize image_shrink features_extractor_class features_extractor_kwargs action_masks "
+        "task_size"
+    ),
+    "settings.model_kwargs": "deter hidden latent vector_scale image_scale reward_scale terminal_weight kl_budget",
+    "settings.actor_critic_kwargs": "gradient target_entropy target_choice_entropy offline_scale",
+    "settings.schedule_kwargs": "ratio_falls_after long_length search_after real_time_hz",
+}
 
 
 def meanings(group: type) -> dict[str, str]:
@@ -26,7 +39,7 @@ def meanings(group: type) -> dict[str, str]:
     for field, text in itertools.pairwise(definition.body):
         if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
             name = field.target.id
-            found[name] = " ".join(text.value.value.split()) + " Fixed." * (FIXED in get_args(hints[name]))
+            found[name] = " ".join(text.value.value.split()) + (" Fixed." if FIXED in get_args(hints[name]) else "")
     return found
 
 
@@ -47,7 +60,10 @@ def cell(path: str, name: str, preset: str) -> str:
         broader = [value for known, value in values.items() if set(known.split()) <= set(traits.split())]
         if (value := shown(getattr(group_of(path, preset, traits), name))) != broader[-1]:
             values[traits] = value
-    return " ".join(f"({traits}: {value})" if traits else value for traits, value in values.items())
+    return " ".join(
+        f"({traits.replace('discrete flat tabular', 'tabular')}: {value})" if traits else value
+        for traits, value in values.items()
+    )
 
 
 def markdown(header: list[str], rows: list[list[str]]) -> str:
@@ -64,20 +80,22 @@ def options(command: str) -> str:
 
 
 def table(kind: str, path: str) -> str:
-    """A command's options, all settings of a group, or those in which a published recipe differs from `v3`."""
+    """A command's options, a group's common or other settings, or those in which the recipes differ from `v3`."""
     if kind == "options":
         return options(path)
-    described = {name: text for name, text in meanings(type(group_of(path, "v3"))).items() if name != "observations"}
-    if kind == "all":
-        rows = [[f"`{n}`", cell(path, n, "fast"), cell(path, n, "v3"), text] for n, text in described.items()]
+    described = meanings(type(group_of(path, "v3")))
+    if kind != "recipes":
+        common = COMMON.get(path, "").split()
+        names = common if kind == "common" else [name for name in described if name not in common]
+        rows = [[f"`{name}`", cell(path, name, "fast"), cell(path, name, "v3"), described[name]] for name in names]
         return markdown(["Key", "`fast`", "`v3`", "Meaning"], rows)
     rows = [[f"`{name}`", *(cell(path, name, preset) for preset in ("v3", *RECIPES))] for name in described]
     return markdown(["Key", *(f"`{name}`" for name in ("v3", *RECIPES))], [row for row in rows if len(set(row)) > 2])
 
 
 def rewritten(page: Path) -> str:
-    """The page, with a fresh table after each comment such as `<!-- all settings.model_kwargs -->`."""
-    pattern = r"(<!-- (all|recipes|options) ([\w.]*) -->\n\n)(?:\|.*\n)*"
+    """The page, with a fresh table after each comment such as `<!-- other settings.model_kwargs -->`."""
+    pattern = r"(<!-- (common|other|recipes|options) ([\w.]*) -->\n\n)(?:\|.*\n)*"
     return re.sub(pattern, lambda found: found[1] + table(found[2], found[3]), page.read_text("utf-8"))
 
 

@@ -31,27 +31,28 @@ class ActorCriticSettings(Group):
     """Whose return the dynamics gradient raises. DreamerV1's `every_state` counts a rollout's late rewards many times
     and its early ones once, so the actor puts rewards off."""
     closed_loop: bool = True
-    """Whether the dynamics gradient passes through later actions. Without that it explodes at an unstable balance."""
+    """Whether the dynamics gradient passes through later actions. Without that it explodes near unstable states."""
     entropy_scale: Weight = 3e-4
-    """Weight of the actor's entropy, or with a target its least weight."""
+    """Weight of the entropy bonus. With a target entropy, this is its minimum."""
     target_entropy: FiniteFloat | None = None
-    """If given, the weight adapts so that each continuous number keeps this many nats on average, as in SAC."""
+    """If given, the entropy bonus is tuned to keep this many nats per continuous action dimension, as in SAC."""
     target_choice_entropy: Fraction | None = None
-    """The same for discrete actions, as a share of the entropy of uniform choices."""
+    """The target entropy of discrete actions, as a share of the maximum."""
     start_stride: Count = 1
     """Imagination starts from one in this many steps of each replayed window."""
     continued_share: Annotated[Decay, FIXED] = 0.0
-    """In `adapt`, and while an explorer collects, the share of the task's rollouts that go on where the last ended."""
+    """In `adapt`, and while an explorer collects, the share of the task's imagined rollouts that start from the final
+    states of the previous ones."""
     mean_actions: bool = False
     """Whether imagination takes the actor's most likely actions, and not samples."""
     imagination_dropout: Decay = 0.0
     """Dropout on the imagined states that actors, critics and heads read."""
     targets: Annotated[Literal["v1", "v2", "v3"], FIXED] = "v3"
-    """Whose way of counting returns. Under `v1` and `v2` a value includes its own state's reward."""
+    """Which Dreamer's return targets are used. Under `v1` and `v2` a value includes its own state's reward."""
     return_lambda: Fraction = 0.95
     """λ of the returns."""
     scale_returns: bool = True
-    """Whether advantages are divided by the range of the returns, where that is above 1."""
+    """Return normalisation: whether advantages are divided by the range of the returns, where that is above 1."""
     reward_momentum: Annotated[Fraction, FIXED] = 1.0
     """Below 1, imagined rewards are divided by a moving average of their size, with this momentum."""
     critic_output: Annotated[Output, FIXED] = "two_hot"
@@ -59,25 +60,26 @@ class ActorCriticSettings(Group):
     replay_scale: Weight = 0.3
     """Weight of the critic's loss on replayed steps. 0 turns it off."""
     slow_scale: Weight = 1.0
-    """Weight of the critic's pull towards its slow copy."""
+    """Weight of the loss that regularises the critic towards its target network."""
     slow_targets: bool = False
-    """Whether returns and baselines come from the slow copy."""
+    """Whether returns and baselines come from the target network."""
     slow_actor: Annotated[bool, FIXED] = False
-    """Whether a slow copy of the actor chooses the imagined actions. The gradient is still the actor's own."""
+    """Whether a target network of the actor chooses the imagined actions. The gradient is still the actor's own."""
     slow_rate: Fraction = 0.02
-    """How far a slow copy moves towards its network. 1 is a hard copy."""
+    """The Polyak coefficient of the target networks (SB3's `tau`). 1 is a hard copy."""
     slow_every: Count = 1
-    """Updates between those moves."""
+    """Updates between two updates of the target networks."""
     average_updates: Annotated[Natural, FIXED] = 0
-    """`predict(deterministic=True)` acts with the weights' average over about this many updates. 0 is the last ones."""
+    """`predict(deterministic=True)` uses EMA weights, averaged over about this many updates. 0 uses the latest."""
     offline_scale: Weight = 0.0
-    """In `learn_offline`, the weight of the actor's loss for actions that are unlikely in the data. 0 turns it off."""
+    """In `learn_offline`, the weight of the behaviour cloning loss, which keeps the actor near the data. 0 is off."""
     actor_rate: Weight = 1.0
     """An actor's learning rate, as a multiple of `learning_rate`."""
     critic_rate: Weight = 1.0
     """A critic's learning rate, as a multiple of `learning_rate`."""
     explorer_rate: Weight = 1.0
-    """The rate of an explorer's own networks, such as its ensemble, as a multiple of `learning_rate`."""
+    """The learning rate of an explorer's own networks, as a multiple of `learning_rate`. `fast` has 0.3 for the `disag`
+    explorers, and 0.1 for `empow_step`, `empow_open` and `empow_state`."""
     actor_optimizer_kwargs: Options = field(default_factory=FrozenDict)
     critic_optimizer_kwargs: Options = field(default_factory=FrozenDict)
     explorer_optimizer_kwargs: Options = field(default_factory=FrozenDict)
@@ -99,19 +101,19 @@ class NoiseSettings(Group):
     """Noise that is put on the actions of either actor, for each environment on its own."""
 
     kind: Literal["normal", "epsilon", "random"] = "normal"
-    """Normal noise on continuous actions, a uniform action with some chance, or always while the amount is above 0."""
+    """Gaussian noise on continuous actions, ε-greedy, or uniform actions for as long as the amount is above 0."""
     amount: Weight = 0.0
-    """The deviation on a scale of -1 to 1, or the chance."""
+    """The standard deviation on a scale of -1 to 1, or ε."""
     half_life: Positive | None = None
     """If given, the steps in which the amount halves."""
     floor: Weight = 0.0
-    """The amount under which it does not fall."""
+    """The minimum to which the amount decays."""
     evaluation: Weight = 0.0
     """The amount in `predict`, deterministic or not."""
 
     def __post_init__(self) -> None:
         if self.kind == "epsilon" and (largest := max(self.amount, self.floor, self.evaluation)) > 1:
-            raise ValueError(f"The amounts of an 'epsilon' action_noise are chances, but one is {largest}.")
+            raise ValueError(f"The amounts of an 'epsilon' action_noise are probabilities, but one is {largest}.")
 
     def amount_at(self, steps: int) -> float:
         return max(self.floor, self.amount * (1 if self.half_life is None else 0.5 ** (steps / self.half_life)))

@@ -36,7 +36,7 @@ class ModelSettings(Group):
     cell_layers: Annotated[Natural, FIXED] = 1
     """Dense layers in front of a plain or layer-normed GRU."""
     memory_steps: Annotated[Count, FIXED] = 1
-    """Half of a light cell's units start out slow, with memories that last up to about this many steps."""
+    """Chrono initialisation: half of a light cell's units start with time constants of up to this many steps."""
     latent: Annotated[Literal["categorical", "normal", "tanh_normal", "observation"], FIXED] = "categorical"
     """The kind of the stochastic state. `observation` is the observed symbol itself, with transition counts. `auto`
     is that where the spaces, the representation and the encoder allow it, and else `normal`."""
@@ -45,7 +45,7 @@ class ModelSettings(Group):
     classes: Annotated[int, Field(ge=2, le=256), NUMBER, FIXED] = 64
     """Classes of each categorical variable."""
     unimix: Fraction = 0.01
-    """Share of each categorical variable's probability that is spread evenly."""
+    """The share of a uniform distribution that is mixed into each categorical variable."""
     latent_std: Annotated[Literal["softplus", "sigmoid", "sigmoid2"], FIXED] = "softplus"
     """The function that gives a normal variable's deviation. `sigmoid2` is 2 σ(x / 2)."""
     latent_min_std: Positive = 0.1
@@ -53,9 +53,9 @@ class ModelSettings(Group):
     evaluate_mean: bool = False
     """Whether `predict(deterministic=True)` takes categorical variables' probabilities, and not their modes."""
     priors: Annotated[Count, FIXED] = 1
-    """Prior networks, of which each step draws one."""
+    """The size of the ensemble of prior networks. Each step uses a random member."""
     shared_noise: Annotated[Natural, FIXED] = 0
-    """Normal draws that the prior reads, so that its variables can vary together. Without, spreads are too small."""
+    """Dimensions of Gaussian noise that the prior reads, so that its variables can be correlated."""
     prior_layers: Annotated[Count, FIXED] = 2
     """Hidden layers of a prior."""
     posterior_layers: Annotated[Count, FIXED] = 1
@@ -67,7 +67,7 @@ class ModelSettings(Group):
     reward_output: Annotated[Output, FIXED] = "two_hot"
     """How the reward is predicted."""
     reward_clip: Annotated[Literal["sign", "tanh"] | None, FIXED] = None
-    """The function of the environment's reward that is learned and pursued. Logs show the reward itself."""
+    """Reward clipping: the function of the reward that the agent learns and maximises. Logs show the raw reward."""
     bins: Annotated[int, Field(ge=3), NUMBER, FIXED] = 255
     """Bins of a two-hot reward or value. An odd number."""
     bin_limit: Annotated[float, Field(ge=1, le=40), NUMBER, FIXED] = 20.0
@@ -77,7 +77,7 @@ class ModelSettings(Group):
     continue_layers: Annotated[Count, FIXED] = 1
     """Hidden layers of the continue head."""
     learn_discount: Annotated[bool, FIXED] = True
-    """Whether the continue head learns γ times the chance of going on, or that chance alone."""
+    """Whether the continue head's target is γ times the probability of continuing, or that probability alone."""
     terminal_weight: Positive = 1.0
     """Weight of a terminal step in the continue head's loss."""
     decode_terminals: bool = True
@@ -91,29 +91,30 @@ class ModelSettings(Group):
     recurrent_decay: Decay = 0.0
     """Weight decay of the RSSM, as a multiple of `learning_rate`. Without a norm, it keeps the state stable."""
     overfit_decay: Annotated[Decay, FIXED] = 0.0
-    """The most weight decay of the RSSM and the heads. It sets in when new steps are predicted worse than old ones."""
+    """The maximum of an adaptive weight decay on the RSSM and the heads. It grows with the gap between the loss on new
+    and on replayed data, and needs `newest_first`."""
     vector_scale: Weight = 1.0
-    """Weight of reconstructing a vector."""
+    """Weight of the reconstruction loss of a vector."""
     kl_budget: Annotated[Weight, FIXED] = 0.0
-    """Nats a step, above which a vector's numbers weigh less, the noisiest first. 0 means no limit."""
+    """If the KL per step exceeds this many nats, noisy vector inputs are down-weighted in reconstruction. 0 is off."""
     symbols_scale: Weight = 1.0
-    """Weight of reconstructing symbols or text."""
+    """Weight of the reconstruction loss of symbols or text."""
     image_scale: Weight = 1.0
-    """Weight of reconstructing an image."""
+    """Weight of the reconstruction loss of an image."""
     reward_scale: Weight = 1.0
-    """Weight of predicting the reward."""
+    """Weight of the reward head's loss. It does not scale the rewards."""
     continue_scale: Weight = 1.0
-    """Weight of predicting termination."""
+    """Weight of the continue head's loss."""
     prior_scale: Weight = 1.0
-    """Weight of the KL term that moves the prior: V2's KL scale times its balance."""
+    """Weight of the dynamics loss, the KL term that trains the prior. In KL balancing, scale × balance."""
     posterior_scale: Weight = 0.1
-    """Weight of the KL term that moves the posterior: the scale times one minus the balance."""
+    """Weight of the representation loss, the KL term that trains the posterior: scale × (1 - balance)."""
     reverse_kl: bool = False
     """Whether the divergence is KL(prior ‖ posterior)."""
     free_nats: Weight = 1.0
-    """KL divergence per step that costs nothing."""
+    """Free bits: the KL per step, in nats, below which there is no loss."""
     free_nats_on_mean: bool = False
-    """Whether that floor applies to the batch's mean, or to each step."""
+    """Whether free bits apply to the batch's mean, in place of each step."""
     posterior_entropy_scale: Weight = 0.0
     """Weight of a bonus for the posterior's entropy."""
     frozen: tuple[Part, ...] = ()

@@ -20,15 +20,15 @@ class OptimizerSettings(Group):
     method: Annotated[Literal["laprop", "adam"], FIXED] = "laprop"
     """LaProp normalises each gradient before the momentum, and Adam after it."""
     precondition_every: Annotated[Natural, FIXED] = 0
-    """Updates between refreshing the eigenbases in which weight matrices take their steps (SOAP). 0 turns them off."""
+    """Updates between refreshes of the SOAP preconditioners. 0 turns SOAP off."""
     warmup: Natural = 1000
     """Updates over which the learning rate rises from 0."""
     clip: Weight = 0.3
-    """A tensor's gradient is cut to this share of the tensor's norm. 0 turns that off."""
+    """Adaptive gradient clipping (AGC): the limit on a tensor's gradient norm, as a share of its own norm. 0 is off."""
     max_norm: Weight = 0.0
-    """A network's whole gradient is cut to this norm. 0 turns that off."""
+    """The limit on the norm of a network's whole gradient. 0 is off."""
     weight_decay: Decay = 0.0
-    """The share of each parameter that an update takes away, whatever the learning rate."""
+    """Decoupled weight decay per update. It is not scaled by the learning rate."""
     decay_biases: bool = True
     """Whether biases and the gains of norms decay, as well as weights."""
     beta1: Decay = 0.9

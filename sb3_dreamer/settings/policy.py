@@ -19,6 +19,7 @@ from sb3_dreamer.settings.validation import (
 )
 
 Reading = Literal["vector", "symbols", "image", "image_channels_first", "image_channels_last"]
+Readings = Annotated[Mapping[str, Reading], AfterValidator(FrozenDict)]
 Activation = Literal["silu", "elu", "relu"]
 Distribution = Literal[
     "bounded_normal", "clipped_normal", "truncated_normal", "normal", "tanh_normal", "squashed_normal", "discretized"
@@ -29,14 +30,12 @@ Distribution = Literal[
 class PolicySettings(Group):
     """The networks around the recurrent model."""
 
-    observations: Annotated[Mapping[str, Reading], AfterValidator(FrozenDict), FIXED] = field(
-        default_factory=FrozenDict
-    )
-    """How to read an observation key, where the guess from its space is wrong."""
+    observations: Annotated[Readings, FIXED] = field(default_factory=FrozenDict)
+    """How to [read an observation key](environments.md#observations), where the guess from its space is wrong."""
     units: Annotated[Count, FIXED] = 1024
     """Width of every MLP."""
     norm: Annotated[Literal["rms", "layer", "none"], FIXED] = "rms"
-    """The norm in every hidden layer."""
+    """The normalisation in every hidden layer."""
     activation: Annotated[Activation, FIXED] = "silu"
     """The activation of every hidden layer."""
     initializer: Annotated[Literal["normal", "glorot", "glorot_small"], FIXED] = "normal"
@@ -44,13 +43,13 @@ class PolicySettings(Group):
     symlog: Annotated[bool, FIXED] = True
     """Whether vectors, and images without bounds, are read and predicted by their symlog."""
     standardize: Annotated[bool, FIXED] = False
-    """Whether vectors and images are then centred and scaled, by running statistics of the replay."""
+    """Whether vectors and images are centred and scaled, by running statistics of the replay."""
     features_extractor_class: Annotated[str | type | None, SkipValidation, FIXED] = None
     """An SB3 `BaseFeaturesExtractor`, or its dotted name, as the encoder. It is fed as SB3 feeds it."""
     features_extractor_kwargs: Annotated[Options, FIXED] = field(default_factory=FrozenDict)
     """Its arguments after the observation space. Without a class, they go to the one that SB3 uses for the space."""
     normalize_images: Annotated[bool, FIXED] = True
-    """Whether it gets images of bytes divided by 255."""
+    """Whether a features extractor gets uint8 images divided by 255."""
     encoder_layers: Annotated[Natural, FIXED] = 3
     """Layers of the encoder for vectors, symbols and text, and of the `dense` one for images."""
     embed_size: Annotated[Count | None, FIXED] = None
@@ -88,9 +87,9 @@ class PolicySettings(Group):
     action_limit: Annotated[Positive, FIXED] = 1e30
     """An action's bound of this size or more stands for "unbounded", as MuJoCo's 1e10 does."""
     min_std: Positive = 0.1
-    """Least standard deviation of a continuous action, on a scale of -1 to 1."""
+    """Minimum standard deviation of a continuous action, on a scale of -1 to 1."""
     max_std: Positive = 1.0
-    """Greatest deviation of a bounded, clipped, truncated or squashed normal."""
+    """Maximum standard deviation of a bounded, clipped, truncated or squashed normal."""
     initial_std: Annotated[Positive, FIXED] = 5.0
     """The deviation at which `normal` and `tanh_normal` start."""
     action_bins: Annotated[Several, FIXED] = 5

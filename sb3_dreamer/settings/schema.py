@@ -1,7 +1,4 @@
-"""Every setting, with its type and range. The defaults are DreamerV3's at size 200M; presets override them.
-
-Saved models hold all of their settings. A field added later must default to what was done without it.
-"""
+"""Every setting, with its type and range. The defaults are DreamerV3's at size 200M; presets override them."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, get_args
@@ -45,23 +42,23 @@ class Settings(Group):
     preset: Annotated[str, FIXED] = "v3"
     size: Annotated[str | None, FIXED] = None
     learning_rate: Weight = 4e-5
-    """The world model's rate, or a schedule. The other networks keep their ratio to it."""
+    """The world model's learning rate, or a schedule. The other networks keep their ratio to it."""
     buffer_size: Count = 5_000_000
     """Rows in the replay: one for each step, and one more for each episode."""
     learning_starts: Natural = 1024
     """Steps that the replay must hold before `learn` updates."""
     batch_size: Count = 16
-    """Windows in an update."""
+    """Windows (sequences) in an update."""
     batch_length: Several = 64
     """Steps in a window."""
     train_ratio: Weight = 32.0
-    """Replayed steps per collected step."""
+    """The replay ratio: replayed steps per collected step."""
     train_freq: Annotated[tuple[int, str], BeforeValidator(_train_freq)] = (1, "step")
     """The steps or episodes of a rollout. The updates that it earns are made after it."""
     horizon: Count = 15
     """Steps of an imagined rollout."""
     gamma: Fraction = 1 - 1 / 333
-    """The discount."""
+    """The discount factor."""
     representation: Annotated[str | type, SkipValidation, FIXED] = "reconstruction"
     representation_kwargs: Annotated[Options, FIXED] = field(default_factory=FrozenDict)
     exploration: Annotated[str | type, SkipValidation, FIXED] = "greedy"
