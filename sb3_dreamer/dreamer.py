@@ -7,7 +7,7 @@ import sys
 import warnings
 import zipfile
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -17,7 +17,6 @@ import torch
 from numpy.typing import ArrayLike
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
@@ -27,27 +26,21 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize, u
 from torch import Tensor, nn
 
 from sb3_dreamer.agent import RewardOverride
-from sb3_dreamer.algorithm import logs, persistence, queries, replay_setup, summary, torchrun
-from sb3_dreamer.algorithm.collector import Acting, Collected, Collector
+from sb3_dreamer.algorithm import logs, loop, persistence, queries, replay_setup, summary, torchrun
+from sb3_dreamer.algorithm.collector import Collector
 from sb3_dreamer.algorithm.env_setup import (
     as_vec_env,
     check_rollouts,
+    describe_env,
     fitted,
     is_spaces_only,
-    offers_masks,
-    read_specs,
-    traits_of,
+    require_image,
 )
-from sb3_dreamer.algorithm.forecast import Forecast
 from sb3_dreamer.algorithm.queries import Prediction
-from sb3_dreamer.algorithm.real_time import RealTimeCollector
 from sb3_dreamer.algorithm.trainer import Trainer
 from sb3_dreamer.algorithm.vec_normalize import (
     find_normalizer,
-    fit_to_replay,
     links_of,
-    normalized_keys,
-    refuse_clipped_replay,
     relink,
     warn_of_other_keys,
 )
@@ -68,8 +61,6 @@ from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.foreign import FOREIGN
 from sb3_dreamer.settings.model import Part
 from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, checked, suggestion
-from sb3_dreamer.spaces.structure import adapted_space
-from sb3_dreamer.utils.signals import HeldSignals
 from sb3_dreamer.world.specs import ObservationSpec, Sizes
 
 _SHOWN = (
@@ -244,10 +235,10 @@ class Dreamer(BaseAlgorithm):
         traits: set[str] = set()
         if env is not None:
             self._use_env(vec_env := as_vec_env(env, pixels=policy == "CnnPolicy"))
-            self.observation_space, self.action_space = adapted_space(vec_env.observation_space), vec_env.action_space
-            self._normalized_keys = normalized_keys(self._vec_normalize_env)
-            self._specs = read_specs(vec_env, readings(arguments), self.replay_normalizer, policy == "CnnPolicy")
-            traits = traits_of(vec_env, self._specs)
+            described = describe_env(vec_env, readings(arguments), self.replay_normalizer)
+            if policy == "CnnPolicy":
+                require_image(described)
+            self.observation_space, self.action_space, self._specs, self._normalized_keys, traits = described
             self.env = None if is_spaces_only(env) else vec_env
         self.settings = resolve(arguments, traits)
         self._specs = replay_setup.with_goal_marked(self._specs, replay_buffer_class, self.settings)
@@ -401,121 +392,11 @@ class Dreamer(BaseAlgorithm):
         :return: The model.
         """
         steps = sys.maxsize if total_timesteps == math.inf else int(checked(total_timesteps, Weight, "total_timesteps"))
-        if self.env is None:
-            raise ValueError("The model has no environment. Pass one to Dreamer.load(path, env), or call set_env(env).")
-        self._prepare_run(steps)
-        if reset_num_timesteps or self._last_obs is None:
-            self._collector.forget()
+        loop.prepare(self, steps, reset_num_timesteps)
         total_timesteps, callback = self._setup_learn(steps, callback, reset_num_timesteps, tb_log_name, progress_bar)
-        with self.after_learning, self.trainer.running(self.trainer.updates_in_run(steps)):
-            callback.on_training_start(locals(), globals())
-            try:
-                self._alternate(callback, total_timesteps, log_interval)
-            except KeyboardInterrupt:
-                # Callbacks close what they opened here: without it, a progress bar would block the next one.
-                callback.on_training_end()
-                raise
-            callback.on_training_end()
+        with loop.training(self, steps, callback, locals(), globals()):
+            loop.alternate(self, callback, total_timesteps, log_interval)
         return self
-
-    def _prepare_run(self, steps: int) -> None:
-        if self.settings.policy_kwargs.action_masks and self.env is not None and not offers_masks(self.env):
-            raise ValueError("The model learns action masks, but the environment has no method action_masks().")
-        if self._n_updates and not self.replay_buffer.size():
-            warnings.warn(
-                "The model continues with an empty replay, and may forget what it learned. Save the replay with "
-                "save_replay_buffer(), and restore it with load_replay_buffer().",
-                stacklevel=3,
-            )
-        summary.check_memory(self.replay_buffer, steps)
-        fit_to_replay(self.replay_normalizer, self.replay_buffer)
-        if self.trainer.may_search:
-            self.trainer.search.end_if_prepared(self.policy.agent.actor, self.replay_buffer)
-        self.trainer.plan(self.trainer.updates_in_run(steps))
-        if self.verbose >= 1:
-            print(summary.COMPILATION[self.learner.planned_level])
-
-    def _alternate(self, callback: BaseCallback, total_timesteps: int, log_interval: int | None) -> None:
-        """Rollouts, and between them the updates that they have earned."""
-        self._logged_episodes = self._episode_num
-        with ExitStack() as stack:
-            if log_interval:
-                stack.callback(self._log_last_episodes)
-            source: Collector | RealTimeCollector = self._collector
-            train: Callable[[int], None] = self.train
-            if (hz := self.settings.schedule_kwargs.real_time_hz) is not None:
-                stack.callback(setattr, self, "_last_obs", None)  # The world moves on until the next `learn`.
-                source = stack.enter_context(
-                    RealTimeCollector(self._collector, hz, total_timesteps, self.logger).running(self._store_step)
-                )
-            elif self.verbose >= 1 and total_timesteps < sys.maxsize:
-                train = Forecast(train, self.trainer, total_timesteps - self.num_timesteps)
-            self.trainer.catch_up(self.replay_buffer, train, source.has_steps_waiting)
-            while self.num_timesteps < total_timesteps and self._collect_rollout(source, callback, log_interval):
-                self.trainer.catch_up(self.replay_buffer, train, source.has_steps_waiting)
-            # In real time, more steps may have been taken. Callbacks see those too, and may shape their rewards.
-            source.stop()
-            while source.has_steps_waiting():
-                self._collect_rollout(source, callback, log_interval)
-
-    def _log_last_episodes(self) -> None:
-        if self._episode_num > self._logged_episodes:
-            logs.dump_keeping_losses(self)
-
-    def _collect_rollout(
-        self, source: Collector | RealTimeCollector, callback: BaseCallback, log_interval: int | None
-    ) -> bool:
-        """Returns whether the callback wants training to go on. It reads the local variables, under SB3's names."""
-        callback.on_rollout_start()
-        num_collected_steps = num_collected_episodes = 0
-        while not num_collected_steps or self.trainer.in_rollout:
-            env, replay_buffer, action_noise = self.env, self.replay_buffer, self.action_noise
-            train_freq, learning_starts, total_timesteps = self.train_freq, self.learning_starts, self._total_timesteps
-            collected = self._collect_step(source)
-            actions, new_obs, rewards, dones, infos, steps, *_ = collected
-            buffer_actions, ended = steps.action, int(np.count_nonzero(steps.done))
-            num_collected_steps += 1
-            self._update_current_progress_remaining(min(self.num_timesteps, total_timesteps), total_timesteps)
-            callback.update_locals(locals())
-            goes_on = callback.on_step()
-            if self.replay_buffer is replay_buffer:
-                collected.store_edited_rewards(replay_buffer, self.replay_normalizer)
-            self.trainer.count_rewards(steps)
-            if not ranks.all_agree(goes_on):
-                return False
-            self._on_step()
-            num_collected_episodes += ended
-            for number in range(self._episode_num - ended + 1, self._episode_num + 1):
-                self._episode_num = number
-                if log_interval and number % log_interval == 0:
-                    self.dump_logs()
-        callback.on_rollout_end()
-        return True
-
-    def _collect_step(self, source: Collector | RealTimeCollector) -> Collected:
-        """Stores one step of every environment."""
-        env, normalizer, trainer, starts = self.env, self.replay_normalizer, self.trainer, self._last_episode_starts
-        assert env is not None
-        uniform = trainer.acts_uniformly(self.replay_buffer)
-        acting = Acting(trainer.exploring, uniform, trainer.searching, trainer.lifetime_steps, self.action_noise)
-        try:
-            collected = source.step(env, normalizer, self._last_obs, starts, acting, self.num_timesteps)
-            self._store_step(source, collected)
-        except BaseException:
-            # The environments may be a step ahead of the replay, so the next `learn` must reset them.
-            self._last_obs = None
-            raise
-        return collected
-
-    def _store_step(self, source: Collector | RealTimeCollector, collected: Collected) -> None:
-        with HeldSignals():
-            self.replay_buffer.add(collected.steps)
-            source.mark_stored()
-            self._last_obs, self._last_episode_starts = collected.new_obs, collected.starts
-            self.num_timesteps += self.n_envs
-            self._episode_num += int(np.count_nonzero(collected.steps.done))
-            self.trainer.count_step(self.replay_buffer, self.n_envs, collected.steps)
-            self._update_info_buffer(logs.with_readable_episodes(collected.infos), collected.dones)
 
     def _on_step(self) -> None:
         """As in SB3's off-policy algorithms, a subclass's place for what is to follow each step."""
@@ -557,25 +438,8 @@ class Dreamer(BaseAlgorithm):
             self.load_episodes(data)
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, not self._n_updates)
-        for _ in self.offline_updates(0, count, every):
-            pass
+        loop.learn_offline(self, count, every)
         return self
-
-    def offline_updates(self, made: int, count: int, every: int | None) -> Generator[None, None, None]:
-        """The updates of `learn_offline(count)` after the first `made`. The caller may save or stop after each."""
-        refuse_clipped_replay(self.replay_normalizer, self.replay_buffer)
-        if count:
-            self.trainer.search.end()
-        with self.trainer.running(count - made), self.trainer.going_offline(self.replay_buffer) as held_out:
-            for done in range(made + 1, count + 1):
-                self._current_progress_remaining = 1 - (done - 1) / count
-                self.train(1)
-                if self._n_updates % 4 == 0:
-                    held_out.show_as_new(self.learner, self.replay_normalizer)
-                if every and (done % every == 0 or done == count):
-                    held_out.report(self.learner, self.policy.observation_codec, self.replay_normalizer, self._logger)
-                    self._logger.dump(self._n_updates)
-                yield
 
     def train_on(
         self, observations: Any, actions: Any, rewards: ArrayLike, terminated: ArrayLike | None = None
@@ -798,22 +662,7 @@ class Dreamer(BaseAlgorithm):
         if print_system_info:
             saved.print_system_info()
         model = cls("MlpPolicy", None, device=device, _init_setup_model=False)
-        saved.describe(model)
-        if (env := model.env if env is None else env) is not None:
-            model._use_env(model.fitted_env(env))
-        continues = not (env is not None and force_reset) and model.n_envs == saved.n_envs
-        if not continues:
-            model._last_obs = None
-        # The first weights are about to be replaced, so the process's generators need be neither seeded nor moved.
-        seed, model.seed = model.seed, None
-        with torch.random.fork_rng(devices=[]):
-            model._setup_model()
-        saved.restore_counters(model.trainer)
-        model.seed = seed
-        if seed is not None:
-            model._seed(seed, model.trainer.lifetime_steps)  # A resumed run must not meet its first episodes again.
-        saved.restore(model, model._parts, continues)
-        model.set_random_seed(saved.new_seed)
+        saved.load_into(model, env, force_reset)
         return model
 
     def save_replay_buffer(self, path: File) -> None:

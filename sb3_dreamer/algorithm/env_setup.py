@@ -1,14 +1,21 @@
 """Whatever a user passes as `env`, as a `VecEnv` that fits the model."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 from gymnasium import spaces
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    VecNormalize,
+    VecTransposeImage,
+    unwrap_vec_normalize,
+)
 
 from sb3_dreamer.algorithm.vec_normalize import normalized_keys
 from sb3_dreamer.envs import make_env
@@ -53,10 +60,41 @@ def offers_masks(env: VecEnv) -> bool:
         return False
 
 
-def traits_of(env: VecEnv, observations: Mapping[str, ObservationSpec]) -> set[str]:
-    """All that a preset may know of an environment."""
+class EnvDescription(NamedTuple):
+    """All that a new model is built from."""
+
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    specs: dict[str, ObservationSpec]
+    """How each observation key is read."""
+    normalized_keys: list[str]
+    """The keys that the environment's `VecNormalize` changes."""
+    traits: set[str]
+    """All that a preset may know."""
+
+
+def describe_env(env: VecEnv, asked: PolicySettings, normalizer: VecNormalize | None = None) -> EnvDescription:
+    """`normalizer` is the one that is undone for the replay."""
+    space = adapted_space(env.observation_space)
+    undone, minigrid = normalized_keys(normalizer), holds_minigrid(env)
+    specs = observation_specs(space, asked.observations, undone, minigrid, asked.bernoulli)
+    normalized = normalized_keys(unwrap_vec_normalize(env))
+    return EnvDescription(space, env.action_space, specs, normalized, _traits(env, specs))
+
+
+def require_image(env: EnvDescription) -> None:
+    if not any(len(spec.shape) >= 2 for spec in env.specs.values()):
+        raise ValueError(
+            f"'CnnPolicy' needs an image or a grid, but the observation space is {env.observation_space}. Use "
+            "'MlpPolicy', or learn from rendered frames with Dreamer('CnnPolicy', make_env(env_id, pixels=True))."
+        )
+
+
+def _traits(env: VecEnv, observations: Mapping[str, ObservationSpec]) -> set[str]:
     action = ActionCodec(env.action_space).spec
-    traits = {"discrete", *["masked"] * offers_masks(env)} if action.groups else {"continuous"}
+    traits = {"discrete" if action.groups else "continuous"}
+    if action.groups and offers_masks(env):
+        traits.add("masked")
     if all(spec.kind == "vector" or len(spec.shape) < 2 for spec in observations.values()):
         traits.add("flat")
     if sum(spec.size for spec in observations.values() if spec.kind == "vector") > 32:
@@ -80,20 +118,6 @@ def as_vec_env(env: Any, pixels: bool = False, monitor: bool = True) -> VecEnv:
     leaves(single.action_space, "action")
     monitored: gym.Env = Monitor(single) if monitor and not is_wrapped(single, Monitor) else single
     return DummyVecEnv([lambda: monitored])
-
-
-def read_specs(
-    env: VecEnv, asked: PolicySettings, normalizer: VecNormalize | None, needs_image: bool
-) -> dict[str, ObservationSpec]:
-    """How each observation key is to be read."""
-    space, normalized = adapted_space(env.observation_space), normalized_keys(normalizer)
-    specs = observation_specs(space, asked.observations, normalized, holds_minigrid(env), asked.bernoulli)
-    if needs_image and not any(len(spec.shape) >= 2 for spec in specs.values()):
-        raise ValueError(
-            f"'CnnPolicy' needs an image or a grid, but the observation space is {space}. Use 'MlpPolicy', or learn "
-            "from rendered frames with Dreamer('CnnPolicy', make_env(env_id, pixels=True))."
-        )
-    return specs
 
 
 def check_rollouts(settings: Settings, n_envs: int) -> None:

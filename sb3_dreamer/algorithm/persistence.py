@@ -5,11 +5,13 @@ import inspect
 import warnings
 import zipfile
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import get_system_info
 
 from sb3_dreamer.algorithm.action_noise import NoiseProcess
@@ -28,6 +30,9 @@ from sb3_dreamer.saving.schedules import schedule_from_data, schedule_to_data
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.validation import Natural, SettingError, check_keys, checked, suggestion
 from sb3_dreamer.world.model import WorldModel
+
+if TYPE_CHECKING:
+    from sb3_dreamer.dreamer import Dreamer
 
 SETTINGS = [field.name for field in dataclasses.fields(Settings)]
 # The other arguments of Dreamer that loading may change, and the attribute that holds each.
@@ -130,7 +135,7 @@ class SavedModel:
         self._allow_pickle, self._supplied = allow_pickle, set(custom_objects)
         self._changes = {key: value for key, value in given.items() if key in SETTINGS}
         self._options = {OPTIONS[key]: value for key, value in given.items() if key in OPTIONS}
-        self.new_seed: int | None = checked(given.get("seed"), Natural | None, "seed")
+        self._new_seed: int | None = checked(given.get("seed"), Natural | None, "seed")
         self._rate, noise = self._changes.pop("learning_rate", None), self._changes.get("action_noise")
         self._noise = noise if isinstance(noise, ActionNoise) else None
         if self._noise is not None or ("action_noise" in given and noise is None):
@@ -139,7 +144,6 @@ class SavedModel:
         with default_modes(), reading(path, ".zip", "model") as archive:
             self._data, self._params = read_contents(archive, "model", replaced, allow_pickle)
             self._system_info = read_member(archive, "system_info.txt").decode()
-        self.n_envs: int = self._data["n_envs"]
         if "_n_updates" in custom_objects:
             self._data["trainer"]["n_updates"] = custom_objects["_n_updates"]
         # The zoo replaces the last two in the files of every algorithm.
@@ -159,7 +163,26 @@ class SavedModel:
         get_system_info()
         print("== SAVED MODEL SYSTEM INFO ==", self._system_info, sep="\n")
 
-    def describe(self, model: BaseAlgorithm) -> None:
+    def load_into(self, model: "Dreamer", env: GymEnv | str | None, force_reset: bool) -> None:
+        """Sets up a model that has no environment and no parts yet."""
+        self._describe(model)
+        if (env := model.env if env is None else env) is not None:
+            model._use_env(model.fitted_env(env))
+        continues = not (env is not None and force_reset) and model.n_envs == self._data["n_envs"]
+        if not continues:
+            model._last_obs = None
+        # The first weights are about to be replaced, so the process's generators need be neither seeded nor moved.
+        seed, model.seed = model.seed, None
+        with torch.random.fork_rng(devices=[]):
+            model._setup_model()
+        model.trainer.load_state_dict(self._data["trainer"])
+        model.seed = seed
+        if seed is not None:
+            model._seed(seed, model.trainer.lifetime_steps)  # A resumed run must not meet its first episodes again.
+        self._restore(model, model._parts, continues)
+        model.set_random_seed(self._new_seed)
+
+    def _describe(self, model: BaseAlgorithm) -> None:
         """Gives a model that is not set up yet the attributes from which it builds its parts."""
         data = self._data
         attributes = data["attributes"] | self._options
@@ -177,15 +200,12 @@ class SavedModel:
             observation_space=data["observation_space"],
             action_space=data["action_space"],
             _specs=saved_specs(data),
-            n_envs=self.n_envs,
+            n_envs=data["n_envs"],
             action_noise=self._noise,
         )
 
-    def restore_counters(self, trainer: Trainer) -> None:
-        trainer.load_state_dict(self._data["trainer"])
-
     @default_modes()
-    def restore(self, model: BaseAlgorithm, parts: Parts, continues: bool) -> None:
+    def _restore(self, model: BaseAlgorithm, parts: Parts, continues: bool) -> None:
         """Fills the parts. `continues` says whether the environments go on with the episodes that were under way."""
         data, action = self._data, parts.policy.action_codec.spec
         self._refuse_changes_to_the_start(parts.trainer)

@@ -7,6 +7,7 @@ from typing import Any
 
 from stable_baselines3.common.logger import HumanOutputFormat, KVWriter, Logger
 
+from sb3_dreamer.algorithm.loop import offline_updates
 from sb3_dreamer.callbacks.checkpoint_folder import CheckpointFolder
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments.config import Config
@@ -59,7 +60,7 @@ def learn(model: Dreamer, config: Config, folder: RunFolder, checkpoints: Checkp
 
 
 def _update(model: Dreamer, total: int, checkpoints: CheckpointFolder, signals: StopSignals) -> None:
-    with closing(model.offline_updates(model.trainer.n_updates, total, _LOG_EVERY)) as updates:
+    with closing(offline_updates(model, model.trainer.n_updates, total, _LOG_EVERY)) as updates:
         for _ in updates:
             if not ranks.all_agree(not signals.received):
                 return

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch.utils.tensorboard import SummaryWriter
 
 from sb3_dreamer.algorithm import torchrun
-from sb3_dreamer.algorithm.env_setup import read_specs, traits_of
+from sb3_dreamer.algorithm.env_setup import describe_env
 from sb3_dreamer.callbacks.checkpoints import ResumeCallback
 from sb3_dreamer.configure.arguments import readings, resolve, to_plain
 from sb3_dreamer.dreamer import Dreamer
@@ -40,8 +40,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any
 
 def _changes(before: Config, config: Config, env: VecEnv) -> dict[str, Any]:
     """What `Dreamer.load` must change. Both configs are resolved now, so a new release's defaults change nothing."""
-    specs = read_specs(env, readings(config.arguments()), None, needs_image=False)
-    traits = traits_of(env, specs)
+    traits = describe_env(env, readings(config.arguments())).traits
 
     def resolved(config: Config) -> dict[str, Any]:
         arguments = config.arguments()
