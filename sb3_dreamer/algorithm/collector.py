@@ -1,6 +1,5 @@
 """Steps of the environments, made ready for the replay."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 from sb3_dreamer.replay.buffer import Arrays
+from sb3_dreamer.utils.user_warnings import warn
 
 _UNSEEN_ENDS = (
     "An episode has terminated, but these settings do not predict termination, so the agent will neither seek nor "
@@ -170,7 +170,7 @@ class Collector:
         except ValueError as error:
             raise _not_stored(error, timestep + count) from None
         if not self.policy.settings.model_kwargs.continue_head and terminal.any():
-            warnings.warn(_UNSEEN_ENDS, stacklevel=6)
+            warn(_UNSEEN_ENDS)
         steps = Steps(stored, starts, packed, action, arrival, reward, done, terminal, action_masks=legal, infos=infos)
         idle = np.array([info.get(ONLY_RESET, False) for info in infos], bool)
         steps = steps.of(np.flatnonzero(~idle)) if np.count_nonzero(idle) else steps
@@ -207,7 +207,7 @@ class Collector:
 
     def _last_observation(self, info: dict[str, Any]) -> Arrays | None:
         if (last := info.get("terminal_observation")) is None:
-            warnings.warn(_NO_LAST_OBSERVATION, stacklevel=7)
+            warn(_NO_LAST_OBSERVATION)
             return None
         return self._encode(last, 1, "terminal_observation")
 

@@ -2,7 +2,6 @@
 
 import functools
 import sys
-import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -18,6 +17,7 @@ from sb3_dreamer.algorithm.real_time import RealTimeCollector
 from sb3_dreamer.algorithm.vec_normalize import fit_to_replay, refuse_clipped_replay
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.utils.signals import HeldSignals
+from sb3_dreamer.utils.user_warnings import warn
 
 if TYPE_CHECKING:
     from sb3_dreamer.dreamer import Dreamer
@@ -32,10 +32,9 @@ def prepare(model: "Dreamer", steps: int, reset_num_timesteps: bool) -> None:
     if model.settings.policy_kwargs.action_masks and not offers_masks(model.env):
         raise ValueError("The model learns action masks, but the environment has no method action_masks().")
     if model._n_updates and not model.replay_buffer.size():
-        warnings.warn(
+        warn(
             "The model continues with an empty replay, and may forget what it learned. Save the replay with "
-            "save_replay_buffer(), and restore it with load_replay_buffer().",
-            stacklevel=3,
+            "save_replay_buffer(), and restore it with load_replay_buffer()."
         )
     summary.check_memory(model.replay_buffer, steps)
     fit_to_replay(model.replay_normalizer, model.replay_buffer)

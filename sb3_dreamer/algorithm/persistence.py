@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import warnings
 import zipfile
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -29,6 +28,7 @@ from sb3_dreamer.saving.files import Damaged, File, read_member, reading
 from sb3_dreamer.saving.schedules import schedule_from_data, schedule_to_data
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.validation import Natural, SettingError, check_keys, checked, suggestion
+from sb3_dreamer.utils.user_warnings import warn
 from sb3_dreamer.world.model import WorldModel
 
 if TYPE_CHECKING:
@@ -110,10 +110,9 @@ def _attributes(model: BaseAlgorithm, exclude: set[str], include: set[str]) -> d
     left_out, always = (exclude - include) | _REBUILT, include | set(OPTIONS.values())
     kept = {k: v for k, v in attributes.items() if k not in left_out and (k in always or is_data(v))}
     if dropped := sorted(attributes.keys() - kept.keys() - left_out - _DISPENSABLE):
-        warnings.warn(
+        warn(
             f"The attributes {dropped} are not plain data, and are not saved. Name them in save(include=...) to "
-            "pickle them, or in save(exclude=...) to leave them out.",
-            stacklevel=5,
+            "pickle them, or in save(exclude=...) to leave them out."
         )
     if kept.get("replay_buffer_class") is SequenceReplayBuffer:
         kept["replay_buffer_class"] = None
@@ -149,13 +148,12 @@ class SavedModel:
         # The zoo replaces the last two in the files of every algorithm.
         known = {*self._data, *self._data["attributes"], *SETTINGS, *OPTIONS, "_n_updates", "lr_schedule", "clip_range"}
         for key in custom_objects.keys() - known:
-            warnings.warn(f"custom_objects[{key!r}] replaces nothing in the file.", stacklevel=3)
+            warn(f"custom_objects[{key!r}] replaces nothing in the file.")
         for group, key, old in self._data.get("replaced", ()):
             if key not in (self._changes.get(group) or {}):
-                warnings.warn(
+                warn(
                     f"The model was trained with {group}[{key!r}]={old!r}, and trains on with today's "
-                    f"{self._data['settings'][group][key]!r}. It acts and predicts as it did.",
-                    stacklevel=3,
+                    f"{self._data['settings'][group][key]!r}. It acts and predicts as it did."
                 )
 
     def print_system_info(self) -> None:
@@ -188,7 +186,7 @@ class SavedModel:
         attributes = data["attributes"] | self._options
         untrusted = set() if self._allow_pickle else attributes.keys() - self._supplied
         if taken := sorted(attributes.keys() & _REBUILT | {name for name in untrusted if _is_internal(model, name)}):
-            warnings.warn(f"The file's attributes {taken} are not loaded: Dreamer has those names.", stacklevel=3)
+            warn(f"The file's attributes {taken} are not loaded: Dreamer has those names.")
         vars(model).update({key: value for key, value in attributes.items() if key not in taken})
         model.learning_rate = schedule_from_data(data["learning_rate"] if self._rate is None else self._rate)
         saved = from_plain(data["settings"])

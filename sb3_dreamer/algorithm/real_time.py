@@ -3,7 +3,6 @@
 import copy
 import threading
 import time
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_dreamer.algorithm.collector import Acting, Collected, Collector
 from sb3_dreamer.nn.runtime import default_modes
+from sb3_dreamer.utils.user_warnings import warn
 
 
 class Metronome:
@@ -139,8 +139,7 @@ class RealTimeCollector:
         self.logger.record("time/missed_beats", self.metronome.missed)
         if self.metronome.missed and not self._warned:
             self._warned = True
-            warnings.warn(
+            warn(
                 f"Near timestep {timestep}, an action missed its beat of {1 / self.metronome.period:g} Hz. "
-                "time/missed_beats counts these. If there are many, free a core, or lower real_time_hz or size.",
-                stacklevel=7,
+                "time/missed_beats counts these. If there are many, free a core, or lower real_time_hz or size."
             )

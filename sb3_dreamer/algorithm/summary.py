@@ -1,7 +1,5 @@
 """What a user should know before a run: where it computes, how it reads the spaces, and what memory it will take."""
 
-import warnings
-
 import psutil
 import torch
 
@@ -12,6 +10,7 @@ from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.settings.schema import has_auto_weight
 from sb3_dreamer.utils.memory import memory_limit
+from sb3_dreamer.utils.user_warnings import warn
 
 COMPILATION = {
     Level.NOTHING: "Running without torch.compile.",
@@ -70,11 +69,10 @@ def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuff
 
 def warn_of_unbounded_actions(policy: DreamerPolicy) -> None:
     if policy.action_codec.unbounded:
-        warnings.warn(
+        warn(
             f"The action space {policy.action_space} lacks bounds. Dreamer keeps such actions between -1 and 1, or "
             "within 2 of their one bound. Give the space finite bounds to choose the range. A bound of "
-            "policy_kwargs['action_limit'] or more in size counts as none.",
-            stacklevel=5,
+            "policy_kwargs['action_limit'] or more in size counts as none."
         )
 
 
@@ -93,4 +91,4 @@ def check_memory(buffer: SequenceReplayBuffer, steps: int) -> None:
     )
     if needed > total:
         raise ValueError(message)
-    warnings.warn(message, stacklevel=4)
+    warn(message)

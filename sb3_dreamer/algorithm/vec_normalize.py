@@ -1,7 +1,6 @@
 """`VecNormalize`, whose statistics drift: the replay stores original values, and samples are normalised afresh."""
 
 import itertools
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from sb3_dreamer.replay import SequenceReplayBuffer, Windows
 from sb3_dreamer.replay.hindsight import HindsightReplayBuffer
 from sb3_dreamer.spaces.structure import BARE_KEY
+from sb3_dreamer.utils.user_warnings import warn
 from sb3_dreamer.world.goals import DESIRED
 
 _CHANGE_NO_VALUE = (vec_env.VecCheckNan, vec_env.VecMonitor, vec_env.VecTransposeImage, vec_env.VecVideoRecorder)
@@ -26,10 +26,9 @@ def find_normalizer(env: VecEnv) -> VecNormalize | None:
     if normalizer is None or not (normalizer.norm_obs or normalizer.norm_reward):
         return None
     if normalizer is not env:
-        warnings.warn(
+        warn(
             f"{type(env).__name__} stands outside VecNormalize, so the replay will hold values from statistics that "
-            "have moved on. Put VecNormalize outermost, or leave it out: Dreamer does not need it.",
-            stacklevel=4,
+            "have moved on. Put VecNormalize outermost, or leave it out: Dreamer does not need it."
         )
         return None
     return normalizer
@@ -47,10 +46,9 @@ def _statistics(normalizer: VecNormalize | None) -> dict[str, RunningMeanStd]:
 
 def warn_of_other_keys(env: VecEnv, trained_with: list[str]) -> None:
     if (keys := normalized_keys(vec_env.unwrap_vec_normalize(env))) != trained_with:
-        warnings.warn(
+        warn(
             f"The model was trained with VecNormalize on {trained_with or 'no key'}, and this environment has it on "
-            f"{keys or 'no key'}.",
-            stacklevel=4,
+            f"{keys or 'no key'}."
         )
 
 

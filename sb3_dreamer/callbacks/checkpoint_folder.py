@@ -3,7 +3,6 @@
 import errno
 import json
 import re
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +16,7 @@ from sb3_dreamer.nn import ranks
 from sb3_dreamer.replay.journal import Journal
 from sb3_dreamer.saving.files import Damaged, check_header, header, read_member, reading, writing
 from sb3_dreamer.utils.signals import HeldSignals
+from sb3_dreamer.utils.user_warnings import warn
 
 # The options for `Dreamer.load`, given the notes that were saved with a checkpoint.
 _Options = Callable[[dict[str, Any]], dict[str, Any]]
@@ -86,7 +86,7 @@ class CheckpointFolder:
                 faults.append(fault)
             if ranks.all_agree(model is not None):
                 for skipped in faults:
-                    warnings.warn(f"The run goes on from an earlier checkpoint. {skipped}", stacklevel=3)
+                    warn(f"The run goes on from an earlier checkpoint. {skipped}")
                 return model
         # Ranks that were killed during their first checkpoint start afresh. Any later one must not be overwritten.
         if not ranks.all_agree(not faults and max(numbers, default=0) <= 1):

@@ -1,13 +1,13 @@
 """The number of steps after which an environment's episodes are truncated."""
 
 import math
-import warnings
 from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_dreamer.envs import dm_control, minigrid
+from sb3_dreamer.utils.user_warnings import warn
 
 # An episode of more steps is a long one.
 LONG = 500
@@ -59,9 +59,8 @@ def has_long_episodes(env: VecEnv) -> bool:
     except NotImplementedError:
         pass
     except Exception as error:
-        warnings.warn(
+        warn(
             f"The default gamma follows the time limit, but asking the environment for it raised {error!r}. Pass "
-            "gamma, or raise AttributeError for an attribute that the environment lacks.",
-            stacklevel=4,
+            "gamma, or raise AttributeError for an attribute that the environment lacks."
         )
     return bool(is_long)

@@ -1,7 +1,6 @@
 """A replay as a file: a zip of `header.json` and one file of raw little-endian rows for each column, oldest first."""
 
 import json
-import warnings
 import zipfile
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -12,6 +11,7 @@ from sb3_dreamer.replay.buffer import MASKS_COLUMN, SequenceReplayBuffer
 from sb3_dreamer.replay.store import Column
 from sb3_dreamer.saving import migrate
 from sb3_dreamer.saving.files import check_header, header, read_member
+from sb3_dreamer.utils.user_warnings import warn
 
 _PIECE_BYTES = 2**24
 # An observation that is stored in one of these types can be read into a column of another.
@@ -66,10 +66,9 @@ class Restoring:
         self.first = max(oldest, self.end - buffer.buffer_size)
         self.shift = self.first if renumber else 0
         if self.first > oldest:
-            warnings.warn(
+            warn(
                 f"The replay file has {self.end - oldest} rows, and buffer_size={buffer.buffer_size} keeps only the "
-                "newest.",
-                stacklevel=4,
+                "newest."
             )
 
     def read(

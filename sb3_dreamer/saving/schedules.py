@@ -3,7 +3,6 @@
 import io
 import pickle
 import types
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
+
+from sb3_dreamer.utils.user_warnings import warn
 
 Schedule = Callable[[float], float]
 
@@ -37,10 +38,9 @@ def schedule_to_data(schedule: Schedule, first_rate: float) -> float | np.ndarra
     try:
         values = _sample(_copy(getattr(schedule, "value_schedule", schedule)))  # Without SB3's wrapper.
     except Exception as error:  # It is the user's code, and the weights must be saved whatever it does.
-        warnings.warn(
+        warn(
             f"The learning rate is saved as the constant {first_rate:g}, because no copy of its schedule can be "
-            f"sampled: {error!r}. Pass the schedule to Dreamer.load as learning_rate.",
-            stacklevel=5,
+            f"sampled: {error!r}. Pass the schedule to Dreamer.load as learning_rate."
         )
         return first_rate
     return float(values[0]) if (values == values[0]).all() else values
