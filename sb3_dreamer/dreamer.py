@@ -104,8 +104,8 @@ class Dreamer(BaseAlgorithm):
         three. "CnnPolicy" asks for pixels when `env` is an id, and otherwise requires an image or a grid.
     :param env: An id, which goes through `make_env`, a `gymnasium.Env`, a `VectorEnv` or a `VecEnv`. For
         `learn_offline` alone, anything with the two spaces will do, such as a Minari data set.
-    :param preset: "fast", a small model that learns on a laptop, or a published recipe: "v3", "v2", "v1", "minatar",
-        "genrl" or "empowerment".
+    :param preset: "fast", a small model that learns on a laptop, a published recipe: "v3", "v2", "v1", "minatar" or
+        "genrl", or "empowerment", a variant of "v1".
     :param size: The networks' widths: "1M", "12M", "25M", "50M", "100M", "200M" or "400M".
     :param exploration: Who collects the data: "greedy", "random", "disag", "disag_info", "disag_noise",
         "empow_step", "empow_open", "empow_state", "empow_action", "empow_step_action", "empow_vim" or a subclass of

@@ -106,7 +106,8 @@ def test_a_random_start_is_uniform_until_learning_starts():
 
 
 def test_normal_noise_halves_down_to_its_floor():
-    actions = taken(40, action_noise={"amount": 0.3, "half_life": 500, "floor": 0.075})
+    noise = {"amount": 0.3, "half_life": 500, "floor": 0.075}
+    actions = taken(40, action_noise=noise, schedule_kwargs={"search_after": 0})
     assert actions[:2].std() == pytest.approx(0.29, rel=0.25)
     assert actions[8:12].std() == pytest.approx(0.15, rel=0.2)
     assert actions[30:].std() == pytest.approx(0.075, rel=0.15)
@@ -151,7 +152,7 @@ def test_a_noise_process_restarts_with_its_episode_and_survives_saving_without_a
         ("CartPole-v1", {"amount": 0.1}, "no action is continuous"),
         ("CartPole-v1", NormalActionNoise(np.zeros(1), np.ones(1)), "needs continuous actions"),
         ("Pendulum-v1", NormalActionNoise(np.zeros(2), np.ones(2)), "must give 1 finite numbers"),
-        ("Pendulum-v1", {"kind": "epsilon", "amount": 2}, "are chances"),
+        ("Pendulum-v1", {"kind": "epsilon", "amount": 2}, "are probabilities"),
         ("Pendulum-v1", 0.1, "action_noise must be a dict"),
     ],
 )

@@ -5,6 +5,7 @@ import copy
 import io
 import json
 import pickle
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -82,6 +83,18 @@ def test_the_continue_head_keeps_the_discount_that_it_has_learned(learns, learne
 def test_sums_for_a_wide_action_start_again_because_they_have_other_terms_now(size, kept):
     file = edited(SECOND, lambda data: data["attributes"]["_search"].update(products=to_data(np.eye(size))))
     assert (Dreamer.load(file, device="cpu").trainer.search.products is not None) == kept
+
+
+def test_a_replaced_setting_is_named_unless_it_is_given_or_has_no_effect(monkeypatch):
+    replaced = [("actor_critic_kwargs", "maximize", "start", migrate._has_dynamics_gradient)]
+    monkeypatch.setattr(migrate, "REPLACED_1", replaced)
+    with pytest.warns(UserWarning, match=r"\['maximize'\]='every_state', and trains on with today's 'start'"):
+        model = Dreamer.load(SECOND, device="cpu")
+    model.save(again := io.BytesIO())
+    with warnings.catch_warnings(action="error"):
+        kept = Dreamer.load(SECOND, device="cpu", actor_critic_kwargs={"maximize": "every_state"})
+        models = Dreamer.load(again, device="cpu"), kept, Dreamer.load(SECOND.with_stem("discrete"), device="cpu")
+    assert [x.settings.actor_critic_kwargs.maximize for x in models] == ["start", "every_state", "every_state"]
 
 
 def test_a_new_tensor_is_made_from_the_one_beside_it(monkeypatch):
