@@ -12,7 +12,7 @@ from sb3_dreamer.configure.arguments import resolve, revise, to_plain
 from sb3_dreamer.exploration import EXPLORATIONS
 from sb3_dreamer.settings.presets import PRESETS
 from sb3_dreamer.world.model import REPRESENTATIONS
-from tests.support import Samples, changed, training_state
+from tests.support import Samples, changed, tiny, training_state
 
 KINDS = [
     f"{action} {observation}".split()
@@ -99,3 +99,24 @@ def test_a_models_settings_passed_back_build_the_same_model(seen, acted):
         again = Dreamer("MlpPolicy", Samples(seen, acted), seed=0, **arguments)
         assert again.settings == model.settings
         assert not changed(training_state(model), training_state(again))
+
+
+@pytest.mark.parametrize("name", EXPLORATIONS)
+def test_every_explorer_trains_on_the_observed_symbol(name):
+    model = tiny(Samples(spaces.Discrete(5)), exploration=name).learn(24)
+    assert model.settings.model_kwargs.latent == "observation"
+    assert model._n_updates == 4
+
+
+@pytest.mark.parametrize(
+    ("seen", "of_the_model"),
+    [
+        (spaces.Box(-1, 1, (3,)), {"classes": 4, "unimix": 0.5, "evaluate_mean": True, "blocks": 3}),
+        (spaces.Discrete(5), {"variables": 7, "priors": 2, "free_nats": 9, "kl_budget": 1, "latent_min_std": 1}),
+    ],
+)
+def test_a_setting_that_does_not_apply_has_no_effect(seen, of_the_model):
+    others = {"policy_kwargs": {"image_depth": 3, "min_std": 0.5}, "schedule_kwargs": {"explorer_epsilon": 1}}
+    plain = tiny(Samples(seen)).learn(24)
+    model = tiny(Samples(seen), model_kwargs=of_the_model, **others).learn(24)
+    assert not changed(training_state(plain), training_state(model))
