@@ -26,7 +26,7 @@ from sb3_dreamer.world.specs import ObservationSpec
 
 Specs = dict[str, ObservationSpec]
 
-_OPTIONS = ["folder", "compress", "sampler_class", "sampler_kwargs"]
+BUFFER_OPTIONS = ["folder", "compress", "sampler_class", "sampler_kwargs"]
 _HER = (HerReplayBuffer, "HerReplayBuffer")
 _HER_OPTIONS = ["n_sampled_goal", "goal_selection_strategy", "copy_info_dict"]
 
@@ -50,14 +50,14 @@ def new_buffer(policy: DreamerPolicy, n_envs: int, buffer_class: Any, options: d
     buffer_class = buffer_class or SequenceReplayBuffer
     if buffer_class in _HER:
         buffer_class = HindsightReplayBuffer
-        check_keys(options, [*_OPTIONS, *_HER_OPTIONS], "replay_buffer_kwargs")
+        check_keys(options, [*BUFFER_OPTIONS, *_HER_OPTIONS], "replay_buffer_kwargs")
     if not (isinstance(buffer_class, type) and issubclass(buffer_class, SequenceReplayBuffer)):
         raise TypeError(
             "replay_buffer_class must be a subclass of SequenceReplayBuffer, or SB3's HerReplayBuffer, but is "
             f"{buffer_class}."
         )
     if buffer_class is SequenceReplayBuffer:
-        check_keys(options, _OPTIONS, "replay_buffer_kwargs")
+        check_keys(options, BUFFER_OPTIONS, "replay_buffer_kwargs")
     state = stored_state(policy, np.zeros(sizes.feature, np.float32))
     buffer = buffer_class(
         settings.buffer_size,

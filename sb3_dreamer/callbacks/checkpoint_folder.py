@@ -18,8 +18,8 @@ from sb3_dreamer.saving.files import Damaged, check_header, header, read_member,
 from sb3_dreamer.utils.signals import HeldSignals
 from sb3_dreamer.utils.user_warnings import warn
 
-# The options for `Dreamer.load`, given the notes that were saved with a checkpoint.
-_Options = Callable[[dict[str, Any]], dict[str, Any]]
+# The options for `Dreamer.load`, given a checkpoint's notes and its model's file.
+_Options = Callable[[dict[str, Any], Path], dict[str, Any]]
 _OWN_FILE = re.compile(r"(model|rows|states)-(\d+)\.zip|\.(model|rows|states)-.*\.tmp")
 
 
@@ -106,7 +106,7 @@ class CheckpointFolder:
             raise ValueError(
                 f"{self.root} was written by {saved['ranks']} processes, and this run has {ranks.count()}."
             )
-        model = Dreamer.load(path, env, **options(saved["notes"]))
+        model = Dreamer.load(path, env, **options(saved["notes"], path))
         self._journal.read(model.replay_buffer, saved["replay"])
         self._files, self.notes = {path.name, *(part.name for part in self._journal.parts)}, saved["notes"]
         self._saved_at = model.num_timesteps, model.trainer.n_updates

@@ -55,7 +55,7 @@ class ResumeCallback(BaseCallback):
         torchrun.join(options.get("device", "auto"))
         self.checkpoints.lock()
         try:
-            return self.checkpoints.load_latest(env, lambda _: options)
+            return self.checkpoints.load_latest(env, lambda *_: options)
         except BaseException:
             self.checkpoints.unlock()
             raise

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, get_type_hints
 
+from sb3_dreamer.algorithm.replay_setup import BUFFER_OPTIONS
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
 from sb3_dreamer.settings import Settings
@@ -57,7 +58,7 @@ def _fields(cls: type, keys: Keys) -> Iterator[Keys]:
 def _paths() -> list[Keys]:
     nested = {
         "env_kwargs": _parameters(make_env, "env", "n_envs", "seed"),
-        "replay_buffer_kwargs": ["folder", "compress", "sampler_class", "sampler_kwargs"],
+        "replay_buffer_kwargs": BUFFER_OPTIONS,
         "exploration_kwargs": ["intrinsic_weight", "task_weight", "shared_behavior"],
     }
     paths: list[Keys] = [(key,) for key in (*OF_THE_RUN, *ARGUMENTS)]

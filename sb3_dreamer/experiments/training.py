@@ -1,9 +1,9 @@
 """A run in a folder, from its start or from its latest checkpoint."""
 
-import functools
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
@@ -14,7 +14,7 @@ from torch.utils.tensorboard import SummaryWriter
 from sb3_dreamer.algorithm import torchrun
 from sb3_dreamer.algorithm.env_setup import describe_env
 from sb3_dreamer.callbacks.checkpoints import ResumeCallback
-from sb3_dreamer.configure.arguments import readings, resolve, to_plain
+from sb3_dreamer.configure.arguments import from_plain, readings, resolve, to_plain
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments import offline
 from sb3_dreamer.experiments.config import Config
@@ -23,6 +23,8 @@ from sb3_dreamer.experiments.playing import filmable
 from sb3_dreamer.experiments.progress import Options, Progress, RunCheckpoints
 from sb3_dreamer.experiments.workers import training_env
 from sb3_dreamer.nn import ranks
+from sb3_dreamer.saving.archive import read_contents
+from sb3_dreamer.saving.files import reading
 from sb3_dreamer.settings.validation import merged
 from sb3_dreamer.utils.imports import import_classes
 
@@ -38,8 +40,27 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any
     }
 
 
-def _changes(before: Config, config: Config, env: VecEnv) -> dict[str, Any]:
-    """What `Dreamer.load` must change. Both configs are resolved now, so a new release's defaults change nothing."""
+def _named_in(given: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """The nested part of `values` whose keys `given` has."""
+    return {
+        key: _named_in(given[key], value) if isinstance(value, dict) and isinstance(given[key], dict) else value
+        for key, value in values.items()
+        if key in given
+    }
+
+
+def _saved_settings(checkpoint: Path) -> dict[str, Any]:
+    """Without the learning rate, which may be only the start of a schedule."""
+    with reading(checkpoint, "", "checkpoint") as archive:
+        settings = read_contents(archive, "model", {"replay_buffer_kwargs": {}}, allow_pickle=False)[0]["settings"]
+    return {key: value for key, value in to_plain(from_plain(settings)).items() if key != "learning_rate"}
+
+
+def _changes(before: Config, config: Config, env: VecEnv, saved: Mapping[str, Any]) -> dict[str, Any]:
+    """What `Dreamer.load` must change. Both configs are resolved now, so a new release's defaults change nothing.
+
+    A setting that the config names is compared with the `saved` one, which may be another release's default.
+    """
     traits = describe_env(env, readings(config.arguments())).traits
 
     def resolved(config: Config) -> dict[str, Any]:
@@ -52,7 +73,7 @@ def _changes(before: Config, config: Config, env: VecEnv) -> dict[str, Any]:
             del arguments["learning_rate"]
         return to_plain(resolve(arguments, traits)) | others
 
-    changes = differences(resolved(before), resolved(config))
+    changes = differences(merged(resolved(before), _named_in(config.values, saved)), resolved(config))
     if isinstance(changes.get("learning_rate"), str):
         changes["learning_rate"] = config.arguments()["learning_rate"]
     if "replay_buffer_kwargs" in changes:
@@ -60,25 +81,27 @@ def _changes(before: Config, config: Config, env: VecEnv) -> dict[str, Any]:
     return changes
 
 
-def _changes_of_the_run(notes: dict[str, Any], config: Config, env: VecEnv, seed: int | None) -> dict[str, Any]:
-    if "given" not in notes:
-        raise ValueError("The folder's checkpoints are a script's, and not of `train`. Give another --run-dir.")
-    changes = _changes(Config(config.env_id, notes["given"], {}), config, env)
-    return changes | ({"seed": seed} if seed != notes["seed"] else {})
-
-
 def _model(config: Config, folder: RunFolder, env: VecEnv, checkpoints: RunCheckpoints, options: Options) -> Dreamer:
     common: dict[str, Any] = {"device": options.device, "verbose": int(not options.quiet)}
-    changes = functools.partial(_changes_of_the_run, config=config, env=env, seed=options.seed)
-    model = checkpoints.load_latest(env, lambda notes: common | changes(notes))
+    changed: dict[str, Any] = {}
+
+    def load_options(notes: dict[str, Any], checkpoint: Path) -> dict[str, Any]:
+        nonlocal changed
+        if "given" not in notes:
+            raise ValueError("The folder's checkpoints are a script's, and not of `train`. Give another --run-dir.")
+        changed = _changes(Config(config.env_id, notes["given"], {}), config, env, _saved_settings(checkpoint))
+        if options.seed != notes["seed"]:
+            changed["seed"] = options.seed
+        return common | changed
+
+    model = checkpoints.load_latest(env, load_options)
     if model is not None:
         offline.refuse_late_changes(model, checkpoints.notes["given"], config)
     if model is None:
         model = Dreamer(config["policy"], env, seed=options.seed, **common, **config.arguments())
     elif model.num_timesteps >= config["n_timesteps"] and not offline.updates_left(model, config):
-        _refuse_changes(folder, checkpoints.notes, config, options.seed, changes(checkpoints.notes))
+        _refuse_changes(folder, checkpoints.notes, config, options.seed, changed)
     elif model.verbose:
-        changed = changes(checkpoints.notes)
         print(f"Resuming at step {model.num_timesteps:,}." + (f" Changed: {changed}" if changed else ""))
     checkpoints.notes |= {"given": config.values, "seed": options.seed}
     return model

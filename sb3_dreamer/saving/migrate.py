@@ -53,7 +53,10 @@ _SETTINGS_1: Data = {
         "pipelined": False,
     },
 }
-_EXPLORER_OPTIONS_1 = {"disag_info": {"relative": False}}
+_OPTIONS_1: Data = {
+    "exploration": {"disag_info": {"relative": False}},
+    "representation": {"separation": {"image_weight": 1.0, "reward_weight": 1.0}},
+}
 # A `dtype` of None rounds to float32 before all else, and has no origin.
 _READING_1 = {"dtype": None, "is_goal": False}
 # The trainer's counters, which format 1 holds among the attributes with a leading underscore, and may lack.
@@ -83,8 +86,9 @@ def policy(data: Data) -> Data:
     if data["format_version"] > 1:
         return data
     settings = _filled(data["settings"], _SETTINGS_1)
-    if isinstance(explorer := settings["exploration"], str):
-        settings = _filled(settings, {"exploration_kwargs": _EXPLORER_OPTIONS_1.get(explorer, {})})
+    for part, options in _OPTIONS_1.items():
+        if isinstance(name := settings[part], str):  # A user's own class is a pickle here.
+            settings = _filled(settings, {f"{part}_kwargs": options.get(name, {})})
     return data | {"settings": settings, "readings": {key: _READING_1 | x for key, x in data["readings"].items()}}
 
 

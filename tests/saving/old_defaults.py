@@ -110,11 +110,11 @@ def episode_start(name):
     return [env.reset()[0], *(env.step(action)[0] for action in actions)], actions
 
 
-def train(folder, steps):
+def train(folder, steps, *changes):
     settings = [f"{key}={json.dumps(value)}" for key, value in _SMALL.items()]
     where = ["--env=Pendulum-v1", f"--run-dir={folder}", f"--steps={steps}", "--device=cpu"]
     output = ["--eval-episodes=1", "--videos=none", "--quiet"]
-    cli.main(["train", *where, *output, "--set", *settings, "env_kwargs.time_limit=20"])
+    cli.main(["train", *where, *output, "--set", *settings, "env_kwargs.time_limit=20", *changes])
 
 
 def write_fixtures(folder):

@@ -67,10 +67,12 @@ def test_an_old_policy_acts_as_its_model(path):
     np.testing.assert_equal(policy.predict(seen, deterministic=True), model.predict(seen, deterministic=True))
 
 
-def test_disag_info_without_the_option_seeks_nats():
+def test_options_that_came_later_get_the_values_that_change_nothing():
     data = data_of(FIRST)
-    data["settings"]["exploration"] = "disag_info"
-    assert migrate.policy(data)["settings"]["exploration_kwargs"]["relative"] is False
+    data["settings"] |= {"exploration": "disag_info", "representation": "separation"}
+    settings = migrate.policy(data)["settings"]
+    assert settings["exploration_kwargs"]["relative"] is False
+    assert settings["representation_kwargs"] == {"image_weight": 1, "reward_weight": 1}
 
 
 @pytest.mark.parametrize(("learns", "learned"), [(True, 0.99), (False, 1.0)])

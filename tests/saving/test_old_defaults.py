@@ -73,3 +73,17 @@ def test_a_run_plays_as_it_did_and_resumes(tmp_path, capsys):
     assert read_lines(run / "evaluations.jsonl")[:-1] == before
     model = ResumeCallback(run / "checkpoints").load()
     assert (model._n_updates, model.replay_buffer.size()) == (UPDATES + 6, STEPS + 24)
+
+
+def test_a_run_takes_a_setting_that_it_is_given_although_that_is_todays_default(tmp_path):
+    run = shutil.copytree(DATA / "run", tmp_path / "run")
+    assert not Dreamer.load(run / "model.zip").settings.schedule_kwargs.pipelined
+    train(run, STEPS + 8, "schedule_kwargs.pipelined=true")
+    assert Dreamer.load(run / "model.zip").settings.schedule_kwargs.pipelined
+
+
+@pytest.mark.parametrize(("fixtures", "steps"), [("defaults_1", STEPS), ("format_1", 40)])
+def test_a_finished_runs_own_config_is_no_change(tmp_path, fixtures, steps):
+    run = shutil.copytree(DATA.with_name(fixtures) / "run", tmp_path / "run")
+    cli.main(["train", "--env=Pendulum-v1", f"--run-dir={run}", f"--config={run / 'config.yml'}", "--quiet"])
+    assert Dreamer.load(run / "model.zip").num_timesteps == steps
