@@ -16,6 +16,7 @@ from sb3_dreamer.behavior.imagination import Imagined, checked_reward, imagine, 
 from sb3_dreamer.exploration import Intrinsic, Strategy, strategy_for
 from sb3_dreamer.nn.layers import frozen, use_glorot
 from sb3_dreamer.nn.runtime import Runtime, SelfTrained
+from sb3_dreamer.nn.threads import is_small
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, Terms, WorldModel, merge_terms
 from sb3_dreamer.world.rssm import Carry
@@ -72,8 +73,8 @@ class Agent(nn.Module):
         self.actor = Actor(self.sizes, settings)
         self.critic = Critic(self.sizes, settings)
         self.exploration = strategy_for(self.sizes, settings)
-        self.update_work = settings.batch_size * settings.batch_length * sum(p.numel() for p in self.parameters())
-        """A measure of an update's cost: replayed steps times parameters."""
+        work = settings.batch_size * settings.batch_length * sum(p.numel() for p in self.parameters())
+        self.is_small = is_small(work, settings.schedule_kwargs.pipelined)
         if (initializer := settings.policy_kwargs.initializer) != "normal":
             use_glorot(self, keep_scales=initializer == "glorot_small")
             for module in self.modules():
@@ -136,7 +137,7 @@ class Agent(nn.Module):
         """
         observed = self._observe(batch, spec, runtime)
         terms = self._supervised_terms(batch, observed, spec, runtime)
-        imagined = self._imagination_terms(observed.replayed, spec, runtime) if spec.behavior else ()
+        imagined = self._imagination_terms(self._world(spec).replayed(observed), spec, runtime) if spec.behavior else ()
         return Outcome(*merge_terms([*terms, *imagined]), observed)
 
     def replay_losses(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Outcome:
@@ -144,7 +145,7 @@ class Agent(nn.Module):
         observed = self._observe(batch, spec, runtime)
         terms = list(self._supervised_terms(batch, observed, spec, runtime))
         if spec.task and self._replays_values(self.actor, spec):
-            loss = replay_loss(self.critic, observed.replayed, None, self.world, self.settings, runtime)
+            loss = replay_loss(self.critic, self.world.replayed(observed), None, self.settings, runtime)
             terms.append(({"state_value": loss}, {}))
         return Outcome(*merge_terms(terms), observed)
 
@@ -174,6 +175,10 @@ class Agent(nn.Module):
         task, world, override = Stream("critic", self.critic, on_replay=True), self._world(spec), spec.override
         if override is not None:
             task = Stream("critic", self.critic, reward=lambda imagined, _: self._reward(override, world, imagined))
+        if self.world.centering is not None and spec.task:
+            runtime.defer(
+                self.world.centering.set_value_offset, self.world.centering.potential(world.gamma) * (not override)
+            )
         for name, (actor, streams) in self._strategy(spec.explore).behaviors(self.actor, task).items():
             if spec.task or actor is not self.actor:
                 yield from self._actor_critic_terms(name, actor, streams, replayed, spec, runtime)
@@ -198,7 +203,7 @@ class Agent(nn.Module):
             stream, returns = advantages.stream, advantages.targets.returns[0]
             yield {stream.name: critic_loss(advantages, actor, imagined, runtime)}, advantages.metrics
             if stream.on_replay and self._replays_values(actor, spec):
-                loss = replay_loss(stream.critic, replayed, returns, world, settings, runtime)
+                loss = replay_loss(stream.critic, replayed, returns, settings, runtime)
                 yield {f"{stream.name}_replay": loss}, {}
 
     def _replays_values(self, actor: Actor, spec: UpdateSpec) -> bool:

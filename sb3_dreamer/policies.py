@@ -142,7 +142,7 @@ class DreamerPolicy(BasePolicy):
         noise = draws and tuple(x.to(device) for x in self.agent.draw(len(starts), draws))
         allowed = None if legal is None else torch.as_tensor(legal, device=device)
         arguments = feature, action, tensors, torch.as_tensor(starts, device=device), noise, explore, task, allowed
-        with torch.no_grad(), threads_for(self.agent.update_work):
+        with torch.no_grad(), threads_for(self.agent.is_small):
             if draws is None:
                 self.agent.follow_edits(thorough=bool(starts.any()) or not state[0].any())
             return tuple(x.to("cpu", copy=True).numpy() for x in self._act(device, *arguments))
@@ -184,7 +184,8 @@ class DreamerPolicy(BasePolicy):
         feature = torch.as_tensor(state[0], dtype=torch.float32, device=self.device)
         with torch.no_grad():
             read = with_task(feature, self.task_tensor(task, count), self.settings.policy_kwargs.task_size)
-            return self.agent.critic.value(read).cpu().numpy()
+            value, centering = self.agent.critic.value(read), self.agent.world.centering
+            return (value if centering is None else value + centering.value_offset).cpu().numpy()
 
     def _check_state(self, state: Any, count: int) -> None:
         found = [np.shape(part) for part in state] if isinstance(state, tuple | list) else type(state).__name__

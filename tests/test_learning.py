@@ -9,6 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_dreamer import Dreamer, make_env
+from sb3_dreamer.benchmarks import scores
 from sb3_dreamer.benchmarks.tasks import Choice, Cue, Stock
 
 pytestmark = [pytest.mark.slow, pytest.mark.medium]
@@ -248,6 +249,16 @@ def test_termination_is_avoided_and_truncation_is_not(terminates, best):
 )
 def test_only_disagreement_opens_the_lock(exploration, solved):
     assert learns(Lock, 1, within=10_000, exploration=exploration) == solved
+
+
+@pytest.mark.parametrize(
+    ("task", "steps", "least"),
+    [("CalmBattery", 2500, 0.7), ("Offset", 1200, 0.8), ("Outlier", 1200, 0.8)],
+)
+def test_the_defaults_learn_a_task_of_the_wide_suite(task, steps, least):
+    """An actor that hoards its charge scores 0.4, and one that an offset or an outlier blinds about 0."""
+    trial = scores.wide_trial(f"sb3_dreamer/{task}-v0")._replace(steps=steps)
+    assert scores.scored_curve(trial, SEED, {})[-1]["score"] > least
 
 
 @pytest.mark.long

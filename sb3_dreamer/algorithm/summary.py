@@ -29,7 +29,7 @@ def exploration_name(choice: str | type) -> str:
 
 def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuffer) -> str:
     settings, device = policy.settings, learner.device
-    threads = thread_count(policy.agent.update_work)
+    threads = thread_count(policy.agent.is_small)
     where = f"cpu, {threads} thread{'s' * (threads > 1)}" if device.type == "cpu" else str(device)
     if learner.can_use_a_worker:
         where += " and a worker process"

@@ -52,20 +52,22 @@ def compute_advantages(
     runtime: Runtime,
 ) -> Advantages:
     """For an actor's rollouts out of the replayed states."""
-    options, critic, reward = settings.actor_critic_kwargs, stream.critic, _reward(stream, imagined, settings, runtime)
+    options, critic = settings.actor_critic_kwargs, stream.critic
+    start_discount = settings.gamma * ~starts_of(replayed.is_terminal, settings)
+    reward = _reward(stream, world, imagined, start_discount, settings, runtime)
     # A predicted reward is never quite 0, so only the replayed ones show how large a sparse reward is.
     as_replayed = stream.reward is None and options.reward_momentum == 1
-    runtime.defer(critic.output.calibrate, world.clipped(replayed.reward) if as_replayed else reward)
+    runtime.defer(critic.output.calibrate, replayed.reward if as_replayed else reward)
     feature = with_task(imagined.feature, imagined.task, actor.task_size)
     with frozen(critic):
         value = runtime.run_rows(critic.target, feature.flatten(0, 1), floats_per_row=world.sizes.feature)
     value = value.view(len(feature), -1)
-    start_discount = settings.gamma * ~starts_of(replayed.is_terminal, settings)
     targets = _targets(imagined, reward, value, start_discount, settings)
 
     scale = critic.return_scale(targets.returns, critic.output.unit, runtime)
     advantage = stream.weight * (targets.outcome - value[: len(targets.outcome)].detach())
-    metrics = {f"{stream.name}_value": value.detach().mean(), f"{stream.name}_return_scale": scale}
+    offset = world.centering.potential(world.gamma) if world.centering and stream.reward is None else 0
+    metrics = {f"{stream.name}_value": value.detach().mean() + offset, f"{stream.name}_return_scale": scale}
     return Advantages(stream, targets, advantage / scale if options.scale_returns else advantage, metrics)
 
 
@@ -114,7 +116,6 @@ def replay_loss(
     critic: Critic,
     replayed: Replayed,
     imagined_returns: Tensor | None,
-    world: WorldModel,
     settings: Settings,
     runtime: Runtime,
 ) -> Tensor:
@@ -128,7 +129,7 @@ def replay_loss(
         bootstrap = runtime.run(critic.target, feature.detach().flatten(0, 1)).view_as(replayed.reward).clone()
         if imagined_returns is not None:
             bootstrap[:: options.start_stride] = imagined_returns.view(-1, feature.shape[1])
-        reward, goes_on = world.clipped(replayed.reward), ~replayed.is_last
+        reward, goes_on = replayed.reward, ~replayed.is_last
         discount = settings.gamma * ~replayed.is_terminal
         returns = lambda_returns(reward[1:], discount[1:], bootstrap[1:], options.return_lambda * goes_on[1:])
     if imagined_returns is not None:
@@ -137,14 +138,17 @@ def replay_loss(
     return options.replay_scale * goes_on[:-1] * errors.view_as(goes_on)[:-1]
 
 
-def _reward(stream: Stream, imagined: Imagined, settings: Settings, runtime: Runtime) -> Tensor:
+def _reward(
+    stream: Stream, world: WorldModel, imagined: Imagined, start_discount: Tensor, settings: Settings, runtime: Runtime
+) -> Tensor:
     """For states 1 to H, or from state 0 on if a value counts the reward of its own state."""
     if stream.reward is not None:
         reward = stream.reward(imagined, runtime)
     elif settings.actor_critic_kwargs.targets == "v3":
-        reward = imagined.reward
+        reward = world.shaped(imagined.reward, imagined.discount)
     else:
         reward = torch.cat([imagined.start_reward[None], imagined.reward])
+        reward = world.shaped(reward, torch.cat([start_discount[None], imagined.discount]))
     return reward if stream.critic.reward_scale is None else stream.critic.reward_scale(reward, runtime)
 
 

@@ -35,7 +35,13 @@ class BoundedNormal(nn.Module):
         self.mean, self.std = Linear(inputs, actions, scale=0.01), Linear(inputs, actions, scale=0.01)
 
     def forward(self, hidden: Tensor) -> list[Tensor]:
-        return [torch.tanh(self.mean(hidden)), self._between(self.std(hidden) + 2)]
+        mean, spread = self._outputs(hidden)
+        return [torch.tanh(mean), self._between(spread + 2)]
+
+    def _outputs(self, hidden: Tensor) -> tuple[Tensor, ...]:
+        """Both layers as one product, which takes no longer than either of them."""
+        weight, bias = torch.cat([self.mean.weight, self.std.weight], 1), torch.cat([self.mean.bias, self.std.bias])
+        return self.mean.product(hidden, weight, bias).chunk(2, -1)
 
     def _between(self, x: Tensor) -> Tensor:
         return self.settings.min_std + (self.settings.max_std - self.settings.min_std) * torch.sigmoid(x)
@@ -54,7 +60,8 @@ class ClippedNormal(BoundedNormal):
     """GenRL's: samples are cut to the bounds, and scored as if they were not."""
 
     def forward(self, hidden: Tensor) -> list[Tensor]:
-        return [torch.tanh(self.mean(hidden)), self._between(self.std(hidden) / 2)]
+        mean, spread = self._outputs(hidden)
+        return [torch.tanh(mean), self._between(spread / 2)]
 
     def sample(self, parameters: list[Tensor], noise: Tensor | None) -> Tensor:
         return _inside(super().sample(parameters, noise))
@@ -82,9 +89,9 @@ class Normal(BoundedNormal):
     """A normal whose mean lies between -5 and 5, and whose deviation starts at `initial_std`."""
 
     def forward(self, hidden: Tensor) -> list[Tensor]:
-        std = self.settings.initial_std
-        spread = self.std(hidden) + (std + math.log(-math.expm1(-std)))
-        return [5 * torch.tanh(self.mean(hidden) / 5), F.softplus(spread) + self.settings.min_std]
+        (mean, spread), std = self._outputs(hidden), self.settings.initial_std
+        spread = spread + (std + math.log(-math.expm1(-std)))
+        return [5 * torch.tanh(mean / 5), F.softplus(spread) + self.settings.min_std]
 
 
 def _log_tanh_slope(x: Tensor) -> Tensor:
@@ -125,7 +132,8 @@ class SquashedNormal(BoundedNormal):
     """
 
     def forward(self, hidden: Tensor) -> list[Tensor]:
-        return [self.mean(hidden), self._between(self.std(hidden) + 2)]
+        mean, spread = self._outputs(hidden)
+        return [mean, self._between(spread + 2)]
 
     def sample(self, parameters: list[Tensor], noise: Tensor | None) -> Tensor:
         return torch.tanh(super().sample(parameters, noise))

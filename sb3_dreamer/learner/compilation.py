@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from sb3_dreamer.nn.runtime import Result, Runtime
-from sb3_dreamer.nn.threads import LEAST_SHARED_WORK
+from sb3_dreamer.nn.threads import is_small
 from sb3_dreamer.settings import Settings
 
 # From where compiling the loops repays its time. A CPU's gain grows with the replayed steps times the parameters.
@@ -42,7 +42,7 @@ def level_for(settings: Settings, device: torch.device, parameters: int, updates
         return Level.EVERYTHING if settings.compile else Level.NOTHING
     if device.type == "cpu":
         work = settings.batch_size * settings.batch_length * parameters
-        repaid = updates * work >= (_SMALL_BREAK_EVEN if work < LEAST_SHARED_WORK else _CPU_BREAK_EVEN)
+        repaid = updates * work >= (_SMALL_BREAK_EVEN if is_small(work) else _CPU_BREAK_EVEN)
     else:
         repaid = updates * (settings.batch_length + settings.horizon) >= _GPU_BREAK_EVEN
     return Level.LOOPS if repaid else Level.NOTHING

@@ -20,7 +20,7 @@ from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.global_generators import global_draws_from, seed_from
 from sb3_dreamer.nn.layers import set_precision
 from sb3_dreamer.nn.runtime import Deferred, Result, default_modes
-from sb3_dreamer.nn.threads import LEAST_SHARED_WORK, leaves_a_core_free, threads_for
+from sb3_dreamer.nn.threads import leaves_a_core_free, threads_for
 from sb3_dreamer.replay import Windows
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, merge_terms
@@ -77,7 +77,7 @@ class Learner:
         """The last batch, from which the next pipelined update imagines."""
         self.planned_level, self._updates, self._shared = Level.NOTHING, 0, False
         # A large model's kernels are long enough to hide Python, and gain more from the compiler.
-        gains = device.type != "cpu" or (agent.update_work < LEAST_SHARED_WORK and self.settings.compile is not True)
+        gains = device.type != "cpu" or (agent.is_small and self.settings.compile is not True)
         captures = gains and may_capture(self.settings, device)
         self.graphs = GraphCache(agent, self.runtime.generator) if captures else None
         self.worker: Worker | None = None
@@ -91,7 +91,7 @@ class Learner:
 
     @property
     def can_use_a_worker(self) -> bool:
-        return self.is_taped and self.settings.schedule_kwargs.pipelined and leaves_a_core_free(self.agent.update_work)
+        return self.is_taped and self.settings.schedule_kwargs.pipelined and leaves_a_core_free(self.agent.is_small)
 
     @default_modes()
     def attach(self, name: str, module: nn.Module, detach: bool) -> None:
@@ -164,7 +164,7 @@ class Learner:
     @default_modes()
     def gradients(self, batch: Batch, spec: UpdateSpec) -> Update:
         """Moves no weight but a `SelfTrained` module's."""
-        with threads_for(self.agent.update_work), self.optimizers.keeping_requires_grad(), self._user_draws(spec):
+        with threads_for(self.agent.is_small), self.optimizers.keeping_requires_grad(), self._user_draws(spec):
             self._follow_changes()
             if not spec.world:
                 self.agent.follow_edits()  # The EMA weights stand in for the world model.
@@ -185,7 +185,7 @@ class Learner:
         """
         spec, gradients, imagination = update
         assert gradients.replayed is not None
-        with threads_for(self.agent.update_work):
+        with threads_for(self.agent.is_small):
             replayed = Replayed(*(x.clone() for x in gradients.replayed))
             packed = self.agent.world.rssm.pack(replayed.feature)
             states = {key: x.to("cpu", non_blocking=True) for key, x in packed.items()}
@@ -206,8 +206,9 @@ class Learner:
     def after_update(self, updates: int, upcoming: UpdateSpec) -> None:
         """Given how many updates the model has made in its life, and a guess at what the next will train."""
         self._updates = updates
-        with threads_for(self.agent.update_work), self.optimizers.keeping_requires_grad():
+        with threads_for(self.agent.is_small), self.optimizers.keeping_requires_grad():
             self.optimizers.maintain(updates, upcoming)
+            self._follow_terminations()
             if self.worker is not None and self.graphs is not None and self.previous is not None:
                 self.worker.start(self._imagination_job, (self.previous, upcoming), self._imagination_seed())
 
@@ -234,7 +235,8 @@ class Learner:
         finite = torch.stack([ranks.mean(loss.detach()), *norms.values()]).isfinite().all()
         metrics |= {f"{name}_loss": x.detach() for name, x in means.items()}
         metrics |= norms | {"loss": loss.detach(), "skipped": 1 - finite.float()}
-        return Gradients(optimizers, metrics, statistics, None if observed is None else observed.detach().replayed)
+        replayed = None if observed is None else self.agent.world.replayed(observed.detach())
+        return Gradients(optimizers, metrics, statistics, replayed)
 
     @torch.no_grad()
     def _prepare_step(self, optimizers: tuple[str, ...], statistics: list[Deferred]) -> None:
@@ -310,8 +312,17 @@ class Learner:
         level = self.runtime.level
         if self.settings.compile == "auto" and self._updates >= _UNCOMPILED_UPDATES:
             self.runtime.raise_level(self.planned_level, required=False)
+        self._follow_terminations()
         moved = self.graphs is not None and self.graphs.follow_moves()
         if self.optimizers.follow_freezing() or moved or self.runtime.level != level:
+            self._forget_graphs()
+
+    def _follow_terminations(self) -> None:
+        """Reading a tensor costs a CPU nothing, so there imagination can skip a head whose output would be masked."""
+        world = self.agent.world
+        skips = self.is_taped and world.centering is not None and not world.centering.has_terminated
+        if skips != world.skips_continue_head:
+            world.skips_continue_head = skips
             self._forget_graphs()
 
     def _forget_graphs(self) -> None:
@@ -342,3 +353,4 @@ class Learner:
             own[key].copy_(state[key])
         self.previous = Replayed(**{k: x.to(self.device, copy=True) for k, x in previous.items()}) if previous else None
         self._updates = self.optimizers.steps
+        self._follow_terminations()

@@ -7,7 +7,7 @@ nothing reads, and calls that repeat an earlier one, such as the cast of a weigh
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Generic, NamedTuple
 
 import torch
@@ -65,12 +65,33 @@ class _Entry(NamedTuple):
     written: frozenset[int]
     """The blocks that the call changes in place."""
     is_random: bool
+    blocks: frozenset[int] = frozenset()
+    """All that it reads, changes or creates, once repeats are removed."""
 
-    @property
-    def blocks(self) -> set[int]:
-        """All that it reads, changes or creates."""
-        _, args, kwargs, created = self.call
-        return {ref[0] for ref in _refs([args, list(kwargs.values()), created])}
+
+class _Operator(NamedTuple):
+    """What recording needs of an operator's schema, which is slow to read."""
+
+    is_view: bool
+    is_random: bool
+    depends_on_values: bool
+    """Whether it reads a value into Python, or gives a result whose shape depends on values."""
+    names: list[str]
+    written: list[str]
+    tensors: set[str]
+
+
+@cache
+def _describe(operator: Any) -> _Operator:
+    tags, arguments = operator.tags, operator._schema.arguments
+    return _Operator(
+        operator.is_view or operator is aten._unsafe_view.default or torch.Tag.inplace_view in tags,
+        torch.Tag.nondeterministic_seeded in tags,
+        torch.Tag.data_dependent_output in tags or torch.Tag.dynamic_output_shape in tags,
+        [x.name for x in arguments],
+        [x.name for x in arguments if x.alias_info is not None and x.alias_info.is_write],
+        {x.name for x in arguments if isinstance(x.type, torch.TensorType)},
+    )
 
 
 class _Recorder(TorchDispatchMode):
@@ -84,31 +105,28 @@ class _Recorder(TorchDispatchMode):
         self._constants: dict[str, Tensor] = {}
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if _depends_on_values(operator, args):
-            raise RuntimeError(f"{operator} makes the work depend on a tensor's values")
         # A tensor that Python code has just made must start from its first value in every replay.
         operator = aten.clone.default if operator is aten.lift_fresh.default else operator
-        if operator.is_view or operator is aten._unsafe_view.default or torch.Tag.inplace_view in operator.tags:
+        kwargs, facts = kwargs or {}, _describe(operator)
+        if facts.is_view:
             return operator(*args, **kwargs)
-        schema = operator._schema.arguments
-        named = {x.name: value for x, value in zip(schema, args, strict=False)} | kwargs
-        changed = [named[x.name] for x in schema if x.alias_info is not None and x.alias_info.is_write]
-        written = frozenset(ref[0] for ref in _refs(self._plain(changed)))
-        for number in (written & self.given.keys()) - self._originals.keys():
+        if facts.depends_on_values and not _indexes_by_numbers(operator, args):
+            raise RuntimeError(f"{operator} makes the work depend on a tensor's values")
+        named = dict(zip(facts.names, args, strict=False))
+        written = frozenset(ref[0] for ref in _refs(self._plain([(named | kwargs)[name] for name in facts.written])))
+        for number in (number for number in written if number in self.given and number not in self._originals):
             self._originals[number] = self.given[number].clone()
-        operands = [self._operand(x, value, args[0]) for x, value in zip(schema, args, strict=False)]
+        operands = [self._operand(x, args[0]) if name in facts.tensors else x for name, x in named.items()]
         plain = self._plain(operands), {key: self._plain(x) for key, x in kwargs.items()}
         result = operator(*args, **kwargs)
-        results = [] if written else [x for x in tree_flatten(result)[0] if isinstance(x, Tensor)]
-        call = operator.__name__, *plain, [self.ref(x, is_new=True) for x in results]
-        self.entries.append(_Entry(call, written, torch.Tag.nondeterministic_seeded in operator.tags))
+        results = () if written else result if isinstance(result, list | tuple) else [result]
+        call = operator.__name__, *plain, [self.ref(x, is_new=True) for x in results if x is not None]
+        self.entries.append(_Entry(call, written, facts.is_random))
         return result
 
-    def _operand(self, argument: Any, value: Any, first: Any) -> Any:
+    def _operand(self, value: Any, first: Any) -> Any:
         """A number that the operator would make a tensor of at each call is made one now."""
-        is_number = isinstance(argument.type, torch.TensorType) and isinstance(value, int | float)
-        if is_number and isinstance(first, Tensor) and first.dtype == torch.float32:
+        if isinstance(value, int | float) and isinstance(first, Tensor) and first.dtype == torch.float32:
             return self._constants.setdefault(repr(value), torch.tensor(value, dtype=torch.float32))
         return value
 
@@ -131,11 +149,9 @@ class _Recorder(TorchDispatchMode):
             self.given[number].copy_(original)
 
 
-def _depends_on_values(operator: Any, args: Any) -> bool:
-    """Whether the call reads a value into Python, or gives a result whose shape depends on values."""
-    if operator is aten.index.Tensor:
-        return any(index is not None and index.dtype == torch.bool for index in args[1])
-    return torch.Tag.data_dependent_output in operator.tags or torch.Tag.dynamic_output_shape in operator.tags
+def _indexes_by_numbers(operator: Any, args: Any) -> bool:
+    """Only a boolean index makes the shape of the result depend on values."""
+    return operator is aten.index.Tensor and all(index is None or index.dtype != torch.bool for index in args[1])
 
 
 def _refs(x: Any) -> Iterator[Ref]:
@@ -160,14 +176,14 @@ def _without_repeats(entries: list[_Entry]) -> tuple[list[_Entry], dict[int, int
     for entry in entries:
         name, args, kwargs, created = entry.call
         args, kwargs = _renamed(args, same), {key: _renamed(x, same) for key, x in kwargs.items()}
-        numbers = [ref[0] for ref in created]
+        numbers, read = [ref[0] for ref in created], [ref[0] for ref in _refs([args, list(kwargs.values())])]
         if numbers and not entry.is_random and changing.isdisjoint(numbers):
-            key = repr((name, args, kwargs, [versions[ref[0]] for ref in _refs([args, list(kwargs.values())])]))
+            key = repr((name, args, kwargs, [versions[number] for number in read]))
             if known.setdefault(key, numbers) is not numbers:
                 same.update(zip(numbers, known[key], strict=True))
                 continue
         versions.update(entry.written)
-        kept.append(entry._replace(call=(name, args, kwargs, created)))
+        kept.append(entry._replace(call=(name, args, kwargs, created), blocks=frozenset(read + numbers)))
     return kept, same
 
 
@@ -190,7 +206,7 @@ def _places(entries: list[_Entry], sizes: dict[int, int]) -> dict[int, tuple[int
     last_use = {number: i for i, entry in enumerate(entries) for number in entry.blocks}
     places, free, end = dict[int, tuple[int, int]](), defaultdict[int, list[tuple[int, int]]](list), 0
     for i, entry in enumerate(entries):
-        own = sorted(entry.blocks & sizes.keys())
+        own = sorted(number for number in entry.blocks if number in sizes)
         for number in (number for number in own if number not in places):
             size = aligned(sizes[number])
             if not free[size]:

@@ -5,6 +5,9 @@ from torch import Tensor, nn
 
 from sb3_dreamer.nn import ranks
 
+# Of a batch's squared distance from the mean to the running variance.
+_RESTART_RATIO = 1e4
+
 
 def moved_towards(average: Tensor, value: Tensor, rate: Tensor | float) -> Tensor:
     """A moving average after one more step. A value that is not finite leaves it as it was."""
@@ -19,11 +22,14 @@ def move_towards(average: Tensor, value: Tensor, rate: Tensor | float) -> None:
 class Moments(nn.Module):
     """Subtracts a running mean from each entry, and divides by its deviation or, if `pooled`, by that of all entries.
 
-    The statistics are those of all batches so far, until old ones start to fade. A deviation counts as at least
-    1e-3. If `any_scale`, that holds only until the entry has varied, and then the floor is 1e-12, above round-off.
+    The statistics are those of all batches so far, until old ones start to fade. They start again for an entry that
+    begins to vary far more than it did, or its scale would drift for thousands of updates. A deviation counts as at
+    least 1e-3. If `any_scale`, that holds only until the entry has varied, and then the floor is 1e-12.
     """
 
     count: Tensor
+    restart: Tensor
+    """For each deviation, the count of the batches before those that it rests on."""
     mean: Tensor
     variance: Tensor
     scale: Tensor
@@ -34,6 +40,7 @@ class Moments(nn.Module):
         self.register_buffer("count", torch.zeros(()))
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.zeros(() if pooled else shape))
+        self.register_buffer("restart", torch.zeros_like(self.variance))
         self.register_buffer("scale", torch.ones_like(self.variance))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -48,9 +55,11 @@ class Moments(nn.Module):
     @torch.no_grad()
     def adapt(self, x: Tensor) -> None:
         """Takes in (N, *shape)."""
-        self.count += 1
-        rate = (1 / self.count).clamp(min=1e-3)
         before = x - self.mean
+        square = ranks.mean(before.square().mean() if self.pooled else before.square().mean(0))
+        self.restart.copy_(torch.where(square > _RESTART_RATIO * self.variance, self.count, self.restart))
+        self.count += 1
+        rate = (1 / (self.count - self.restart)).clamp(min=1e-3)
         self.mean += rate * ranks.mean(before.mean(0))
         spread = before * (x - self.mean)
         self.variance.lerp_(ranks.mean(spread.mean() if self.pooled else spread.mean(0)), rate)

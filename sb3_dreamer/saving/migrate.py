@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 Data = dict[str, Any]
@@ -32,6 +33,8 @@ _SETTINGS_1: Data = {
         "recurrent_decay": 0.0,
         "overfit_decay": 0.0,
         "kl_budget": 0.0,
+        "center_rewards": False,
+        "outlier_limit": 0.0,
     },
     "actor_critic_kwargs": {
         "continued_share": 0.0,
@@ -63,6 +66,7 @@ _READING_1 = {"dtype": None, "is_goal": False}
 _COUNTERS_1: Data = {
     **dict.fromkeys(("lifetime_steps", "n_updates", "updates_due", "skipped_in_a_row"), 0),
     **{"update_credit": 0.0, "started": False, "rollout_steps": 0, "rollout_episodes": 0, "turns": {}, "search": {}},
+    "reward_range": {},
 }
 # The size of each regression of the reward up to which its terms are still the same, whatever the action space.
 _SAME_TERMS_1 = {"turns": 131, "search": 259}
@@ -75,11 +79,15 @@ def _has_dynamics_gradient(data: Data) -> bool:
 
 
 # What only steered the training of a `fast` model of format 1: group, key, today's value, and the models that use it.
-REPLACED_1: list[tuple[str, str, Any, Callable[[Data], bool]]] = []
+REPLACED_1: list[tuple[str, str, Any, Callable[[Data], bool]]] = [
+    ("actor_critic_kwargs", "maximize", "start", _has_dynamics_gradient),
+]
 
 # The tensors that format 1 lacks: the state dict ("policy" or "learner"), a pattern for the whole key of a tensor that
 # it has, the new key as `re.Match.expand` takes it, and the new tensor as a function of that one.
-NEW_TENSORS_1: list[tuple[str, str, str, Callable[[Tensor], Tensor]]] = []
+NEW_TENSORS_1: list[tuple[str, str, str, Callable[[Tensor], Tensor]]] = [
+    ("policy", r"(.*\.inputs\.statistics\.\d+)\.variance", r"\1.restart", torch.zeros_like),
+]
 
 
 def policy(data: Data) -> Data:

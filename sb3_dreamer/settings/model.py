@@ -68,6 +68,10 @@ class ModelSettings(Group):
     """How the reward is predicted."""
     reward_clip: Annotated[Literal["sign", "tanh"] | None, FIXED] = None
     """Reward clipping: the function of the reward that the agent learns and maximises. Logs show the raw reward."""
+    center_rewards: Annotated[bool, FIXED] = False
+    """Whether an offset that all rewards share is taken out of what the reward head and the critics predict."""
+    outlier_limit: Weight = 0.0
+    """A single reward that lies over this many times their range outside the others is clipped. 0 means never."""
     bins: Annotated[int, Field(ge=3), NUMBER, FIXED] = 255
     """Bins of a two-hot reward or value. An odd number."""
     bin_limit: Annotated[float, Field(ge=1, le=40), NUMBER, FIXED] = 20.0

@@ -55,6 +55,8 @@ _FAST: recipes.Layers = {
             "classes": 8,
             "prior_layers": 1,
             "reward_output": "adaptive_two_hot",
+            "center_rewards": True,
+            "outlier_limit": 10,
             "bins": 63,
             "bin_limit": 15,
             "learn_discount": False,
@@ -72,6 +74,7 @@ _FAST: recipes.Layers = {
         },
         "actor_critic_kwargs": {
             "gradient": "auto",
+            "maximize": "start",
             "target_entropy": -0.5,
             "target_choice_entropy": 0.4,
             "start_stride": 2,

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sb3_dreamer.nn.distributions import one_hot, symexp, symlog
@@ -47,6 +46,16 @@ def _shrunk(spec: ObservationSpec, factor: int) -> ObservationSpec:
         return spec
     factor = factor if min(spec.resolution) >= factor * _MIN_SHRUNK_SIDE and not spec.binary else 1
     return replace(spec, shape=(*(-(-side // factor) for side in spec.resolution), spec.channels), height_axis=0)
+
+
+def _averaged(x: Tensor, axis: int, factor: int) -> Tensor:
+    """The mean of each run of `factor` entries, of which the last may be shorter. `avg_pool2d` is far slower."""
+    whole = x.shape[axis] // factor * factor
+    first, *others = x.narrow(axis, 0, whole).unflatten(axis, (-1, factor)).unbind(axis + 1)
+    means = sum(others, first) / factor
+    if whole == x.shape[axis]:
+        return means
+    return torch.cat([means, x.narrow(axis, whole, x.shape[axis] - whole).mean(axis, keepdim=True)], axis)
 
 
 class Inputs(nn.Module):
@@ -101,10 +110,10 @@ class Inputs(nn.Module):
         if spec.kind == "vector":
             x = x.reshape(-1, spec.size)
         else:
-            axis = spec.height_axis + 1
-            x = x.movedim((axis, axis + 1), (1, 2)).reshape(-1, *spec.resolution, spec.channels).float()
+            axis, x = spec.height_axis + 1, x.float()
             if self.specs[key].resolution != spec.resolution:
-                x = F.avg_pool2d(x.permute(0, 3, 1, 2), self.shrink, ceil_mode=True).permute(0, 2, 3, 1)
+                x = _averaged(_averaged(x, axis, self.shrink), axis + 1, self.shrink)
+            x = x.movedim((axis, axis + 1), (1, 2)).reshape(-1, *self.specs[key].shape)
         if spec.bounds is None:
             return symlog(x) if self.symlog and key not in self.origins else x
         low, high = spec.bounds

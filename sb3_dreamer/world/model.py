@@ -13,6 +13,7 @@ from sb3_dreamer.nn.outputs import make_output
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.nn.scan import scan
 from sb3_dreamer.settings import Settings
+from sb3_dreamer.world.centering import Centering
 from sb3_dreamer.world.decoder_free import Inverse, Nothing, Redundancy
 from sb3_dreamer.world.encoder import Encoder
 from sb3_dreamer.world.goals import GoalEncoder, GoalRSSM
@@ -22,7 +23,7 @@ from sb3_dreamer.world.reconstruction import Reconstruction
 from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.rssm import RSSM, Carry
 from sb3_dreamer.world.separation import Separation
-from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed, Sizes
+from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed, Replayed, Sizes
 from sb3_dreamer.world.tabular import SymbolEncoder, TabularRSSM, refuse_unfit
 
 REPRESENTATIONS: dict[str, type[Representation]] = {
@@ -85,6 +86,9 @@ class WorldModel(nn.Module):
         self.continue_head = MLP(sizes.feature, units, model.continue_layers, style, 1) if model.continue_head else None
         masked = policy.action_masks and action.groups
         self.mask_head = MLP(sizes.feature, units, 1, style, sum(action.widths[1:]), scale=0.0) if masked else None
+        self.centering = Centering() if model.center_rewards else None
+        self.skips_continue_head = False
+        """The learner sets this while `centering` would mask that head's output anyway."""
         self.overfitting = Overfitting(model.overfit_decay) if model.overfit_decay else None
         choice = settings.representation
         representation = REPRESENTATIONS[choice] if isinstance(choice, str) else choice
@@ -108,7 +112,9 @@ class WorldModel(nn.Module):
         if not is_frozen(self.rssm.cell):
             self.inputs.adapt({key: x[-1] if replayed else x.flatten(0, 1) for key, x in batch.observation.items()})
         if not is_frozen(self.reward_head):
-            self.reward_output.calibrate(reward := self.clipped(batch.reward))
+            if self.centering is not None:
+                self.centering.fit(self.clipped(batch.reward), batch.is_first, batch.is_terminal)
+            self.reward_output.calibrate(reward := self._reward_target(batch))
             self.reward_output.track(reward)
 
     def regularize(self, rate: Tensor) -> None:
@@ -146,13 +152,15 @@ class WorldModel(nn.Module):
 
     def predict(self, feature: Tensor) -> tuple[Tensor, Tensor]:
         """The reward on arriving at each state, and its discount: γ times the chance that it is not terminal."""
-        return self.reward_output.mean(self.reward_head(feature)), self._discount(feature)
+        reward = self.reward_output.mean(self.reward_head(feature))
+        return reward if self.centering is None else reward + self.centering.offset, self._discount(feature)
 
     def _discount(self, feature: Tensor) -> Tensor:
-        if self.continue_head is None:
+        if self.continue_head is None or self.skips_continue_head:
             return feature.new_full(feature.shape[:-1], self.gamma)
         goes_on = torch.sigmoid(self.continue_head(feature)[..., 0])
-        return (self.gamma / self.head_gamma * goes_on).clamp(max=1)
+        discount = (self.gamma / self.head_gamma * goes_on).clamp(max=1)
+        return discount if self.centering is None else torch.where(self.centering.has_terminated, discount, self.gamma)
 
     def terminal_chance(self, feature: Tensor) -> Tensor:
         """The chance that each state is terminal."""
@@ -174,6 +182,21 @@ class WorldModel(nn.Module):
         clip = self.settings.reward_clip
         return reward if clip is None else torch.tanh(reward) if clip == "tanh" else torch.sign(reward)
 
+    def shaped(self, reward: Tensor, discount: Tensor) -> Tensor:
+        """The task's reward as its critics count it, given the discount of the same step."""
+        return reward if self.centering is None else self.centering.shaped(reward, discount, self.gamma)
+
+    def replayed(self, observed: Observed) -> Replayed:
+        batch = observed.batch
+        reward = self.shaped(self.clipped(batch.reward), self.gamma * ~batch.is_terminal)
+        if self.centering is not None:
+            reward = reward.masked_fill(batch.is_first, 0)
+        return Replayed(observed.feature, reward, batch.is_last, batch.is_terminal)
+
+    def _reward_target(self, batch: Batch) -> Tensor:
+        reward = self.clipped(batch.reward)
+        return reward if self.centering is None else (reward - self.centering.offset).masked_fill(batch.is_first, 0)
+
     def losses(self, observed: Observed, runtime: Runtime) -> Terms:
         """Weighted (T, B) loss terms, and metrics. A representation's term may be a scalar."""
         s, batch, read = self.settings, observed.batch, observed.feature
@@ -184,6 +207,8 @@ class WorldModel(nn.Module):
             if batch.fresh is not None:
                 runtime.defer(self.overfitting.measure, losses["prior"] + losses["reward"], batch.fresh)
             metrics["overfit_gap"] = self.overfitting.gap.clone()
+        if self.centering is not None and not is_frozen(self.reward_head):
+            runtime.defer(self.centering.note_terminations, batch.is_terminal)
         metrics |= self.representation.track(observed, metrics["kl"], runtime)
         losses |= self.rssm.window_losses(observed, self.inputs, runtime)
         if self.mask_head is not None and (legal := batch.action_masks) is not None:
@@ -205,7 +230,7 @@ class WorldModel(nn.Module):
         """The terms of the reward, termination and the KL divergence. The heads read `read`."""
         batch, shape = observed.batch, observed.batch.reward.shape
         draws = self.rssm.draw_members(runtime, *shape), self.rssm.draw_shared(runtime, *shape)
-        rows = observed.feature, read, observed.posterior, self.clipped(batch.reward), batch.is_terminal, *draws
+        rows = observed.feature, read, observed.posterior, self._reward_target(batch), batch.is_terminal, *draws
         losses, metrics = runtime.run(self._row_losses, *(x if x is None else x.flatten(0, 1) for x in rows))
         return {name: x.view(shape) for name, x in losses.items()}, metrics
 

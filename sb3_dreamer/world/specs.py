@@ -117,6 +117,7 @@ class Replayed(NamedTuple):
 
     feature: Tensor
     reward: Tensor
+    """As the task's critics count it."""
     is_last: Tensor
     is_terminal: Tensor
 
@@ -133,10 +134,6 @@ class Observed(NamedTuple):
     """(T, B, F): the posterior states."""
     posterior: Tensor
     """(T, B, W): the distributions of their stochastic parts, which `world.rssm.latent` reads."""
-
-    @property
-    def replayed(self) -> Replayed:
-        return Replayed(self.feature, self.batch.reward, self.batch.is_last, self.batch.is_terminal)
 
     def detach(self) -> "Observed":
         return self._replace(

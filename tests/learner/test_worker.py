@@ -27,7 +27,7 @@ def commits(monkeypatch):
             time.sleep(0.01)
         return is_ready(job)
 
-    monkeypatch.setattr(learner_module, "leaves_a_core_free", lambda work: True)
+    monkeypatch.setattr(learner_module, "leaves_a_core_free", lambda small: True)
     monkeypatch.setattr(learner_module, "_UPDATES_FOR_A_WORKER", 2)
     monkeypatch.setattr(Job, "is_ready", when_ready)
     monkeypatch.setattr(Job, "commit", lambda job: made.append(job) or commit(job))
@@ -108,7 +108,7 @@ def report(variables, _):
         print(worker.process.pid, flush=True)
     return True
 
-learner.leaves_a_core_free = lambda work: True
+learner.leaves_a_core_free = lambda small: True
 tiny(train_ratio=12).learn(1e6, report)
 """
 

@@ -32,17 +32,17 @@ def test_a_small_model_computes_on_one_thread_and_the_users_code_on_all(monkeypa
 @pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "MKL_NUM_THREADS"])
 def test_a_number_in_the_environment_holds(monkeypatch, variable):
     monkeypatch.setenv(variable, "2")
-    assert threads.thread_count(1) == 2
+    assert threads.thread_count(small=True) == 2
 
 
 def test_a_number_given_to_torch_holds_and_so_does_the_default_for_a_large_model():
-    assert (threads.thread_count(1), threads.thread_count(1e9)) == (1, 2)
+    assert (threads.thread_count(small=True), threads.thread_count(small=False)) == (1, 2)
     torch.set_num_threads(3)
-    assert threads.thread_count(1) == 3
+    assert threads.thread_count(small=True) == 3
 
 
 def test_the_number_is_put_back_after_an_interrupt():
-    with pytest.raises(KeyboardInterrupt), threads.threads_for(1), threads.threads_for(1):
+    with pytest.raises(KeyboardInterrupt), threads.threads_for(small=True), threads.threads_for(small=True):
         raise KeyboardInterrupt
     assert torch.get_num_threads() == 2
 
@@ -50,4 +50,4 @@ def test_the_number_is_put_back_after_an_interrupt():
 @pytest.mark.parametrize(("count", "work", "is_free"), [(2, 1, True), (1, 1, False), (3, 1, False), (2, 1e9, False)])
 def test_a_core_is_left_free_only_by_a_small_model_on_torchs_default_threads(count, work, is_free):
     torch.set_num_threads(count)
-    assert threads.leaves_a_core_free(work) == is_free
+    assert threads.leaves_a_core_free(threads.is_small(work)) == is_free

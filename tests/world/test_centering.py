@@ -1,0 +1,72 @@
+"""A constant that is added to every reward."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from sb3_dreamer.behavior.returns import lambda_returns
+from sb3_dreamer.world.centering import Centering
+from tests.support import Target, tiny
+
+
+def fitted(rewards, terminals=0):
+    """After one first row, whose reward means nothing."""
+    centering, rows = Centering(), torch.arange(len(rewards) + 1)
+    centering.fit(torch.tensor([0.0, *rewards]), rows == 0, rows > len(rewards) - terminals)
+    return centering
+
+
+@pytest.mark.parametrize(
+    ("rewards", "offset"),
+    [([100, 101], 100), ([-101, -100], -100), ([-1, 2], 0), ([0, 1], 0), ([-1e6, *[100, 101] * 20], 100)],
+)
+def test_the_offset_is_the_usual_reward_that_is_nearest_to_zero_and_stays(rewards, offset):
+    centering = fitted(rewards)
+    centering.fit(torch.full((3,), 7.0), *torch.zeros(2, 3, dtype=torch.bool))
+    assert centering.offset == offset
+
+
+@pytest.mark.parametrize("gamma", [0.9, 1.0])
+@pytest.mark.parametrize("terminals", [0, 1])
+def test_shaping_takes_the_same_amount_from_every_return(gamma, terminals):
+    centering = fitted([2, 3, 2, 3], terminals)
+    reward, discount, value = torch.randn(5, 4), gamma * (torch.rand(5, 4) < 0.7), torch.randn(5, 4)
+    potential = centering.potential(gamma)
+    shaped = lambda_returns(centering.shaped(reward, discount, gamma), discount, value - potential, 0.8)
+    torch.testing.assert_close(shaped + potential, lambda_returns(reward, discount, value, 0.8), atol=2e-3, rtol=0)
+
+
+def test_without_terminations_an_offset_changes_the_answers_by_that_offset_alone():
+    def answers(offset):
+        env = gym.wrappers.TransformReward(Target(), lambda reward: reward + offset)
+        model = tiny(env, train_ratio=12, learning_starts=20, gamma=0.9).learn(30)
+        state = model.predict(0, episode_start=True, deterministic=True)[1]
+        actor = torch.nn.utils.parameters_to_vector(model.policy.agent.actor.parameters()).detach()
+        return model.imagine([0], [1]).reward - offset, model.value(state) - offset / (1 - 0.9), actor
+
+    for shifted, plain in zip(answers(100), answers(0), strict=True):
+        np.testing.assert_allclose(shifted, plain, atol=5e-3)
+
+
+class Toll(gym.Env):
+    """Pays the same for each step, and action 1 ends the episode."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+
+    def __init__(self, reward):
+        self.reward = reward
+
+    def reset(self, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), self.reward, bool(action), False, {}
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize(("reward", "best"), [(100, 0), (-100, 1)])
+def test_where_episodes_terminate_the_offset_still_decides(reward, best):
+    model = tiny(Toll(reward), batch_size=16, train_ratio=64).learn(300)
+    assert model.predict(np.zeros(1, np.float32), episode_start=True, deterministic=True)[0] == best
