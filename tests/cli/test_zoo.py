@@ -16,8 +16,6 @@ from sb3_dreamer.experiments import config
 from sb3_dreamer.experiments.keys import OF_THE_ZOO
 from tests.support import TINY, Counter
 
-rl_zoo3 = pytest.importorskip("rl_zoo3")
-
 ATARI = "stable_baselines3.common.atari_wrappers.AtariWrapper"
 TIME = "sb3_contrib.common.wrappers.TimeFeatureWrapper"
 SKIP = {"rl_zoo3.wrappers.FrameSkip": {"skip": 2}}
@@ -25,7 +23,13 @@ CARTPOLE = "dm_control/cartpole-swingup-v0"
 
 
 @pytest.fixture
-def zoo(tmp_path):
+def rl_zoo3():
+    """Not imported at collection, since it replaces Gymnasium's `TimeLimit` for every test that follows."""
+    return pytest.importorskip("rl_zoo3")
+
+
+@pytest.fixture
+def zoo(tmp_path, rl_zoo3):
     def run(command, env_id, *more, entry=None, name="default"):
         if entry is not None:
             (tmp_path / "my.yml").write_text(yaml.safe_dump({name: TINY | {"buffer_size": 100} | entry}))
@@ -37,7 +41,7 @@ def zoo(tmp_path):
 
 
 @pytest.fixture
-def seen(monkeypatch):
+def seen(monkeypatch, rl_zoo3):
     """For each environment that the zoo makes from now on, what it gives on a few steps."""
     made = []
 
@@ -69,7 +73,7 @@ def trace(env):
         ("CartPoleNoVel-v1", {}),
     ],
 )
-def test_training_and_playing_are_in_the_plain_zoos_environment(zoo, seen, env_id, entry):
+def test_training_and_playing_are_in_the_plain_zoos_environment(zoo, rl_zoo3, seen, env_id, entry):
     zoo("train", env_id, entry=entry)
     zoo("enjoy", env_id)
     options = {key: x for key, x in entry.get("env_kwargs", {}).items() if key != "suite_preprocessing"}
@@ -169,7 +173,7 @@ def test_the_zoos_workers_make_an_id_that_was_registered_at_run_time(zoo, tmp_pa
     assert [info["l"] for info in Dreamer.load(next(tmp_path.glob("dreamer/*/*.zip"))).ep_info_buffer] == [2, 2]
 
 
-def test_every_entry_of_the_zoos_own_files_is_read_as_the_zoo_reads_it():
+def test_every_entry_of_the_zoos_own_files_is_read_as_the_zoo_reads_it(rl_zoo3):
     files = list(Path(rl_zoo3.__file__).parent.glob("hyperparams/*.yml"))
     assert files
     for path in files:
