@@ -19,6 +19,7 @@ from sb3_dreamer.replay import samplers
 from sb3_dreamer.saving import migrate
 from sb3_dreamer.saving.data import from_data, to_data
 
+pytestmark = pytest.mark.filterwarnings("ignore:The model was trained with actor_critic_kwargs")
 DATA = Path(__file__).parents[1] / "data"
 FIRST, SECOND = DATA / "format_1" / "model.zip", DATA / "defaults_1" / "continuous.zip"
 each_release = pytest.mark.parametrize("path", [FIRST, SECOND], ids=["0.1.0", "0.2.0"])
@@ -87,9 +88,7 @@ def test_sums_for_a_wide_action_start_again_because_they_have_other_terms_now(si
     assert (Dreamer.load(file, device="cpu").trainer.search.products is not None) == kept
 
 
-def test_a_replaced_setting_is_named_unless_it_is_given_or_has_no_effect(monkeypatch):
-    replaced = [("actor_critic_kwargs", "maximize", "start", migrate._has_dynamics_gradient)]
-    monkeypatch.setattr(migrate, "REPLACED_1", replaced)
+def test_a_replaced_setting_is_named_unless_it_is_given_or_has_no_effect():
     with pytest.warns(UserWarning, match=r"\['maximize'\]='every_state', and trains on with today's 'start'"):
         model = Dreamer.load(SECOND, device="cpu")
     model.save(again := io.BytesIO())

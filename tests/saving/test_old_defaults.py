@@ -15,6 +15,7 @@ from sb3_dreamer import Dreamer, ResumeCallback, cli
 from sb3_dreamer.experiments.folder import read_lines
 from tests.saving.old_defaults import ENVS, STEPS, answers, episode_start, train
 
+pytestmark = pytest.mark.filterwarnings("ignore:The model was trained with actor_critic_kwargs")
 DATA = Path(__file__).parents[1] / "data" / "defaults_1"
 UPDATES = 44
 each_model = pytest.mark.parametrize("name", ENVS)

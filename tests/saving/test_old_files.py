@@ -24,6 +24,7 @@ from sb3_dreamer.saving.files import FORMAT_VERSION
 from tests import extensions
 from tests.support import Samples, stored, tiny, tiny_arguments
 
+pytestmark = pytest.mark.filterwarnings("ignore:The model was trained with actor_critic_kwargs")
 DATA = Path(__file__).parents[1] / "data"
 SMALL = {"policy_kwargs": {"optimizer_kwargs": {"precondition_every": 4}}, "model_kwargs": {"bins": 5}}
 
