@@ -60,7 +60,14 @@ from sb3_dreamer.saving.files import File, reading, writing
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.foreign import FOREIGN
 from sb3_dreamer.settings.model import Part
-from sb3_dreamer.settings.validation import Count, Natural, Weight, check_keys, checked, suggestion
+from sb3_dreamer.settings.validation import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    check_keys,
+    checked,
+    suggestion,
+)
 from sb3_dreamer.world.specs import ObservationSpec, Sizes
 
 _SHOWN = (
@@ -260,7 +267,7 @@ class Dreamer(BaseAlgorithm):
 
     @learning_rate.setter
     def learning_rate(self, rate: float | Schedule) -> None:
-        self._learning_rate = rate if callable(rate) else checked(rate, Weight, "learning_rate")
+        self._learning_rate = rate if callable(rate) else checked(rate, NonNegativeFloat, "learning_rate")
         vars(self)["learning_rate"] = self._learning_rate  # As in `_show_settings`.
         self._setup_lr_schedule()
 
@@ -280,9 +287,9 @@ class Dreamer(BaseAlgorithm):
 
     @default_modes()
     def _setup_model(self) -> None:
-        self.seed = checked(self.seed, Natural | None, "seed")
+        self.seed = checked(self.seed, NonNegativeInt | None, "seed")
         self.verbose = checked(int(self.verbose) if isinstance(self.verbose, bool) else self.verbose, int, "verbose")
-        self._stats_window_size = checked(self._stats_window_size, Count, "stats_window_size")
+        self._stats_window_size = checked(self._stats_window_size, PositiveInt, "stats_window_size")
         if self.ep_info_buffer is not None:
             self.ep_info_buffer = deque(self.ep_info_buffer, self._stats_window_size)
             self.ep_success_buffer = deque(self.ep_success_buffer or (), self._stats_window_size)
@@ -391,7 +398,11 @@ class Dreamer(BaseAlgorithm):
         :param progress_bar: Whether to show a progress bar.
         :return: The model.
         """
-        steps = sys.maxsize if total_timesteps == math.inf else int(checked(total_timesteps, Weight, "total_timesteps"))
+        steps = (
+            sys.maxsize
+            if total_timesteps == math.inf
+            else int(checked(total_timesteps, NonNegativeFloat, "total_timesteps"))
+        )
         loop.prepare(self, steps, reset_num_timesteps)
         total_timesteps, callback = self._setup_learn(steps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         with loop.training(self, steps, callback, locals(), globals()):
@@ -414,8 +425,8 @@ class Dreamer(BaseAlgorithm):
         :param gradient_steps: The number of updates.
         :param batch_size: The windows in each, if not the model's `batch_size`.
         """
-        updates = checked(gradient_steps, Natural, "gradient_steps")
-        size = checked(batch_size, Count | None, "batch_size") or self.batch_size
+        updates = checked(gradient_steps, NonNegativeInt, "gradient_steps")
+        size = checked(batch_size, PositiveInt | None, "batch_size") or self.batch_size
         rate = self.lr_schedule(self._current_progress_remaining)
         buffer = replay_setup.with_env(self.replay_buffer, self.env, self.policy)
         self.trainer.train(updates, buffer, size, self.replay_normalizer, rate, self.logger)
@@ -433,7 +444,8 @@ class Dreamer(BaseAlgorithm):
         :param tb_log_name: The run's name in TensorBoard.
         :return: The model.
         """
-        count, every = checked(n_updates, Natural, "n_updates"), checked(log_interval, Count | None, "log_interval")
+        count = checked(n_updates, NonNegativeInt, "n_updates")
+        every = checked(log_interval, PositiveInt | None, "log_interval")
         if data is not None:
             self.load_episodes(data)
         if not self._custom_logger:
@@ -504,7 +516,7 @@ class Dreamer(BaseAlgorithm):
         :param samples: The number of futures to draw, whatever `deterministic` is. They make a new first axis.
         :return: One prediction for each action from number P - 1 on.
         """
-        samples = checked(samples, Count | None, "samples")
+        samples = checked(samples, PositiveInt | None, "samples")
         return queries.imagine(self.policy, observations, actions, deterministic, samples)
 
     def intrinsic_reward(self, observations: Any, actions: Any) -> np.ndarray:
@@ -525,7 +537,7 @@ class Dreamer(BaseAlgorithm):
         """
         if self.replay_normalizer is not None or self._normalized_keys:
             raise ValueError("dream_env cannot undo VecNormalize. Train without it: Dreamer does not need it.")
-        n_envs, length = checked(n_envs, Count, "n_envs"), checked(length, Count, "length")
+        n_envs, length = checked(n_envs, PositiveInt, "n_envs"), checked(length, PositiveInt, "length")
         return VecMonitor(DreamEnv(self.policy, lambda: self.replay_buffer, self.learner.batch, n_envs, length))
 
     def export(self, path: str | os.PathLike) -> None:
@@ -553,7 +565,7 @@ class Dreamer(BaseAlgorithm):
             raise TypeError(f"reward_fn must be a function of an Imagined, but is {reward_fn!r}.")
         if "behavior" in self.settings.model_kwargs.frozen:
             raise ValueError("adapt trains the actor, which is frozen. Call thaw('behavior') first.")
-        updates, rate = checked(n_updates, Natural, "n_updates"), self.lr_schedule(1.0)
+        updates, rate = checked(n_updates, NonNegativeInt, "n_updates"), self.lr_schedule(1.0)
         buffer = replay_setup.with_env(self.replay_buffer, self.env, self.policy)
         source = buffer, self.batch_size, self.replay_normalizer
         reward = queries.RewardInSpace(reward_fn, self.policy.observation_codec)

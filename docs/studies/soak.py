@@ -15,6 +15,7 @@ from sb3_dreamer.experiments.folder import RunFolder, read_lines
 STEPS, EVERY = 200_000, 10_000
 # The replay is full after a tenth of the run, so that whatever grows after that is a leak.
 SETTINGS = "n_envs=4", "env_kwargs.subprocess=true", f"buffer_size={STEPS // 10}", "train_ratio=4", "compile=false"
+SETTINGS += ("schedule_kwargs.ratio_falls_after=0",)
 
 
 def sample(process: psutil.Process, folder: RunFolder) -> dict[str, int]:

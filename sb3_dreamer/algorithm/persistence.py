@@ -27,7 +27,7 @@ from sb3_dreamer.saving.data import is_data
 from sb3_dreamer.saving.files import Damaged, File, read_member, reading
 from sb3_dreamer.saving.schedules import schedule_from_data, schedule_to_data
 from sb3_dreamer.settings import Settings
-from sb3_dreamer.settings.validation import Natural, SettingError, check_keys, checked, suggestion
+from sb3_dreamer.settings.validation import NonNegativeInt, SettingError, check_keys, checked, suggestion
 from sb3_dreamer.utils.user_warnings import warn
 from sb3_dreamer.world.model import WorldModel
 
@@ -134,7 +134,7 @@ class SavedModel:
         self._allow_pickle, self._supplied = allow_pickle, set(custom_objects)
         self._changes = {key: value for key, value in given.items() if key in SETTINGS}
         self._options = {OPTIONS[key]: value for key, value in given.items() if key in OPTIONS}
-        self._new_seed: int | None = checked(given.get("seed"), Natural | None, "seed")
+        self._new_seed: int | None = checked(given.get("seed"), NonNegativeInt | None, "seed")
         self._rate, noise = self._changes.pop("learning_rate", None), self._changes.get("action_noise")
         self._noise = noise if isinstance(noise, ActionNoise) else None
         if self._noise is not None or ("action_noise" in given and noise is None):

@@ -21,7 +21,7 @@ from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 from sb3_dreamer.settings import Settings
 from sb3_dreamer.settings.schema import has_auto_weight
-from sb3_dreamer.settings.validation import Weight, checked
+from sb3_dreamer.settings.validation import NonNegativeFloat, checked
 from sb3_dreamer.utils.allocator import keeping_freed_memory
 from sb3_dreamer.utils.signals import HeldSignals
 from sb3_dreamer.world.specs import Batch
@@ -223,7 +223,7 @@ class Trainer:
         # Each rank has turns of its own, but all must train the same networks.
         exploring = ranks.all_agree(self.exploring) if self.takes_turns else self.exploring
         spec = self.learner.update_spec(exploring, override)._replace(offline=self.offline)
-        self.learner.optimizers.set_learning_rate(checked(rate, Weight, "learning_rate"))
+        self.learner.optimizers.set_learning_rate(checked(rate, NonNegativeFloat, "learning_rate"))
         if updates:
             if override is not None and override.reward != self._adapted_to:
                 self.learner.agent.reset_task_statistics()

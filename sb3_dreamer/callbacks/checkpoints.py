@@ -13,7 +13,7 @@ from sb3_dreamer.algorithm.logs import passed
 from sb3_dreamer.callbacks.checkpoint_folder import CheckpointFolder
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.settings.validation import Count, checked
+from sb3_dreamer.settings.validation import PositiveInt, checked
 from sb3_dreamer.utils.signals import Overdue, StopSignals
 
 # What a `VecEnv` raises once the process of one of its environments has ended.
@@ -38,7 +38,7 @@ class ResumeCallback(BaseCallback):
 
     def __init__(self, folder: str | os.PathLike, every: float = 10_000) -> None:
         super().__init__()
-        self.root, self.every = Path(folder), checked(every, Count, "every")
+        self.root, self.every = Path(folder), checked(every, PositiveInt, "every")
         self.checkpoints, self.signals = CheckpointFolder(self.root), StopSignals()
 
     @property

@@ -19,7 +19,7 @@ from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.replay import Windows
 from sb3_dreamer.reports.pictures import Picture
 from sb3_dreamer.saving.files import replacing
-from sb3_dreamer.settings.validation import Count, checked
+from sb3_dreamer.settings.validation import PositiveInt, checked
 from sb3_dreamer.world.specs import Batch
 
 
@@ -28,7 +28,7 @@ class PeriodicReport(BaseCallback):
 
     def __init__(self, every: float, folder: str | os.PathLike | None) -> None:
         super().__init__()
-        self.every, self.folder = checked(every, Count, "every"), None if folder is None else Path(folder)
+        self.every, self.folder = checked(every, PositiveInt, "every"), None if folder is None else Path(folder)
 
     def _init_callback(self) -> None:
         if not isinstance(self.model, Dreamer):

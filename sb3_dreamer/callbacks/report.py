@@ -19,7 +19,7 @@ from sb3_dreamer.reports.diagnostics import diagnostics
 from sb3_dreamer.reports.dreams import own_pictures, pictures, within_one_episode
 from sb3_dreamer.reports.open_loop import end_to_end, figures_by_name, open_loop_accuracy
 from sb3_dreamer.reports.pictures import horizons
-from sb3_dreamer.settings.validation import Count, Several, checked
+from sb3_dreamer.settings.validation import IntAboveOne, PositiveInt, checked
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.specs import Batch, Observed
 
@@ -52,8 +52,8 @@ class ReportCallback(PeriodicReport):
         functions: Sequence[Callable[[Dreamer, Observed], Mapping[str, Any]]] = (),
     ) -> None:
         super().__init__(every, folder)
-        self.length, self.eval_env = checked(length, Several, "length"), eval_env
-        self.watched, self.functions = checked(watched, Count, "watched"), list(functions)
+        self.length, self.eval_env = checked(length, IntAboveOne, "length"), eval_env
+        self.watched, self.functions = checked(watched, PositiveInt, "watched"), list(functions)
         if self.watched >= self.length:
             raise ValueError(f"watched={watched} leaves nothing of length={length} to predict.")
         self._env: VecEnv | None = None

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from sb3_dreamer.exploration import Explorer
 from sb3_dreamer.exploration.disagreement import Disagreement
 from sb3_dreamer.settings import Settings
-from sb3_dreamer.settings.validation import SettingError, Weight, check_keys, checked
+from sb3_dreamer.settings.validation import NonNegativeFloat, SettingError, check_keys, checked
 from sb3_dreamer.world.representation import Representation
 
 
@@ -84,9 +84,9 @@ def exploration_options(kind: type, settings: Settings) -> dict[str, Any]:
 
 def _weights(given: Mapping[str, Any], shared: bool) -> dict[str, Any]:
     name = "exploration_kwargs[{!r}]".format
-    intrinsic = checked(given.get("intrinsic_weight", 0.5 if shared else 1), Weight, name("intrinsic_weight"))
+    intrinsic = checked(given.get("intrinsic_weight", 0.5 if shared else 1), NonNegativeFloat, name("intrinsic_weight"))
     task = given.get("task_weight", 0.5 if shared else 0)
-    task = checked(task, Literal["auto"] if isinstance(task, str) else Weight, name("task_weight"))
+    task = checked(task, Literal["auto"] if isinstance(task, str) else NonNegativeFloat, name("task_weight"))
     if task == "auto" and (shared or not intrinsic):
         raise ValueError(
             "exploration_kwargs: with task_weight='auto' the explorer has an actor and a bonus of its own. Leave out "

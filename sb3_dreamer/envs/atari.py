@@ -7,7 +7,7 @@ from gymnasium.wrappers import AtariPreprocessing
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv, FireResetEnv
 
 from sb3_dreamer.envs.wrappers import ActionRepeat, Size
-from sb3_dreamer.settings.validation import Natural, checked
+from sb3_dreamer.settings.validation import NonNegativeInt, checked
 from sb3_dreamer.utils.extras import require
 
 _NOOPS = 30
@@ -53,6 +53,6 @@ def make(
 def _noops(env: Any, asked: int | None) -> int:
     """The most steps for which to wait at the start of an episode."""
     can_wait = not env.unwrapped.continuous and env.unwrapped.get_action_meanings()[0] == "NOOP"
-    if checked(asked, Natural | None, "noop_max") and not can_wait:
+    if checked(asked, NonNegativeInt | None, "noop_max") and not can_wait:
         raise ValueError(f"noop_max={asked} needs the discrete action NOOP, which this environment does not have.")
     return _NOOPS * can_wait if asked is None else asked

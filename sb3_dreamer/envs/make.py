@@ -21,7 +21,7 @@ from sb3_dreamer.envs.process import Offscreen
 from sb3_dreamer.envs.registry import adopt_specs, register_suite, specs_for_workers
 from sb3_dreamer.envs.suites import maker_for
 from sb3_dreamer.envs.wrappers import Pixels, Size, repeated
-from sb3_dreamer.settings.validation import Count, checked
+from sb3_dreamer.settings.validation import PositiveInt, checked
 from sb3_dreamer.spaces.readings import guess
 from sb3_dreamer.spaces.structure import adapt, leaves
 
@@ -76,8 +76,8 @@ def make_env(
         _refuse(view | {"image_size": None, "state": state}, "it has images already")
     elif not pixels:
         _refuse(view | {"state": False if state is False else None}, "pixels is False")
-    time_limit = checked(time_limit, Count | None, "time_limit")
-    action_repeat = checked(action_repeat, Count | None, "action_repeat")
+    time_limit = checked(time_limit, PositiveInt | None, "time_limit")
+    action_repeat = checked(action_repeat, PositiveInt | None, "action_repeat")
     make = functools.partial(_make_one, env, pixels, view, bool(state), action_repeat, time_limit, env_kwargs)
     if n_envs is None:
         _refuse({"subprocess": subprocess or None}, "n_envs is not given")
@@ -86,7 +86,7 @@ def make_env(
             single.reset(seed=seed)
             single.action_space.seed(seed)
         return single
-    if checked(n_envs, Count, "n_envs") > 1 and not (isinstance(env, str) or _is_factory(env)):
+    if checked(n_envs, PositiveInt, "n_envs") > 1 and not (isinstance(env, str) or _is_factory(env)):
         raise ValueError(f"n_envs={n_envs} needs an id or a function that makes the environment, not one instance.")
     kind = SubprocVecEnv if checked(subprocess, bool, "subprocess") else DummyVecEnv
     # Without a seed, SB3 would draw one from NumPy's global generator.
@@ -171,7 +171,7 @@ def _size(image_size: Any) -> Size | None:
     sides = image_size if isinstance(image_size, tuple | list) else [image_size] * 2
     if len(sides) != 2:
         raise ValueError(f"image_size must be one side, or a height and a width, but is {image_size!r}.")
-    return checked(sides[0], Count, "image_size"), checked(sides[1], Count, "image_size")
+    return checked(sides[0], PositiveInt, "image_size"), checked(sides[1], PositiveInt, "image_size")
 
 
 def _with_pixels(

@@ -14,10 +14,10 @@ from sb3_dreamer.experiments.document import MAX_BYTES, ConfigError, Document
 from sb3_dreamer.experiments.entries import check_slips, entry_for
 from sb3_dreamer.experiments.keys import ARGUMENTS, OF_THE_COMMAND, OF_THE_RUN, OF_THE_ZOO, home_of
 from sb3_dreamer.settings.validation import (
-    Count,
     Fault,
     Keys,
-    Natural,
+    NonNegativeInt,
+    PositiveInt,
     SettingError,
     checked,
     label,
@@ -31,8 +31,8 @@ SHIPPED = Path(__file__).parents[1] / "hyperparams"
 _SEARCHED = ("classic_control", "dm_control", "minigrid", "minatar", "atari100k", "crafter", "vizdoom")
 _COUNTS = ("n_timesteps", "n_envs", "offline_updates")
 _RUN_TYPES = {
-    "offline_updates": Natural,
-    "n_envs": Count,
+    "offline_updates": NonNegativeInt,
+    "n_envs": PositiveInt,
     "policy": Literal["MlpPolicy", "CnnPolicy", "MultiInputPolicy"],
     "env_kwargs": Mapping[str, Any],
     "eval_env_kwargs": Mapping[str, Any],
@@ -166,7 +166,7 @@ def load(env_id: str, name: str | None = None, changes: Sequence[str] = (), for_
 def _faults(config: Config, for_zoo: bool) -> list[Fault]:
     """Those that `Dreamer` would not see."""
     values, faults = config.values, list[Fault]()
-    types = _RUN_TYPES | {"n_timesteps": Natural if config["offline_updates"] else Count}
+    types = _RUN_TYPES | {"n_timesteps": NonNegativeInt if config["offline_updates"] else PositiveInt}
     if for_zoo:
         types["policy"] = str  # It may be the path of a class.
     sources = config["episodes"] if isinstance(config["episodes"], list) else [config["episodes"]]

@@ -14,7 +14,7 @@ from sb3_dreamer.exploration.projection import Projection
 from sb3_dreamer.nn.distributions import categorical_entropy
 from sb3_dreamer.nn.layers import EnsembleLinear, Linear, relu
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings.validation import Count, Positive, Several
+from sb3_dreamer.settings.validation import IntAboveOne, PositiveFloat, PositiveInt
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.rssm import bounded
 from sb3_dreamer.world.specs import Observed, Sizes
@@ -51,12 +51,12 @@ class Disagreement(Explorer):
     def __init__(
         self,
         sizes: Sizes,
-        members: Several = 10,
-        layers: Count = 4,
-        units: Count | None = None,
+        members: IntAboveOne = 10,
+        layers: PositiveInt = 4,
+        units: PositiveInt | None = None,
         target: Literal["stoch", "deter", "feat", "embed"] = "stoch",
-        offset: Count = 1,
-        projection: Count | None = None,
+        offset: PositiveInt = 1,
+        projection: PositiveInt | None = None,
         log: bool = False,
         action_conditioned: bool = True,
     ) -> None:
@@ -110,7 +110,7 @@ class Disagreement(Explorer):
 class RandomPriors(Disagreement):
     """`disag_noise`: a frozen random network is added to each member, and only data can teach it to cancel that."""
 
-    def __init__(self, sizes: Sizes, noise_scale: Positive = 1.0, **options: Any) -> None:
+    def __init__(self, sizes: Sizes, noise_scale: PositiveFloat = 1.0, **options: Any) -> None:
         super().__init__(sizes, **options)
         self.noise_scale = noise_scale
         self.priors = Ensemble(*self.shape, self.members, 1, -(-self.units // 4)).requires_grad_(False)
@@ -128,7 +128,7 @@ class InformationGain(Disagreement):
     news. `relative` divides by that entropy. Normal variables need none of it: noise hides their differences.
     """
 
-    def __init__(self, sizes: Sizes, samples: Count = 10, relative: bool = False, **options: Any) -> None:
+    def __init__(self, sizes: Sizes, samples: PositiveInt = 10, relative: bool = False, **options: Any) -> None:
         super().__init__(sizes, **options)
         self.samples, self.relative = samples, relative
         self.width = self.width if self.classes else max(self.width, self.members * samples * self.projection.size)

@@ -14,7 +14,7 @@ from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.exploration.outcomes import Outcomes
 from sb3_dreamer.nn.layers import MLP
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings.validation import Count, Positive
+from sb3_dreamer.settings.validation import PositiveFloat, PositiveInt
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.rollout import Driver, Rollout, rollout
 from sb3_dreamer.world.rssm import Carry, PriorNoise
@@ -24,7 +24,7 @@ from sb3_dreamer.world.specs import Observed, Sizes
 class Empowerment(Explorer):
     """A subclass estimates it for replayed states. A network learns that, and gives the reward in imagination."""
 
-    def __init__(self, sizes: Sizes, outcome_size: Count = 32, resolution: Positive = 0.15) -> None:
+    def __init__(self, sizes: Sizes, outcome_size: PositiveInt = 32, resolution: PositiveFloat = 0.15) -> None:
         super().__init__(sizes)
         self.spec, self.outcomes = sizes.action, Outcomes(sizes, outcome_size, resolution)
         self.value = MLP(sizes.feature, sizes.units, 2, sizes.style, 1, scale=0.0)

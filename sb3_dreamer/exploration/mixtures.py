@@ -10,7 +10,7 @@ from sb3_dreamer.behavior.actor import Actor, action_noise, uniform_action, with
 from sb3_dreamer.exploration.empowerment import Empowerment, legal_rollout
 from sb3_dreamer.exploration.information import channel_information
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings.validation import Count, Fraction, Several
+from sb3_dreamer.settings.validation import Fraction, IntAboveOne, PositiveInt
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.rollout import Driver, open_loop
 from sb3_dreamer.world.specs import ActionSpec, Sizes
@@ -32,7 +32,12 @@ class OneStep(Empowerment):
     steps = 1
 
     def __init__(
-        self, sizes: Sizes, sequences: Several = 32, samples: Count = 2, share: Fraction = 0.125, **options: Any
+        self,
+        sizes: Sizes,
+        sequences: IntAboveOne = 32,
+        samples: PositiveInt = 2,
+        share: Fraction = 0.125,
+        **options: Any,
     ) -> None:
         super().__init__(sizes, **options)
         self.samples, self.share = samples, share
@@ -80,7 +85,7 @@ class OneStep(Empowerment):
 class OpenLoop(OneStep):
     """`empow_open`: of several uniform actions that are drawn beforehand."""
 
-    def __init__(self, sizes: Sizes, empowerment_steps: Count = 3, **options: Any) -> None:
+    def __init__(self, sizes: Sizes, empowerment_steps: PositiveInt = 3, **options: Any) -> None:
         self.steps = empowerment_steps
         super().__init__(sizes, **options)
 

@@ -13,7 +13,7 @@ from sb3_dreamer.exploration.empowerment import Empowerment, legal_rollout
 from sb3_dreamer.exploration.plans import Choices, Plans
 from sb3_dreamer.nn.distributions import symlog
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings.validation import Count, Positive, Several
+from sb3_dreamer.settings.validation import IntAboveOne, PositiveFloat, PositiveInt
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.rollout import Driver, open_loop
 from sb3_dreamer.world.specs import Sizes
@@ -24,7 +24,7 @@ class Variational(Empowerment):
 
     steps, rounds, temperature = 1, 1, 1.0
 
-    def __init__(self, sizes: Sizes, sequences: Count = 2, bins: Several = 5, **options: Any) -> None:
+    def __init__(self, sizes: Sizes, sequences: PositiveInt = 2, bins: IntAboveOne = 5, **options: Any) -> None:
         super().__init__(sizes, **options)
         self.sequences, self.choices = sequences, Choices(sizes.action, bins)
         self.planner = Plans(sizes.feature + self.outcomes.size, self.choices, self.steps, sizes)
@@ -60,7 +60,7 @@ class Variational(Empowerment):
 class UniformSource(Variational):
     """`empow_action`: what the outcome of several uniform actions gives away of them."""
 
-    def __init__(self, sizes: Sizes, empowerment_steps: Count = 3, **options: Any) -> None:
+    def __init__(self, sizes: Sizes, empowerment_steps: PositiveInt = 3, **options: Any) -> None:
         self.steps = empowerment_steps
         super().__init__(sizes, **options)
 
@@ -68,7 +68,9 @@ class UniformSource(Variational):
 class LearnedSource(Variational):
     """The source learns too, from the same loss as ψ. At the optimum with τ = 1, ψ is the channel's capacity."""
 
-    def __init__(self, sizes: Sizes, temperature: Positive = 1.0, reuse_actor: bool = False, **options: Any) -> None:
+    def __init__(
+        self, sizes: Sizes, temperature: PositiveFloat = 1.0, reuse_actor: bool = False, **options: Any
+    ) -> None:
         super().__init__(sizes, **options)
         self.temperature, self.trains_actor = temperature, reuse_actor
         self.source = None if reuse_actor else Plans(sizes.feature, self.choices, self.steps, sizes)
@@ -109,7 +111,7 @@ def _actor_action(carry: Tensor, actor: Actor, noise: Tensor) -> tuple[Tensor]:
 class OneStepVIM(LearnedSource):
     """`empow_step_action`: for one action, trained on every step of rollouts that the source drives."""
 
-    def __init__(self, sizes: Sizes, rollout_steps: Count = 3, **options: Any) -> None:
+    def __init__(self, sizes: Sizes, rollout_steps: PositiveInt = 3, **options: Any) -> None:
         super().__init__(sizes, **options)
         self.rounds = rollout_steps
 
@@ -117,6 +119,6 @@ class OneStepVIM(LearnedSource):
 class VIM(LearnedSource):
     """`empow_vim`: for several actions, from replayed states."""
 
-    def __init__(self, sizes: Sizes, empowerment_steps: Count = 3, **options: Any) -> None:
+    def __init__(self, sizes: Sizes, empowerment_steps: PositiveInt = 3, **options: Any) -> None:
         self.steps = empowerment_steps
         super().__init__(sizes, **options)

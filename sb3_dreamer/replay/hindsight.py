@@ -12,7 +12,7 @@ from stable_baselines3.her import GoalSelectionStrategy
 
 from sb3_dreamer.replay.buffer import SequenceReplayBuffer, Steps, Windows
 from sb3_dreamer.saving.data import from_data, is_data, to_data
-from sb3_dreamer.settings.validation import Natural, checked
+from sb3_dreamer.settings.validation import NonNegativeInt, checked
 from sb3_dreamer.spaces.observations import ObservationCodec
 from sb3_dreamer.world.goals import ACHIEVED, DESIRED
 
@@ -96,7 +96,7 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         self.goal_selection_strategy = checked(
             strategy, Literal["future", "final", "episode"], "replay_buffer_kwargs['goal_selection_strategy']"
         )
-        self.n_sampled_goal = checked(n_sampled_goal, Natural, "replay_buffer_kwargs['n_sampled_goal']")
+        self.n_sampled_goal = checked(n_sampled_goal, NonNegativeInt, "replay_buffer_kwargs['n_sampled_goal']")
         self.copy_info_dict = checked(copy_info_dict, bool, "replay_buffer_kwargs['copy_info_dict']")
         super().__init__(*args, **options)
 

@@ -6,16 +6,16 @@ from typing import Annotated, Literal
 from sb3_dreamer.settings.model import Output
 from sb3_dreamer.settings.validation import (
     FIXED,
-    Count,
-    Decay,
     FiniteFloat,
     Fraction,
+    FractionBelowOne,
     FrozenDict,
     Group,
-    Natural,
+    NonNegativeFloat,
+    NonNegativeInt,
     Options,
-    Positive,
-    Weight,
+    PositiveFloat,
+    PositiveInt,
 )
 
 
@@ -32,20 +32,20 @@ class ActorCriticSettings(Group):
     and its early ones once, so the actor puts rewards off."""
     closed_loop: bool = True
     """Whether the dynamics gradient passes through later actions. Without that it explodes near unstable states."""
-    entropy_scale: Weight = 3e-4
+    entropy_scale: NonNegativeFloat = 3e-4
     """Weight of the entropy bonus. With a target entropy, this is its minimum."""
     target_entropy: FiniteFloat | None = None
     """If given, the entropy bonus is tuned to keep this many nats per continuous action dimension, as in SAC."""
     target_choice_entropy: Fraction | None = None
     """The target entropy of discrete actions, as a share of the maximum."""
-    start_stride: Count = 1
+    start_stride: PositiveInt = 1
     """Imagination starts from one in this many steps of each replayed window."""
-    continued_share: Annotated[Decay, FIXED] = 0.0
+    continued_share: Annotated[FractionBelowOne, FIXED] = 0.0
     """In `adapt`, and while an explorer collects, the share of the task's imagined rollouts that start from the final
     states of the previous ones."""
     mean_actions: bool = False
     """Whether imagination takes the actor's most likely actions, and not samples."""
-    imagination_dropout: Decay = 0.0
+    imagination_dropout: FractionBelowOne = 0.0
     """Dropout on the imagined states that actors, critics and heads read."""
     targets: Annotated[Literal["v1", "v2", "v3"], FIXED] = "v3"
     """Which Dreamer's return targets are used. Under `v1` and `v2` a value includes its own state's reward."""
@@ -57,9 +57,9 @@ class ActorCriticSettings(Group):
     """Below 1, imagined rewards are divided by a moving average of their size, with this momentum."""
     critic_output: Annotated[Output, FIXED] = "two_hot"
     """How a value is predicted."""
-    replay_scale: Weight = 0.3
+    replay_scale: NonNegativeFloat = 0.3
     """Weight of the critic's loss on replayed steps. 0 turns it off."""
-    slow_scale: Weight = 1.0
+    slow_scale: NonNegativeFloat = 1.0
     """Weight of the loss that regularises the critic towards its target network."""
     slow_targets: bool = False
     """Whether returns and baselines come from the target network."""
@@ -67,17 +67,17 @@ class ActorCriticSettings(Group):
     """Whether a target network of the actor chooses the imagined actions. The gradient is still the actor's own."""
     slow_rate: Fraction = 0.02
     """The Polyak coefficient of the target networks (SB3's `tau`). 1 is a hard copy."""
-    slow_every: Count = 1
+    slow_every: PositiveInt = 1
     """Updates between two updates of the target networks."""
-    average_updates: Annotated[Natural, FIXED] = 0
+    average_updates: Annotated[NonNegativeInt, FIXED] = 0
     """`predict(deterministic=True)` uses EMA weights, averaged over about this many updates. 0 uses the latest."""
-    offline_scale: Weight = 0.0
+    offline_scale: NonNegativeFloat = 0.0
     """In `learn_offline`, the weight of the behaviour cloning loss, which keeps the actor near the data. 0 is off."""
-    actor_rate: Weight = 1.0
+    actor_rate: NonNegativeFloat = 1.0
     """An actor's learning rate, as a multiple of `learning_rate`."""
-    critic_rate: Weight = 1.0
+    critic_rate: NonNegativeFloat = 1.0
     """A critic's learning rate, as a multiple of `learning_rate`."""
-    explorer_rate: Weight = 1.0
+    explorer_rate: NonNegativeFloat = 1.0
     """The learning rate of an explorer's own networks, as a multiple of `learning_rate`. `fast` has 0.3 for the `disag`
     explorers, and 0.1 for `empow_step`, `empow_open` and `empow_state`."""
     actor_optimizer_kwargs: Options = field(default_factory=FrozenDict)
@@ -102,13 +102,13 @@ class NoiseSettings(Group):
 
     kind: Literal["normal", "epsilon", "random"] = "normal"
     """Gaussian noise on continuous actions, ε-greedy, or uniform actions for as long as the amount is above 0."""
-    amount: Weight = 0.0
+    amount: NonNegativeFloat = 0.0
     """The standard deviation on a scale of -1 to 1, or ε."""
-    half_life: Positive | None = None
+    half_life: PositiveFloat | None = None
     """If given, the steps in which the amount halves."""
-    floor: Weight = 0.0
+    floor: NonNegativeFloat = 0.0
     """The minimum to which the amount decays."""
-    evaluation: Weight = 0.0
+    evaluation: NonNegativeFloat = 0.0
     """The amount in `predict`, deterministic or not."""
 
     def __post_init__(self) -> None:

@@ -9,13 +9,13 @@ from pydantic import AfterValidator, SkipValidation
 from sb3_dreamer.settings.optimizer import OptimizerSettings
 from sb3_dreamer.settings.validation import (
     FIXED,
-    Count,
     FrozenDict,
     Group,
-    Natural,
+    IntAboveOne,
+    NonNegativeInt,
     Options,
-    Positive,
-    Several,
+    PositiveFloat,
+    PositiveInt,
 )
 
 Reading = Literal["vector", "symbols", "image", "image_channels_first", "image_channels_last"]
@@ -32,7 +32,7 @@ class PolicySettings(Group):
 
     observations: Annotated[Readings, FIXED] = field(default_factory=FrozenDict)
     """How to [read an observation key](environments.md#observations), where the guess from its space is wrong."""
-    units: Annotated[Count, FIXED] = 1024
+    units: Annotated[PositiveInt, FIXED] = 1024
     """Width of every MLP."""
     norm: Annotated[Literal["rms", "layer", "none"], FIXED] = "rms"
     """The normalisation in every hidden layer."""
@@ -50,11 +50,11 @@ class PolicySettings(Group):
     """Its arguments after the observation space. Without a class, they go to the one that SB3 uses for the space."""
     normalize_images: Annotated[bool, FIXED] = True
     """Whether a features extractor gets uint8 images divided by 255."""
-    encoder_layers: Annotated[Natural, FIXED] = 3
+    encoder_layers: Annotated[NonNegativeInt, FIXED] = 3
     """Layers of the encoder for vectors, symbols and text, and of the `dense` one for images."""
-    embed_size: Annotated[Count | None, FIXED] = None
+    embed_size: Annotated[PositiveInt | None, FIXED] = None
     """If given, the width to which a linear map takes the embedding."""
-    decoder_layers: Annotated[Count, FIXED] = 3
+    decoder_layers: Annotated[PositiveInt, FIXED] = 3
     """Layers of the matching decoders."""
     decoder_input: Annotated[Literal["feature", "deter", "stoch"], FIXED] = "feature"
     """What the decoder reads: the whole state, or its deterministic or its stochastic part."""
@@ -64,35 +64,35 @@ class PolicySettings(Group):
     """Whether a three-axis grid of 0 and 1 is an image whatever its size, and such images get a Bernoulli loss."""
     image_network: Annotated[Literal["conv", "patch", "strided", "grid", "dense"], FIXED] = "conv"
     """V3's convolutions, dense layers on patches, V1's convolutions, those without a stride, or an MLP."""
-    image_depth: Annotated[Count, FIXED] = 64
+    image_depth: Annotated[PositiveInt, FIXED] = 64
     """The unit in which the image networks' channels are counted."""
     image_activation: Annotated[Activation | None, FIXED] = None
     """The activation in the image networks, if not `activation`."""
-    image_shrink: Annotated[Count, FIXED] = 1
+    image_shrink: Annotated[PositiveInt, FIXED] = 1
     """Images are averaged down by this factor before the networks, if at least 32 pixels a side remain."""
-    encoder_kernels: Annotated[tuple[Count, ...], FIXED] = (4, 4, 4, 4)
+    encoder_kernels: Annotated[tuple[PositiveInt, ...], FIXED] = (4, 4, 4, 4)
     """The kernel of each convolution in a `strided` or `grid` encoder."""
-    decoder_kernels: Annotated[tuple[Several, ...], FIXED] = (5, 5, 6, 6)
+    decoder_kernels: Annotated[tuple[IntAboveOne, ...], FIXED] = (5, 5, 6, 6)
     """The same for the decoder."""
-    actor_layers: Annotated[Count, FIXED] = 3
+    actor_layers: Annotated[PositiveInt, FIXED] = 3
     """Hidden layers of an actor."""
-    critic_layers: Annotated[Count, FIXED] = 3
+    critic_layers: Annotated[PositiveInt, FIXED] = 3
     """Hidden layers of a critic."""
-    task_size: Annotated[Natural, FIXED] = 0
+    task_size: Annotated[NonNegativeInt, FIXED] = 0
     """The length of a task vector that actors and critics read beside the state."""
     action_masks: Annotated[bool, FIXED] = False
     """Whether to obey and learn the environment's `action_masks()`. It is on if the environment has that method."""
     action_distribution: Annotated[Distribution, FIXED] = "bounded_normal"
     """The distribution of continuous actions. Discrete ones are always categorical."""
-    action_limit: Annotated[Positive, FIXED] = 1e30
+    action_limit: Annotated[PositiveFloat, FIXED] = 1e30
     """An action's bound of this size or more stands for "unbounded", as MuJoCo's 1e10 does."""
-    min_std: Positive = 0.1
+    min_std: PositiveFloat = 0.1
     """Minimum standard deviation of a continuous action, on a scale of -1 to 1."""
-    max_std: Positive = 1.0
+    max_std: PositiveFloat = 1.0
     """Maximum standard deviation of a bounded, clipped, truncated or squashed normal."""
-    initial_std: Annotated[Positive, FIXED] = 5.0
+    initial_std: Annotated[PositiveFloat, FIXED] = 5.0
     """The deviation at which `normal` and `tanh_normal` start."""
-    action_bins: Annotated[Several, FIXED] = 5
+    action_bins: Annotated[IntAboveOne, FIXED] = 5
     """The values of each `discretized` action."""
     optimizer_kwargs: OptimizerSettings = OptimizerSettings()
 

@@ -7,12 +7,12 @@ from pydantic import Field
 
 from sb3_dreamer.settings.validation import (
     NUMBER,
-    Count,
     Fraction,
     Group,
-    Natural,
-    Positive,
-    Several,
+    IntAboveOne,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
 )
 
 
@@ -22,14 +22,14 @@ class ScheduleSettings(Group):
 
     random_start: bool = False
     """Whether uniform random actions collect until `learning_starts`, in place of the untrained actor."""
-    search_after: Natural = 0
+    search_after: NonNegativeInt = 0
     """εz-greedy: if this many steps find no reward, repeated random actions collect in turns with the actor. 0 means
     never. It is off with goals, in real time, and beside an explorer without `task_weight="auto"`."""
-    initial_updates: Natural = 0
+    initial_updates: NonNegativeInt = 0
     """Updates made at once when learning starts."""
-    ratio_falls_after: Natural = 0
+    ratio_falls_after: NonNegativeInt = 0
     """From this step on, `train_ratio` halves whenever the steps double, down to a sixteenth. 0 means never."""
-    burst: Count = 1
+    burst: PositiveInt = 1
     """Updates that are due are made in groups of this many."""
     newest_first: bool = True
     """Whether every new window is trained on once, ahead of uniform samples (V3's online queue)."""
@@ -37,11 +37,11 @@ class ScheduleSettings(Group):
     """A window that holds a terminal step, or any episode's end, is shifted to end there. This oversamples ends."""
     stored_states: bool = True
     """Whether a window starts from the state stored with the step before it, or from zero."""
-    long_every: Natural = 0
+    long_every: NonNegativeInt = 0
     """One update in this many trains on fewer and longer windows, to learn memory. 0 means none."""
-    long_length: Several = 64
+    long_length: IntAboveOne = 64
     """Steps in a long window. It must exceed `batch_length`, and a batch's steps must fill two such windows."""
-    task_every: Count = 1
+    task_every: PositiveInt = 1
     """While an explorer's own actor collects, the task's actor trains once in this many updates. With an explorer,
     `fast` has 3."""
     explorer_epsilon: Fraction = 0.0
@@ -51,7 +51,7 @@ class ScheduleSettings(Group):
     """Whether actors and critics learn from the previous batch's states, so that a second core can train them."""
     held_out: Annotated[float, Field(ge=0, le=0.5), NUMBER] = 0.0
     """The share of the episodes that `learn_offline` keeps for validation."""
-    real_time_hz: Positive | None = None
+    real_time_hz: PositiveFloat | None = None
     """Actions per second, sent by a thread while updates run beside it. With None, acting waits for updates."""
 
     def long_windows(self, batch_size: int, batch_length: int) -> int:

@@ -12,14 +12,14 @@ from sb3_dreamer.settings.policy import PolicySettings
 from sb3_dreamer.settings.schedule import ScheduleSettings
 from sb3_dreamer.settings.validation import (
     FIXED,
-    Count,
     Fraction,
     FrozenDict,
     Group,
-    Natural,
+    IntAboveOne,
+    NonNegativeFloat,
+    NonNegativeInt,
     Options,
-    Several,
-    Weight,
+    PositiveInt,
     checked,
 )
 
@@ -32,7 +32,7 @@ def _train_freq(given: Any) -> tuple[int, str]:
     unit = getattr(pair[1], "value", pair[1]) if len(pair) == 2 else None
     if unit not in ("step", "episode"):
         raise ValueError(f"train_freq must be n, (n, 'step') or (n, 'episode'), but is {given!r}.")
-    return checked(pair[0], Count, "train_freq"), unit
+    return checked(pair[0], PositiveInt, "train_freq"), unit
 
 
 @dataclass(frozen=True)
@@ -41,21 +41,21 @@ class Settings(Group):
 
     preset: Annotated[str, FIXED] = "v3"
     size: Annotated[str | None, FIXED] = None
-    learning_rate: Weight = 4e-5
+    learning_rate: NonNegativeFloat = 4e-5
     """The world model's learning rate, or a schedule. The other networks keep their ratio to it."""
-    buffer_size: Count = 5_000_000
+    buffer_size: PositiveInt = 5_000_000
     """Rows in the replay: one for each step, and one more for each episode."""
-    learning_starts: Natural = 1024
+    learning_starts: NonNegativeInt = 1024
     """Steps that the replay must hold before `learn` updates."""
-    batch_size: Count = 16
+    batch_size: PositiveInt = 16
     """Windows (sequences) in an update."""
-    batch_length: Several = 64
+    batch_length: IntAboveOne = 64
     """Steps in a window."""
-    train_ratio: Weight = 32.0
+    train_ratio: NonNegativeFloat = 32.0
     """The replay ratio: replayed steps per collected step."""
     train_freq: Annotated[tuple[int, str], BeforeValidator(_train_freq)] = (1, "step")
     """The steps or episodes of a rollout. The updates that it earns are made after it."""
-    horizon: Count = 15
+    horizon: PositiveInt = 15
     """Steps of an imagined rollout."""
     gamma: Fraction = 1 - 1 / 333
     """The discount factor."""
@@ -63,7 +63,7 @@ class Settings(Group):
     representation_kwargs: Annotated[Options, FIXED] = field(default_factory=FrozenDict)
     exploration: Annotated[str | type, SkipValidation, FIXED] = "greedy"
     exploration_kwargs: Annotated[Options, FIXED] = field(default_factory=FrozenDict)
-    explore_until: Natural | None = None
+    explore_until: NonNegativeInt | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: Literal["auto", True, False] = "auto"
     action_noise: NoiseSettings = NoiseSettings()

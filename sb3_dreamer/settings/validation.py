@@ -65,13 +65,13 @@ def _number(value: Any) -> Any:
 
 NUMBER = BeforeValidator(_number)
 FiniteFloat = Annotated[float, Field(allow_inf_nan=False), NUMBER]
-Natural = Annotated[int, Field(ge=0), NUMBER]
-Count = Annotated[int, Field(ge=1), NUMBER]
-Several = Annotated[int, Field(ge=2), NUMBER]
-Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), NUMBER]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), NUMBER]
+NonNegativeInt = Annotated[int, Field(ge=0), NUMBER]
+PositiveInt = Annotated[int, Field(ge=1), NUMBER]
+IntAboveOne = Annotated[int, Field(ge=2), NUMBER]
+NonNegativeFloat = Annotated[float, Field(ge=0, allow_inf_nan=False), NUMBER]
+PositiveFloat = Annotated[float, Field(gt=0, allow_inf_nan=False), NUMBER]
 Fraction = Annotated[float, Field(ge=0, le=1), NUMBER]
-Decay = Annotated[float, Field(ge=0, lt=1), NUMBER]
+FractionBelowOne = Annotated[float, Field(ge=0, lt=1), NUMBER]
 
 # Marks a field that shapes the networks or gives their weights their meaning, and so cannot change on loading.
 FIXED = "fixed"

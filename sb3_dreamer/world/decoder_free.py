@@ -6,7 +6,7 @@ from torch import Tensor
 from sb3_dreamer.nn.layers import MLP, Linear
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.settings import Settings
-from sb3_dreamer.settings.validation import Count, Weight
+from sb3_dreamer.settings.validation import NonNegativeFloat, PositiveInt
 from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.rssm import bounded
 from sb3_dreamer.world.specs import Observed, Sizes
@@ -25,7 +25,9 @@ class Inverse(Representation):
     The next observation is read by its embedding. The next state would not do: the action is one of its inputs.
     """
 
-    def __init__(self, sizes: Sizes, settings: Settings, scale: Weight = 1.0, layers: Count = 4) -> None:
+    def __init__(
+        self, sizes: Sizes, settings: Settings, scale: NonNegativeFloat = 1.0, layers: PositiveInt = 4
+    ) -> None:
         super().__init__(sizes, settings)
         self.scale, self.spec = scale, sizes.action
         self.network = MLP(sizes.feature + sizes.embed, sizes.units, layers, sizes.style, sizes.action.size)
@@ -52,7 +54,9 @@ class Redundancy(Representation):
     This is the loss of Barlow Twins.
     """
 
-    def __init__(self, sizes: Sizes, settings: Settings, scale: Weight = 0.05, off_diagonal: Weight = 5e-4) -> None:
+    def __init__(
+        self, sizes: Sizes, settings: Settings, scale: NonNegativeFloat = 0.05, off_diagonal: NonNegativeFloat = 5e-4
+    ) -> None:
         super().__init__(sizes, settings)
         self.scale, self.off_diagonal = scale, off_diagonal
         self.projection = Linear(sizes.feature, sizes.embed)

@@ -10,7 +10,7 @@ from sb3_dreamer.nn.layers import MLP, Linear, frozen
 from sb3_dreamer.nn.runtime import Runtime, SelfTrained
 from sb3_dreamer.nn.scan import scan
 from sb3_dreamer.settings import Settings
-from sb3_dreamer.settings.validation import Count, Weight
+from sb3_dreamer.settings.validation import NonNegativeFloat, PositiveInt
 from sb3_dreamer.world.decoder import Decoder
 from sb3_dreamer.world.encoder import Encoder
 from sb3_dreamer.world.representation import Representation, Views
@@ -61,15 +61,15 @@ class Separation(Representation):
         self,
         sizes: Sizes,
         settings: Settings,
-        adversary_scale: Weight = 20_000.0,
-        adversary_steps: Count = 20,
-        adversary_layers: Count = 2,
+        adversary_scale: NonNegativeFloat = 20_000.0,
+        adversary_steps: PositiveInt = 20,
+        adversary_layers: PositiveInt = 2,
         relative: bool = False,
-        distractor_scale: Weight = 1.5,
-        distractor_kl_scale: Weight = 1.0,
+        distractor_scale: NonNegativeFloat = 1.5,
+        distractor_kl_scale: NonNegativeFloat = 1.0,
         shared_decoder: bool = False,
-        image_weight: Weight = 1.0,
-        reward_weight: Weight = 1.0,
+        image_weight: NonNegativeFloat = 1.0,
+        reward_weight: NonNegativeFloat = 1.0,
     ) -> None:
         super().__init__(sizes, settings)
         self.reward_weight, model = reward_weight, settings.model_kwargs

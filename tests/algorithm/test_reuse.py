@@ -214,7 +214,7 @@ def test_training_on_a_sequence_equals_training_on_it_from_the_replay():
     arguments = {
         "train_ratio": 0,
         "batch_size": 1,
-        "batch_length": 4,
+        "schedule_kwargs": {"long_every": 0},
         "policy_kwargs": {"optimizer_kwargs": {"warmup": 0}},
     }
     arguments["policy_kwargs"]["standardize"] = False
