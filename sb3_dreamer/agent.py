@@ -104,6 +104,13 @@ class Agent(nn.Module):
                 state_dict.setdefault(f"{prefix}average.{key}", state_dict[prefix + key])
         super()._load_from_state_dict(state_dict, prefix, *arguments, **options)
 
+    def acting_networks(self) -> list[nn.Module]:
+        """All that `act` may read."""
+        holders = [self] if self.average is None else [self, self.average]
+        worlds = [(each.world.inputs, each.world.encoder, each.world.rssm, each.world.mask_head) for each in holders]
+        actors = [module for module in self.modules() if isinstance(module, Actor)]
+        return [*(part for parts in worlds for part in parts if part is not None), *actors]
+
     def draw(self, rows: int, runtime: Runtime) -> tuple[Tensor, Tensor]:
         """The random numbers for one call of `act`."""
         return self.world.rssm.latent.noise(runtime, rows), action_noise(self.sizes.action, runtime, rows)

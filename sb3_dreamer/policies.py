@@ -110,7 +110,8 @@ class DreamerPolicy(BasePolicy):
         starts = starts if len(starts) == count else starts.repeat(count)
         draws, noise = None if deterministic else self.draws, self.settings.action_noise
         legal = None if action_masks is None else self.action_codec.encode_masks(action_masks, count)
-        state = self.step(arrays, state, starts, draws, explore, task=self.task_tensor(task, count), legal=legal)
+        tasks = None if task is None else self.task_tensor(task, count)
+        state = self.step(arrays, state, starts, draws, explore, tasks, legal)
         if noise.evaluation or legal is not None:
             action = disturbed(
                 torch.from_numpy(state[1]), self.action_codec.spec, noise.kind, noise.evaluation, self.draws
@@ -144,14 +145,14 @@ class DreamerPolicy(BasePolicy):
         arguments = feature, action, tensors, torch.as_tensor(starts, device=device), noise, explore, task, allowed
         with torch.no_grad(), threads_for(self.agent.is_small):
             if draws is None:
-                self.agent.follow_edits(thorough=bool(starts.any()) or not state[0].any())
-            return tuple(x.to("cpu", copy=True).numpy() for x in self._act(device, *arguments))
+                self.agent.follow_edits(thorough=np.count_nonzero(starts) > 0 or not np.count_nonzero(state[0]))
+            return tuple(x.cpu().numpy().copy() for x in self._act(device, *arguments))
 
     def _act(self, device: torch.device, *arguments: Any) -> tuple[Tensor, Tensor]:
         if not may_capture(self.settings, device):
             return self.agent.act(*arguments)
         if device not in self._graphs:
-            self._graphs = {device: GraphCache(self.agent, torch.Generator(device))}
+            self._graphs = {device: GraphCache(self.agent.acting_networks(), torch.Generator(device))}
         self._graphs[device].follow_moves()
         return self._graphs[device].run(self.agent.act, *arguments)
 

@@ -1,7 +1,6 @@
 """An EMA of the weights of the world model and the actor."""
 
 import copy
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -57,7 +56,7 @@ class Average(nn.Module):
         if (thorough or marks != self._marks) and self.checksum.tolist() != self._checksum().tolist():
             self.count.zero_()
             self._move(["world", "actor"], 1.0)
-        self._marks = marks
+        self._marks[:] = marks
 
     def _move(self, networks: list[str], rate: Tensor | float) -> None:
         for own, trained in (pair for name in networks for pair in self._pairs[name]):
@@ -69,8 +68,8 @@ class Average(nn.Module):
                     buffer.copy_(getattr(trained, key))
         self.checksum.copy_(self._checksum())
 
-    def _trained_weights(self) -> Iterator[Tensor]:
-        return (weight for table in self._tables for weight in table.values() if weight is not None)
+    def _trained_weights(self) -> list[Tensor]:
+        return [weight for table in self._tables for weight in table.values() if weight is not None]
 
     def _checksum(self) -> Tensor:
         """Sums of the weights' bits. The second one changes if entries swap places."""

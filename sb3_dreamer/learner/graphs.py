@@ -4,12 +4,12 @@ A small model's kernels are so short that Python, autograd and launching them wo
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from sb3_dreamer.learner.cuda_graphs import CudaGraph
 from sb3_dreamer.learner.tape import Tape
@@ -33,6 +33,13 @@ def _is_gpu(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
+def leaves_of(tree: Any) -> list[Any]:
+    """What nested tuples, lists and dicts hold. torch's `tree_leaves` would be a tenth of the time of `predict`."""
+    if isinstance(tree, (tuple, list, dict)):
+        return [leaf for item in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves_of(item)]
+    return [tree]
+
+
 def signature(function: Callable[..., Any], leaves: list[Any]) -> tuple[Any, ...]:
     """What a captured pass is good for, given the leaves of its arguments."""
     return function, *((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves)
@@ -43,7 +50,7 @@ class Capture(Generic[Result]):
 
     def __init__(self, args: tuple[Any, ...]) -> None:
         self.inputs = tree_map_only(Tensor, lambda x: x.clone(memory_format=torch.contiguous_format), args)
-        self._tensors = [(i, x) for i, x in enumerate(tree_leaves(self.inputs)) if isinstance(x, Tensor)]
+        self._tensors = [(i, x) for i, x in enumerate(leaves_of(self.inputs)) if isinstance(x, Tensor)]
         self.calls = 0
         self.graph: Tape[Result] | CudaGraph[Result] | None = None
 
@@ -53,12 +60,12 @@ class Capture(Generic[Result]):
 
 
 class GraphCache:
-    """A capture of each of the functions and shapes that were last used with one network."""
+    """A capture of each of the functions and shapes that were last used with some networks."""
 
-    def __init__(self, network: nn.Module, generator: torch.Generator) -> None:
-        self.generator = generator
+    def __init__(self, networks: Iterable[nn.Module], generator: torch.Generator) -> None:
+        self.generator, modules = generator, nn.ModuleList(networks).modules()
         # Walking the modules anew for each call would take longer than a step of acting.
-        tables = (table for module in network.modules() for table in (module._parameters, module._buffers))
+        tables = (table for module in modules for table in (module._parameters, module._buffers))
         self._tables = [table for table in tables if table]
         self._addresses: list[int] = []
         self.clear()
@@ -84,7 +91,7 @@ class GraphCache:
         The function must do the same work on every call, keep all its state in tensors that it changes in place, and
         draw only from `generator`. Call `follow_moves` first, if anything may have moved the weights.
         """
-        leaves, thread = tree_leaves(args), threading.get_ident()
+        leaves, thread = leaves_of(args), threading.get_ident()
         key = thread, signature(function, leaves)
         self.captures[key] = capture = self.captures.pop(key, None) or Capture(args)
         if len(self.captures) > _MAX_GRAPHS:

@@ -79,7 +79,7 @@ class Learner:
         # A large model's kernels are long enough to hide Python, and gain more from the compiler.
         gains = device.type != "cpu" or (agent.is_small and self.settings.compile is not True)
         captures = gains and may_capture(self.settings, device)
-        self.graphs = GraphCache(agent, self.runtime.generator) if captures else None
+        self.graphs = GraphCache([agent], self.runtime.generator) if captures else None
         self.worker: Worker | None = None
 
     def __getstate__(self) -> dict[str, Any]:

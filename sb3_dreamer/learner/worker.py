@@ -17,10 +17,9 @@ from os import environ, fsencode, pathsep
 from typing import Any, Generic, Self
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from sb3_dreamer.learner import program
-from sb3_dreamer.learner.graphs import Capture, signature
+from sb3_dreamer.learner.graphs import Capture, leaves_of, signature
 from sb3_dreamer.learner.tape import Tape, aligned
 from sb3_dreamer.nn.runtime import Result
 
@@ -123,7 +122,7 @@ class Worker:
         self._running = None
         if not self.wait():
             return
-        key = signature(function, leaves := tree_leaves(args))
+        key = signature(function, leaves := leaves_of(args))
         capture = self._captures[key] = self._captures.get(key) or Capture(args)
         capture.fill(leaves)
         capture.calls += 1
@@ -135,7 +134,7 @@ class Worker:
 
     def claim(self, function: Callable[..., Result], args: tuple[Any, ...], seed: int) -> Job[Result] | None:
         """The job that was started, if it gives just what this call would give now."""
-        job, self._running, key = self._running, None, signature(function, leaves := tree_leaves(args))
+        job, self._running, key = self._running, None, signature(function, leaves := leaves_of(args))
         if job is None or job is not self._jobs.get(key) or job.seed != seed:
             return None
         self._captures[key].fill(leaves)

@@ -16,13 +16,16 @@ Deferred = tuple[Callable[..., None], tuple[Any, ...]]
 @contextmanager
 def default_modes() -> Iterator[None]:
     """Whatever the caller has set: float32, gradients on, and no inference mode or autocast."""
+    dtype, autocasting = torch.get_default_dtype(), [*filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps"))]
+    if dtype == torch.float32 and not autocasting and torch.is_grad_enabled() and not torch.is_inference_mode_enabled():
+        yield
+        return
     with ExitStack() as stack:
         # This turns gradients on too.
         stack.enter_context(torch.inference_mode(False))
-        if (dtype := torch.get_default_dtype()) != torch.float32:
-            stack.callback(torch.set_default_dtype, dtype)
-            torch.set_default_dtype(torch.float32)
-        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+        stack.callback(torch.set_default_dtype, dtype)
+        torch.set_default_dtype(torch.float32)
+        for kind in autocasting:
             stack.enter_context(torch.autocast(kind, enabled=False))
         yield
 
