@@ -240,6 +240,21 @@ class Agent(nn.Module):
         if self.average is not None:
             self.average.count.zero_()
 
+    def center_rewards(self, batch: Batch) -> bool:
+        """Fits the rewards' offset to the batch. If there is one, the scales of rewards and returns start again."""
+        world = self.world
+        if world.centering is None or not world.centering.fit(
+            world.clipped(batch.reward), batch.is_first, batch.is_terminal
+        ):
+            return False
+        world.reward_output.forget_targets()
+        self.reset_task_statistics()
+        for critic in self.modules():
+            if isinstance(critic, Critic):
+                critic.reset_scales()
+                critic.output.forget_targets()
+        return True
+
     def groups(self, spec: UpdateSpec) -> dict[str, nn.Module]:
         """The parts that an update trains. Each that has parameters gets an optimiser of its own."""
         groups: dict[str, nn.Module] = {"world": self.world} if spec.world else {}

@@ -51,6 +51,7 @@ def _read_metrics(*halves: Gradients) -> list[dict[str, float]]:
 class Update(NamedTuple):
     """An update whose gradients are known, or on their way."""
 
+    batch: Batch
     spec: UpdateSpec
     gradients: Gradients
     imagination: Gradients | Job[Gradients] | None = None
@@ -170,12 +171,11 @@ class Learner:
                 self.agent.follow_edits()  # The EMA weights stand in for the world model.
             names = self.optimizers.stepping(spec)
             if self.previous is None or not self._is_pipelined(spec):
-                return Update(spec, self.run(self._batch_gradients, self.agent.losses, batch, spec, names))
+                return Update(batch, spec, self.run(self._batch_gradients, self.agent.losses, batch, spec, names))
             imagination = self._imagination(self.previous, spec)
             names = tuple(name for name in names if name not in self.optimizers.actors_and_critics(spec))
-            return Update(
-                spec, self.run(self._batch_gradients, self.agent.replay_losses, batch, spec, names), imagination
-            )
+            gradients = self.run(self._batch_gradients, self.agent.replay_losses, batch, spec, names)
+            return Update(batch, spec, gradients, imagination)
 
     @default_modes()
     def apply(self, update: Update) -> tuple[dict[str, float], dict[str, np.ndarray] | None]:
@@ -183,7 +183,7 @@ class Learner:
 
         The states are None if that was the batch's gradient, and so nothing has changed.
         """
-        spec, gradients, imagination = update
+        batch, spec, gradients, imagination = update
         assert gradients.replayed is not None
         with threads_for(self.agent.is_small):
             replayed = Replayed(*(x.clone() for x in gradients.replayed))
@@ -200,6 +200,8 @@ class Learner:
                 metrics |= second | {"loss": metrics["loss"] + second["loss"]}
             if self.agent.average is not None:
                 self.run(self.agent.average.follow, spec.world)
+            if metrics.pop("centering_due", 0) and self.agent.center_rewards(batch):
+                self.previous = None  # Its rewards have the offset.
         return metrics, {key: x.numpy() for key, x in states.items()}
 
     @default_modes()

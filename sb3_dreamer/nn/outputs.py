@@ -40,6 +40,9 @@ class Output(nn.Module, ABC):
     def reset(self) -> None:
         """Lets the next rewards and targets replace those taken in so far."""
 
+    def forget_targets(self) -> None:
+        """As `reset`, and until the next targets, an output that follows its targets predicts 0."""
+
 
 class Normal(Output):
     """A normal of variance 1."""
@@ -182,6 +185,11 @@ class AdaptiveTwoHot(TwoHot):
 
     def reset(self) -> None:
         self.counts.zero_()
+
+    def forget_targets(self) -> None:
+        self.reset()
+        self.frequency.copy_(self.bins == 0)
+        self.log_prior.copy_((self.frequency + self.least).log())
 
 
 def make_output(kind: str, bins: int, limit: float) -> Output:

@@ -112,8 +112,6 @@ class WorldModel(nn.Module):
         if not is_frozen(self.rssm.cell):
             self.inputs.adapt({key: x[-1] if replayed else x.flatten(0, 1) for key, x in batch.observation.items()})
         if not is_frozen(self.reward_head):
-            if self.centering is not None:
-                self.centering.fit(self.clipped(batch.reward), batch.is_first, batch.is_terminal)
             self.reward_output.calibrate(reward := self._reward_target(batch))
             self.reward_output.track(reward)
 
@@ -209,6 +207,7 @@ class WorldModel(nn.Module):
             metrics["overfit_gap"] = self.overfitting.gap.clone()
         if self.centering is not None and not is_frozen(self.reward_head):
             runtime.defer(self.centering.note_terminations, batch.is_terminal)
+            metrics["centering_due"] = self.centering.is_due(self.clipped(batch.reward), batch.is_first)
         metrics |= self.representation.track(observed, metrics["kl"], runtime)
         losses |= self.rssm.window_losses(observed, self.inputs, runtime)
         if self.mask_head is not None and (legal := batch.action_masks) is not None:

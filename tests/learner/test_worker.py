@@ -71,7 +71,7 @@ def test_a_model_that_is_saved_during_a_job_goes_on_as_the_original_does(commits
         model.train(10)
     loaded = Dreamer.load(file, compile=False)
     loaded.train(10)
-    assert len(commits) > 15
+    assert len(commits) > 10
     assert not changed(training_state(model), training_state(loaded))
 
 

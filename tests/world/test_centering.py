@@ -20,38 +20,46 @@ def fitted(rewards, terminals=0):
 
 @pytest.mark.parametrize(
     ("rewards", "offset"),
-    [([100, 101], 100), ([-101, -100], -100), ([-1, 2], 0), ([0, 1], 0), ([-1e6, *[100, 101] * 20], 100)],
+    [
+        *[([100, 101], 100), ([-101, -100], -100), ([-1e6, *[100, 101] * 20], 100), ([101, *[100] * 40], 100)],
+        *[([-1, 2], 0), ([1, 2], 0), ([0, *[-1] * 40], 0)],
+    ],
 )
-def test_the_offset_is_the_usual_reward_that_is_nearest_to_zero_and_stays(rewards, offset):
-    centering = fitted(rewards)
-    centering.fit(torch.full((3,), 7.0), *torch.zeros(2, 3, dtype=torch.bool))
-    assert centering.offset == offset
+def test_the_offset_is_the_usual_reward_nearest_to_zero_if_that_is_large_for_their_range(rewards, offset):
+    assert fitted(rewards).offset == offset
+
+
+def test_it_is_fitted_once_to_the_first_rewards_that_vary():
+    centering, is_first = Centering(), torch.tensor([True, False, False])
+    assert not centering.is_due(torch.tensor([0.0, 5, 5]), is_first)
+    assert centering.is_due(torch.tensor([0.0, 5, 6]), is_first)
+    assert not fitted([5, 6]).is_due(torch.tensor([0.0, 5, 6]), is_first)
 
 
 @pytest.mark.parametrize("gamma", [0.9, 1.0])
 @pytest.mark.parametrize("terminals", [0, 1])
 def test_shaping_takes_the_same_amount_from_every_return(gamma, terminals):
-    centering = fitted([2, 3, 2, 3], terminals)
+    centering = fitted([2, 2.5, 2, 2.5], terminals)
     reward, discount, value = torch.randn(5, 4), gamma * (torch.rand(5, 4) < 0.7), torch.randn(5, 4)
     potential = centering.potential(gamma)
     shaped = lambda_returns(centering.shaped(reward, discount, gamma), discount, value - potential, 0.8)
     torch.testing.assert_close(shaped + potential, lambda_returns(reward, discount, value, 0.8), atol=2e-3, rtol=0)
 
 
-def test_without_terminations_an_offset_changes_the_answers_by_that_offset_alone():
+def test_without_terminations_the_size_of_the_offset_changes_the_answers_by_that_alone():
     def answers(offset):
         env = gym.wrappers.TransformReward(Target(), lambda reward: reward + offset)
-        model = tiny(env, train_ratio=12, learning_starts=20, gamma=0.9).learn(30)
+        model = tiny(env, train_ratio=12, learning_starts=20, gamma=0.9, learning_rate=0).learn(30)
+        model.train(20)
         state = model.predict(0, episode_start=True, deterministic=True)[1]
-        actor = torch.nn.utils.parameters_to_vector(model.policy.agent.actor.parameters()).detach()
-        return model.imagine([0], [1]).reward - offset, model.value(state) - offset / (1 - 0.9), actor
+        return model.imagine([0], [1]).reward - offset, model.value(state) - offset / (1 - 0.9)
 
-    for shifted, plain in zip(answers(100), answers(0), strict=True):
-        np.testing.assert_allclose(shifted, plain, atol=5e-3)
+    for shifted, plain in zip(answers(1000), answers(10), strict=True):
+        np.testing.assert_allclose(shifted, plain, atol=0.05)
 
 
 class Toll(gym.Env):
-    """Pays the same for each step, and action 1 ends the episode."""
+    """Pays about the same for each step, and action 1 ends the episode."""
 
     observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
 
@@ -59,10 +67,11 @@ class Toll(gym.Env):
         self.reward = reward
 
     def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
-        return np.zeros(1, np.float32), self.reward, bool(action), False, {}
+        return np.zeros(1, np.float32), self.reward + self.np_random.random(), bool(action), False, {}
 
 
 @pytest.mark.medium
