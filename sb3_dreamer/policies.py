@@ -249,7 +249,16 @@ class DreamerPolicy(BasePolicy):
         with torch.random.fork_rng(devices=[]):  # The first weights are replaced: leave the user's generator.
             policy = cls(data["observation_space"], data["action_space"], settings, saved_specs(data))
         policy.load_state_dict(params["policy"])
-        return policy.to(get_device(device))
+        return policy.to(supported_device(device))
+
+
+def supported_device(asked: torch.device | str) -> torch.device:
+    if (device := get_device(asked)).type == "mps":
+        raise ValueError(
+            "device='mps' is not supported, since MPS has no float64, in which many observations are read. Pass "
+            "device='cpu'."
+        )
+    return device
 
 
 def saved_specs(data: dict[str, Any]) -> dict[str, ObservationSpec]:

@@ -11,7 +11,7 @@ _TIMED_UPDATES = 10
 
 
 class Forecast:
-    """Stands in for `train` in a run of `steps` steps, and prints the forecast after the first few updates."""
+    """Stands in for `train` in a run of `steps` steps, and prints the forecast once updates have their usual pace."""
 
     def __init__(self, train: Callable[[int], None], trainer: Trainer, steps: int) -> None:
         self.train, self.trainer = train, trainer
@@ -21,9 +21,10 @@ class Forecast:
     def __call__(self, updates: int) -> None:
         before = time.perf_counter()
         self.train(updates)
-        if len(self.durations) < _TIMED_UPDATES and self.trainer.lifetime_steps > self.first_step:
+        wanted = self.trainer.learner.warm_up_updates + _TIMED_UPDATES
+        if len(self.durations) < wanted and self.trainer.lifetime_steps > self.first_step:
             self.durations.append(time.perf_counter() - before)
-            if len(self.durations) == _TIMED_UPDATES:
+            if len(self.durations) == wanted:
                 print(self._sentence())
         elif not self.durations:
             self.start = time.perf_counter()  # No step has been taken yet.
@@ -32,7 +33,7 @@ class Forecast:
         now = self.trainer.lifetime_steps
         per_step = (time.perf_counter() - self.start - sum(self.durations)) / (now - self.first_step)
         # The median leaves out an update that waited for the compiler.
-        per_update, steps = statistics.median(self.durations), max(0, self.last_step - now)
+        per_update, steps = statistics.median(self.durations[-_TIMED_UPDATES:]), max(0, self.last_step - now)
         updates = self.trainer.updates_for(steps)
         left = timedelta(seconds=round(steps * per_step + updates * per_update))
         return (

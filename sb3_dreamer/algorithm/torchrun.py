@@ -5,17 +5,13 @@ import os
 
 import torch
 import torch.distributed as dist
-from stable_baselines3.common.utils import get_device
+
+from sb3_dreamer.policies import supported_device
 
 
 def join(asked: torch.device | str) -> torch.device:
     """Joins them, if there are any and the program has not. Returns this process's own device of that kind."""
-    device = get_device(asked)
-    if device.type == "mps":
-        raise ValueError(
-            "device='mps' is not supported, since MPS has no float64, in which many observations are read. Pass "
-            "device='cpu'."
-        )
+    device = supported_device(asked)
     if not dist.is_available() or int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
         return device
     if device.type == "cuda":

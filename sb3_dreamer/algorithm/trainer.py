@@ -68,8 +68,7 @@ class Trainer:
         return values | {name: asdict(values[name]) for name in _RECORDS}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A counter that `state` lacks stays as it is."""
-        for name in state.keys() & COUNTERS:
+        for name in COUNTERS:
             setattr(self, name, _RECORDS[name](**state[name]) if name in _RECORDS else state[name])
 
     @property

@@ -14,7 +14,6 @@ from sb3_dreamer.benchmarks.stages import matmul_gflops, stage_ms, update_gflop
 from sb3_dreamer.configure.arguments import resolve
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
-from sb3_dreamer.learner.graphs import CALLS_BEFORE_TAPING
 
 VECTOR, IMAGE = spaces.Box(-1, 1, (24,)), spaces.Box(0, 255, (64, 64, 3), np.uint8)
 WORKLOADS: dict[str, tuple[spaces.Box, dict[str, Any]]] = {
@@ -45,10 +44,7 @@ class Noise(gym.Env):
 
 
 def _warm_up(model: Dreamer) -> int:
-    """The updates after which every kind of pass is replayed. A GPU captures its graph in the fourth."""
-    schedule, explores = model.settings.schedule_kwargs, model.policy.agent.exploration.explores
-    kinds = max(schedule.long_every, 1) * (schedule.task_every if explores else 1)
-    return kinds * (CALLS_BEFORE_TAPING + 2) if model.learner.is_taped else 4
+    return max(model.learner.warm_up_updates, 4)  # A GPU captures its graph in the fourth.
 
 
 def measure(name: str, seconds: float, options: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from sb3_dreamer.agent import Agent, Outcome, RewardOverride, UpdateSpec
 from sb3_dreamer.learner.attachment import Attachment
 from sb3_dreamer.learner.compilation import CompilingRuntime, Level, level_for
 from sb3_dreamer.learner.cuda_graphs import upload
-from sb3_dreamer.learner.graphs import GraphCache, may_capture
+from sb3_dreamer.learner.graphs import CALLS_BEFORE_TAPING, GraphCache, may_capture
 from sb3_dreamer.learner.optimizers import WORLD, Optimizers
 from sb3_dreamer.learner.precision import choose_precision
 from sb3_dreamer.learner.worker import Job, Worker
@@ -89,6 +89,13 @@ class Learner:
     @property
     def is_taped(self) -> bool:
         return self.graphs is not None and self.device.type == "cpu"
+
+    @property
+    def warm_up_updates(self) -> int:
+        """After about this many, every kind of pass is taped."""
+        schedule = self.settings.schedule_kwargs
+        kinds = max(schedule.long_every, 1) * (schedule.task_every if self.agent.exploration.has_own_actor else 1)
+        return kinds * (CALLS_BEFORE_TAPING + 2) if self.is_taped else 0
 
     @property
     def can_use_a_worker(self) -> bool:

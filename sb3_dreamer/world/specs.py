@@ -26,7 +26,7 @@ class ObservationSpec:
     """For images: whether there is nothing between black and white."""
     dtype: Literal["float32", "float64", "int64"] | None = None
     """For vectors, and images without bounds: the type that holds their values. The networks then see moves of any
-    size at any offset. Models of version 0.1.0 have None, and round to float32 before all else."""
+    size at any offset. With None, values are rounded to float32 before all else."""
     is_goal: bool = False
     """Whether the key rides in the state, unseen by the dynamics."""
 

@@ -53,7 +53,7 @@ def test_the_tasks_actor_sits_out_updates_only_while_another_collects(options, t
 def test_the_forecast_adds_up_steps_and_updates(monkeypatch, capsys):
     now = [0.0]
     monkeypatch.setattr(forecast.time, "perf_counter", lambda: now[0])
-    model = tiny(Counter(), train_ratio=12, learning_starts=10, verbose=1)
+    model = tiny(Counter(), train_ratio=12, learning_starts=10, verbose=1, compile=False)
     model.train = lambda _: now.__setitem__(0, now[0] + 0.5)
     model._on_step = lambda: now.__setitem__(0, now[0] + 0.25)
     model.learn(99, log_interval=None)
