@@ -27,7 +27,7 @@ class Countdown(gym.Env):
 
 def test_a_future_stays_at_its_end_and_pays_nothing_more():
     model = tiny(Countdown(), batch_size=8, train_ratio=0, policy_kwargs={"units": 16}).learn(60)
-    model.train(150)
+    model.train(300)
     first, actions = [np.float32([3])], [0, 1] * 6
     for future in (model.imagine(first, actions), model.imagine(first, actions, samples=50)):
         assert future.reward.sum(-1).mean() == pytest.approx(4, abs=0.8)
