@@ -1,4 +1,4 @@
-"""Explorers on sparse tasks, reward-free or with `task_weight="auto"`: the task policy's return."""
+"""Explorers on sparse tasks, with `task_weight="auto"`: the task policy's return."""
 
 import argparse
 
@@ -9,8 +9,6 @@ EPISODES = 10
 AUTO = {"exploration_kwargs": {"task_weight": "auto"}, "compile": False}
 # Each task's id, steps, steps between evaluations, and settings.
 TASKS: dict[str, tuple[str, int, int, dict]] = {
-    "pendulum": ("dm_control/pendulum-swingup-v0", 50_000, 12_500, {"train_ratio": 10}),
-    "cartpole": ("dm_control/cartpole-swingup_sparse-v0", 50_000, 12_500, {"train_ratio": 10}),
     "doorkey": ("MiniGrid-DoorKey-5x5-v0", 10_000, 1000, AUTO),
     "car": ("MountainCar-v0", 15_000, 3000, AUTO),
     "continuous-car": ("MountainCarContinuous-v0", 5000, 1000, AUTO),
