@@ -1,7 +1,7 @@
 """All networks of a Dreamer: one step of acting, and the losses of one batch. Plain PyTorch."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.behavior.data_policy import DataPolicy
 from sb3_dreamer.behavior.imagination import Imagined, checked_reward, imagine, score_rollout, starts_of
 from sb3_dreamer.exploration import Intrinsic, Strategy, strategy_for
-from sb3_dreamer.nn.layers import frozen, use_glorot
+from sb3_dreamer.nn.layers import frozen, is_frozen, use_glorot
 from sb3_dreamer.nn.runtime import Runtime, SelfTrained
 from sb3_dreamer.nn.threads import is_small
 from sb3_dreamer.settings import Settings
@@ -97,13 +97,6 @@ class Agent(nn.Module):
         if self.average is not None:
             self.average.follow_edits(thorough)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any, **options: Any) -> None:
-        """Weights that come without their average, as in `set_parameters(exact_match=False)`, are their own."""
-        for key in () if self.average is None else self.average.state_dict():
-            if prefix + key in state_dict:
-                state_dict.setdefault(f"{prefix}average.{key}", state_dict[prefix + key])
-        super()._load_from_state_dict(state_dict, prefix, *arguments, **options)
-
     def acting_networks(self) -> list[nn.Module]:
         """All that `act` may read."""
         holders = [self] if self.average is None else [self, self.average]
@@ -183,6 +176,7 @@ class Agent(nn.Module):
         if override is not None:
             task = Stream("critic", self.critic, reward=lambda imagined, _: self._reward(override, world, imagined))
         if self.world.centering is not None and spec.task:
+            # The rewards of `adapt` are not centred.
             runtime.defer(
                 self.world.centering.set_value_offset, self.world.centering.potential(world.gamma) * (not override)
             )
@@ -248,9 +242,10 @@ class Agent(nn.Module):
         ):
             return False
         world.reward_output.forget_targets()
-        self.reset_task_statistics()
+        if not is_frozen(self.critic):
+            self.reset_task_statistics()
         for critic in self.modules():
-            if isinstance(critic, Critic):
+            if isinstance(critic, Critic) and not is_frozen(critic):
                 critic.reset_scales()
                 critic.output.forget_targets()
         return True

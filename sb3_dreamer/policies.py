@@ -153,7 +153,7 @@ class DreamerPolicy(BasePolicy):
             return self.agent.act(*arguments)
         if device not in self._graphs:
             self._graphs = {device: GraphCache(self.agent.acting_networks(), torch.Generator(device))}
-        self._graphs[device].follow_moves()
+        self._graphs[device].follow_networks()
         return self._graphs[device].run(self.agent.act, *arguments)
 
     def obeying(self, action: Tensor, legal: np.ndarray | None, draws: Runtime) -> np.ndarray:

@@ -26,21 +26,22 @@ class RewardRange:
 
     def clipped(self, windows: Windows, limit: float) -> Windows:
         """Takes in the windows, and clips their rewards to within `limit` times the range of the others."""
-        counts = ~windows.is_first
+        counted = ~windows.is_first
         if len(self.terminal_rows) < _FIRST_TERMINATIONS:
             self.terminal_rows = sorted({*self.terminal_rows, *windows.rows[windows.is_terminal].tolist()})
-            counts &= ~windows.is_terminal
-        reward, rows = windows.reward[counts], windows.rows[counts]
+            counted &= ~windows.is_terminal
+        reward, rows = windows.reward[counted], windows.rows[counted]
         self.highest, self.lowest = _top_two(self.highest, reward, rows), _top_two(self.lowest, -reward, rows)
         if len(self.highest) < 2 or (high := self.highest[1][0]) <= (low := -self.lowest[1][0]):
             return windows
         margin = limit * (high - low)
         return windows._replace(
-            reward=np.where(counts, windows.reward.clip(low - margin, high + margin), windows.reward)
+            reward=np.where(counted, windows.reward.clip(low - margin, high + margin), windows.reward)
         )
 
 
 def _top_two(known: list[tuple[float, int]], values: np.ndarray, rows: np.ndarray) -> list[tuple[float, int]]:
     higher = values > (known[1][0] if len(known) == 2 else -np.inf)
     pairs = sorted([*known, *zip(values[higher].tolist(), rows[higher].tolist(), strict=True)])
-    return sorted(((value, row) for row, value in {row: value for value, row in pairs}.items()), reverse=True)[:2]
+    highest_by_row = {row: value for value, row in pairs}
+    return sorted(((value, row) for row, value in highest_by_row.items()), reverse=True)[:2]

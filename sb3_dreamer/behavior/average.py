@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.behavior.actor import Actor
+from sb3_dreamer.nn.runtime import SelfTrained
 from sb3_dreamer.world.model import WorldModel
 
 # A young model improves quickly, so the average spans no more than this share of its updates.
@@ -33,10 +34,12 @@ class Average(nn.Module):
             name: list(zip(own.modules(), trained.modules(), strict=True))
             for name, own, trained in (("world", self.world, world), ("actor", self.actor, actor))
         }
-        self._tables = [trained._parameters for pairs in self._pairs.values() for _, trained in pairs]
-        self._tables = [table for table in self._tables if table]
+        # A self-trained module also moves in an update that is abandoned, and gives no answers.
+        inner = {part for module in world.modules() if isinstance(module, SelfTrained) for part in module.modules()}
+        watched = (trained for pairs in self._pairs.values() for _, trained in pairs if trained not in inner)
+        self._tables = [module._parameters for module in watched if module._parameters]
         self.register_buffer("count", torch.zeros(()))
-        self.register_buffer("checksum", self._checksum(), persistent=False)
+        self.register_buffer("checksum", self._checksum())
 
     @torch.no_grad()
     def follow(self, with_world: bool) -> None:
@@ -73,16 +76,16 @@ class Average(nn.Module):
 
     def _checksum(self) -> Tensor:
         """Sums of the weights' bits. The second one changes if entries swap places."""
-        bits = torch.cat([weight.detach().flatten() for weight in self._trained_weights()]).float().view(torch.int32)
-        return torch.stack([bits.sum(), bits[::7].sum()])
+        flat = [weight.detach().flatten() for weight in self._trained_weights()]
+        parts = torch.cat(flat), torch.cat([x[::7] for x in flat])
+        return torch.stack([x.float().view(torch.int32).sum() for x in parts])
 
     def _save_to_state_dict(self, *arguments: Any, **options: Any) -> None:
         self.follow_edits()
         super()._save_to_state_dict(*arguments, **options)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any, **options: Any) -> None:
-        """The trained weights are loaded by now. If they come with the average that is here, they were edited."""
-        given = ((own, state_dict.get(key, own)) for key, own in self.named_parameters(prefix[:-1]))
-        if any(own.shape != new.shape or not torch.equal(own.cpu(), new.cpu()) for own, new in given):
-            self.checksum.copy_(self._checksum())
+        """An average whose checksum is 0 belongs to the trained weights, which are loaded by now."""
+        if (given := state_dict.get(f"{prefix}checksum")) is not None and not given.any():
+            state_dict[f"{prefix}checksum"] = self._checksum()
         super()._load_from_state_dict(state_dict, prefix, *arguments, **options)

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,8 +18,8 @@ _WARM_UP = 3
 
 
 @functools.cache
-def _stream(device: torch.device) -> torch.cuda.Stream:
-    """One for all graphs. Autograd ties a parameter to the stream of its first use, which a capture must run on."""
+def _stream(device: torch.device, thread: int) -> torch.cuda.Stream:
+    """One for all graphs of a thread. A capture must run on the stream on which autograd first met a parameter."""
     return torch.cuda.Stream(device)
 
 
@@ -28,7 +29,7 @@ class CudaGraph(Generic[Result]):
     def __init__(self, function: Callable[..., Result], inputs: tuple[Any, ...], generator: torch.Generator) -> None:
         self.function, self.inputs, self.generator, self.calls = function, inputs, generator, 0
         self.graph: torch.cuda.CUDAGraph | None = None
-        self.stream = _stream(generator.device)
+        self.stream = _stream(generator.device, threading.get_ident())
 
     def replay(self) -> None:
         with torch.cuda.device(self.generator.device):

@@ -5,6 +5,7 @@ A small model's kernels are so short that Python, autograd and launching them wo
 
 import threading
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any, Generic
 
 import torch
@@ -21,6 +22,8 @@ from sb3_dreamer.settings import Settings
 CALLS_BEFORE_TAPING = 12
 # An explorer on the default schedule needs about 20.
 _MAX_GRAPHS = 32
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_gradient_hooks = attrgetter("_backward_hooks")
 
 
 def may_capture(settings: Settings, device: torch.device) -> bool:
@@ -63,11 +66,14 @@ class GraphCache:
     """A capture of each of the functions and shapes that were last used with some networks."""
 
     def __init__(self, networks: Iterable[nn.Module], generator: torch.Generator) -> None:
-        self.generator, modules = generator, nn.ModuleList(networks).modules()
+        self.generator, modules = generator, [*nn.ModuleList(networks).modules()]
         # Walking the modules anew for each call would take longer than a step of acting.
         tables = (table for module in modules for table in (module._parameters, module._buffers))
         self._tables = [table for table in tables if table]
+        self._hooks = [getattr(module, kind) for module in modules for kind in _HOOKS]
         self._addresses: list[int] = []
+        self.has_hooks = False
+        """A replay would not call them, so while there are any, nothing is replayed."""
         self.clear()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -77,20 +83,23 @@ class GraphCache:
         self.captures: dict[tuple[Any, ...], Capture] = {}
         self._scratch: dict[int, Tensor] = {}
 
-    def follow_moves(self) -> bool:
-        """A capture knows the weights by their addresses. Returns whether `.to` or `load_from_vector` changed those."""
-        addresses = [x.data_ptr() for table in self._tables for x in table.values() if x is not None]
-        if moved := addresses != self._addresses:
+    def follow_networks(self) -> bool:
+        """Drops all captures if hooks came or went, or `.to` or `load_from_vector` moved a weight. Returns whether."""
+        tensors = [x for table in self._tables for x in table.values() if x is not None]
+        found = [x.data_ptr() for x in tensors], any(self._hooks) or any(map(_gradient_hooks, tensors))
+        if changed := found != (self._addresses, self.has_hooks):
             self.clear()
-            self._addresses = addresses
-        return moved
+            self._addresses, self.has_hooks = found
+        return changed
 
     def run(self, function: Callable[..., Result], *args: Any) -> Result:
         """`function(*args)`. Arguments that are not tensors must be hashable. The next call overwrites the results.
 
         The function must do the same work on every call, keep all its state in tensors that it changes in place, and
-        draw only from `generator`. Call `follow_moves` first, if anything may have moved the weights.
+        draw only from `generator`. Call `follow_networks` first, if the user may have changed them.
         """
+        if self.has_hooks:
+            return function(*args)
         leaves, thread = leaves_of(args), threading.get_ident()
         key = thread, signature(function, leaves)
         self.captures[key] = capture = self.captures.pop(key, None) or Capture(args)

@@ -76,7 +76,7 @@ class Learner:
         self.attachments: dict[str, Attachment] = {}
         self.previous: Replayed | None = None
         """The last batch, from which the next pipelined update imagines."""
-        self.planned_level, self._updates, self._shared = Level.NOTHING, 0, False
+        self.planned_level, self._updates, self._ranks_synced = Level.NOTHING, 0, False
         # A large model's kernels are long enough to hide Python, and gain more from the compiler.
         gains = device.type != "cpu" or (agent.is_small and self.settings.compile is not True)
         captures = gains and may_capture(self.settings, device)
@@ -113,7 +113,7 @@ class Learner:
                 "restore. Attach modules with a common part as one, which returns a dict of losses."
             )
         self._forget_graphs()
-        self.attachments[name], self.graphs, self._shared = attachment.to(self.device), None, False
+        self.attachments[name], self.graphs, self._ranks_synced = attachment.to(self.device), None, False
         self.optimizers.add(f"attached_{name}", attachment)
 
     def reconfigure(self, settings: Settings) -> None:
@@ -196,14 +196,17 @@ class Learner:
             replayed = Replayed(*(x.clone() for x in gradients.replayed))
             packed = self.agent.world.rssm.pack(replayed.feature)
             states = {key: x.to("cpu", non_blocking=True) for key, x in packed.items()}
-            metrics, *more = _read_metrics(*(half for half in (gradients, imagination) if isinstance(half, Gradients)))
-            if metrics["skipped"]:
+            halves = _read_metrics(*(half for half in (gradients, imagination) if isinstance(half, Gradients)))
+            if (metrics := halves[0])["skipped"]:
                 return metrics, None
             self.previous = replayed if self._is_pipelined(spec) else None
-            self.run(self._prepare_step, gradients.optimizers, gradients.statistics)
-            self.run(self.optimizers.step, gradients.optimizers)
+            self._apply_half(gradients, metrics)
             if imagination is not None:
-                second = self._apply_imagination(imagination, *more)
+                second = (
+                    self._apply_job(imagination)
+                    if isinstance(imagination, Job)
+                    else self._apply_half(imagination, halves[1])
+                )
                 metrics |= second | {"loss": metrics["loss"] + second["loss"]}
             if self.agent.average is not None:
                 self.run(self.agent.average.follow, spec.world)
@@ -218,7 +221,7 @@ class Learner:
         with threads_for(self.agent.is_small), self.optimizers.keeping_requires_grad():
             self.optimizers.maintain(updates, upcoming)
             self._follow_terminations()
-            if self.worker is not None and self.graphs is not None and self.previous is not None:
+            if self.worker and self.graphs and not self.graphs.has_hooks and self.previous is not None:
                 self.worker.start(self._imagination_job, (self.previous, upcoming), self._imagination_seed())
 
     def _batch_gradients(
@@ -246,6 +249,12 @@ class Learner:
         metrics |= norms | {"loss": loss.detach(), "skipped": 1 - finite.float()}
         replayed = None if observed is None else self.agent.world.replayed(observed.detach())
         return Gradients(optimizers, metrics, statistics, replayed)
+
+    def _apply_half(self, gradients: Gradients, metrics: dict[str, float]) -> dict[str, float]:
+        if not metrics["skipped"]:
+            self.run(self._prepare_step, gradients.optimizers, gradients.statistics)
+            self.run(self.optimizers.step, gradients.optimizers)
+        return metrics
 
     @torch.no_grad()
     def _prepare_step(self, optimizers: tuple[str, ...], statistics: list[Deferred]) -> None:
@@ -285,17 +294,11 @@ class Learner:
         self._prepare_step(gradients.optimizers, gradients.statistics)
         return gradients._replace(statistics=[])
 
-    def _apply_imagination(
-        self, imagination: Gradients | Job[Gradients], metrics: dict[str, float] | None = None
-    ) -> dict[str, float]:
-        """Returns the metrics, which a job has yet to give."""
-        gradients = imagination.result() if isinstance(imagination, Job) else imagination
-        metrics = metrics or _read_metrics(gradients)[0]
+    def _apply_job(self, job: Job[Gradients]) -> dict[str, float]:
+        """As `_apply_half`, for gradients whose step the worker has prepared."""
+        (metrics,) = _read_metrics(gradients := job.result())
         if not metrics["skipped"]:
-            if isinstance(imagination, Job):
-                imagination.commit()
-            else:
-                self.run(self._prepare_step, gradients.optimizers, gradients.statistics)
+            job.commit()
             self.run(self.optimizers.step, gradients.optimizers)
         return metrics
 
@@ -314,16 +317,16 @@ class Learner:
 
     def _follow_changes(self) -> None:
         """Takes note of what the user has done since the last update, and turns compilation on when it is due."""
-        if not self._shared:
+        if not self._ranks_synced and ranks.count() > 1:
             # Not when the model is built: one rank alone may load a model in order to predict with it.
             ranks.copy_from_first([*self.agent.state_dict().values(), *self._shared_state().values()])
-            self._shared = True
+            self._ranks_synced = True
         level = self.runtime.level
         if self.settings.compile == "auto" and self._updates >= _UNCOMPILED_UPDATES:
             self.runtime.raise_level(self.planned_level, required=False)
         self._follow_terminations()
-        moved = self.graphs is not None and self.graphs.follow_moves()
-        if self.optimizers.follow_freezing() or moved or self.runtime.level != level:
+        stale = self.graphs is not None and self.graphs.follow_networks()
+        if self.optimizers.follow_freezing() or stale or self.runtime.level != level:
             self._forget_graphs()
 
     def _follow_terminations(self) -> None:

@@ -26,6 +26,8 @@ ALIGNMENT = 64
 """In bytes, as in torch's allocator. With another alignment, a matrix product may round differently."""
 READY = 8
 """The byte of a shared file that the worker sets once it can run the file's program."""
+DONE = b"\0"
+"""The worker's answer. Libraries may print to the same pipe, but never this byte."""
 
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 # Python's bindings of these take the operator's own arguments, and cost half as much as a call through `torch.ops`.
@@ -122,7 +124,7 @@ def serve() -> None:
     """Reads a line for each command, until the parent closes the pipe or dies.
 
     `open <path>` takes in a file that `Worker` has written. `run <number> <seed>` runs the program of the file with
-    that number, and answers with one byte. `clear` forgets all files.
+    that number, and answers with `DONE`. `clear` forgets all files.
     """
     torch.set_num_threads(1)
     generator, scratch, programs = torch.Generator(), torch.empty(0, dtype=torch.uint8), []
@@ -138,7 +140,7 @@ def serve() -> None:
             number, seed = map(int, argument.split())
             generator.manual_seed(seed)
             programs[number]()
-            os.write(sys.stdout.fileno(), b".")
+            os.write(sys.stdout.fileno(), DONE)
 
 
 def _open(path: str, scratch: Tensor, generator: torch.Generator) -> Callable[[], None]:
@@ -148,6 +150,9 @@ def _open(path: str, scratch: Tensor, generator: torch.Generator) -> Callable[[]
         shared = torch.frombuffer(mmap.mmap(file.fileno(), 0), dtype=torch.uint8)
         file.seek(int.from_bytes(file.read(8), "little"))
         program, places = pickle.load(file)
+    # Both mappings stay, and a parent that is killed leaves no file. Windows deletes it with its last handle.
+    if os.name == "posix":
+        os.unlink(path)
     given = {number: shared[start:end] for number, (start, end) in places.items()}
     run = bind(program, Memory(program, given, scratch), generator)
     shared[READY] = 1

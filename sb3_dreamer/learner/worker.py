@@ -9,7 +9,6 @@ import pickle
 import subprocess
 import sys
 import tempfile
-import warnings
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from itertools import accumulate
@@ -22,6 +21,7 @@ from sb3_dreamer.learner import program
 from sb3_dreamer.learner.graphs import Capture, leaves_of, signature
 from sb3_dreamer.learner.tape import Tape, aligned
 from sb3_dreamer.nn.runtime import Result
+from sb3_dreamer.utils.user_warnings import warn
 
 # A pass that comes only once or twice is not worth recording.
 _CALLS_BEFORE_TAPING = 2
@@ -39,26 +39,32 @@ class Job(Generic[Result]):
         self.file.write(starts[-1].to_bytes(8, "little").ljust(starts[-1], b"\0"))
         pickle.dump((tape.program, places), self.file)
         self.file.flush()
-        self._shared = torch.frombuffer(mmap.mmap(self.file.fileno(), 0), dtype=torch.uint8)
-        self._copies = {n: self._shared[start:end] for n, (start, end) in places.items()}
+        self._mapped = torch.frombuffer(mmap.mmap(self.file.fileno(), 0), dtype=torch.uint8)
+        self._copies = {n: self._mapped[start:end] for n, (start, end) in places.items()}
         # As views of memory, which Python copies with less overhead than torch.
         self._pairs = {n: (tape.given[n].numpy().data, self._copies[n].numpy().data) for n in numbers}
+        self._at_start = {n: bytearray(len(tape.given[n])) for n in tape.reads}
         self.number = worker.open(self.file.name)
 
     def is_ready(self) -> bool:
-        if not self.file.closed and self._shared[program.READY]:
-            self.file.close()  # That deletes it, and both mappings stay.
+        if not self.file.closed and self._mapped[program.READY]:
+            self.close()
         return self.file.closed
+
+    def close(self) -> None:
+        with suppress(FileNotFoundError):  # The worker has deleted it.
+            self.file.close()
 
     def start(self, seed: int) -> None:
         self.seed = seed
         self._copy_in(self.tape.reads)
         self.worker.run(self.number, seed)
+        for n, before in self._at_start.items():
+            memoryview(before)[:] = self._pairs[n][0]
 
     def is_current(self) -> bool:
-        """Whether the weights and inputs are still those that it started from."""
-        pairs = (self._pairs[n] for n in self.tape.reads - self.tape.changes)
-        return all(own.tobytes() == copy.tobytes() for own, copy in pairs)
+        """Whether all that it reads is still as it was at its start."""
+        return all(before == self._pairs[n][0] for n, before in self._at_start.items())
 
     def result(self) -> Result:
         """Waits for the worker. If that has died, this process runs the tape on the same copies."""
@@ -108,13 +114,13 @@ class Worker:
         self.process.kill()
         self.process.communicate()
         for job in self._jobs.values():
-            job.file.close()
+            job.close()
 
     def clear(self) -> None:
         self.wait()
         self._send(b"clear")
         for job in self._jobs.values():
-            job.file.close()
+            job.close()
         self._captures, self._jobs, self._running = {}, {}, None
 
     def start(self, function: Callable[..., Any], args: tuple[Any, ...], seed: int) -> None:
@@ -152,9 +158,10 @@ class Worker:
     def wait(self) -> bool:
         """Until the process is idle. Returns whether it is alive."""
         assert self.process.stdout is not None
-        if self._owes_answer and not self.process.stdout.read(1) and not self._died:
-            self._died = True
-            warnings.warn("Dreamer's worker process has died. Training goes on without it, more slowly.", stacklevel=2)
+        while self._owes_answer and not self._died and program.DONE not in (output := self.process.stdout.read(4096)):
+            if not output:
+                self._died = True
+                warn("Dreamer's worker process has died. Training goes on without it, more slowly.")
         self._owes_answer = False
         return not self._died
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from sb3_dreamer.nn import ranks
 
-# Of a batch's squared distance from the mean to the running variance.
+# An entry's statistics start again when a batch's mean squared deviation is this many times its running variance.
 _RESTART_RATIO = 1e4
 
 

@@ -14,7 +14,8 @@ def diagnostics(world: WorldModel, batch: Batch, feature: Tensor, posterior: Ten
     deter = rows[:, : world.rssm.deter]
     shared, cost = world.rssm.explain(deter, posterior, None)
     prior, entropy = world.rssm.prior(deter, shared=shared), latent.entropy(posterior)
-    reward, true_reward = world.predict(rows)[0], world.clipped(batch.reward.flatten())
+    is_paid = ~batch.is_first.flatten()
+    reward, true_reward = world.predict(rows)[0][is_paid], world.clipped(batch.reward.flatten())[is_paid]
     chance, terminal = world.terminal_chance(rows), batch.is_terminal.flatten()
     samples = {
         "posterior_entropy": entropy,

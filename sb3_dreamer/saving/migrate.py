@@ -87,6 +87,7 @@ REPLACED_1: list[tuple[str, str, Any, Callable[[Data], bool]]] = [
 # it has, the new key as `re.Match.expand` takes it, and the new tensor as a function of that one.
 NEW_TENSORS_1: list[tuple[str, str, str, Callable[[Tensor], Tensor]]] = [
     ("policy", r"(.*\.inputs\.statistics\.\d+)\.variance", r"\1.restart", torch.zeros_like),
+    ("policy", r"(agent\.average)\.count", r"\1.checksum", lambda _: torch.zeros(2, dtype=torch.int64)),
 ]
 
 

@@ -205,8 +205,9 @@ class WorldModel(nn.Module):
             if batch.fresh is not None:
                 runtime.defer(self.overfitting.measure, losses["prior"] + losses["reward"], batch.fresh)
             metrics["overfit_gap"] = self.overfitting.gap.clone()
-        if self.centering is not None and not is_frozen(self.reward_head):
+        if self.centering is not None and self.continue_head is not None and not is_frozen(self.continue_head):
             runtime.defer(self.centering.note_terminations, batch.is_terminal)
+        if self.centering is not None and not is_frozen(self.reward_head):
             metrics["centering_due"] = self.centering.is_due(self.clipped(batch.reward), batch.is_first)
         metrics |= self.representation.track(observed, metrics["kl"], runtime)
         losses |= self.rssm.window_losses(observed, self.inputs, runtime)

@@ -86,6 +86,17 @@ def test_after_an_edit_the_answers_are_those_of_the_edited_weights(edit, then):
     assert found == pytest.approx(expected, abs=1e-6)
 
 
+def test_each_of_several_edited_copies_of_the_parameters_gives_its_own_answer():
+    model, actions = tiny().learn(40), []
+    base = copy.deepcopy(model.get_parameters())
+    for shift in (0, 0.2, 0.4, 0.6, 0):
+        candidate = copy.deepcopy(base)
+        candidate["policy"]["agent.actor.online.continuous.mean.bias"] += shift
+        model.set_parameters(candidate)
+        actions.append(model.predict(np.ones(3, np.float32), episode_start=True, deterministic=True)[0].item())
+    assert actions[4] == actions[0] < actions[1] < actions[2] < actions[3]
+
+
 def test_an_edit_within_an_episode_shows_in_the_next_action():
     model, seen = tiny().learn(40), np.ones(3, np.float32)
     state = model.predict(seen, episode_start=True, deterministic=True)[1]

@@ -69,7 +69,7 @@ def recorded(monkeypatch):
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Recording)
     monkeypatch.setattr(torch.cuda, "graph", lambda graph, **options: graph)
     monkeypatch.setattr(torch.cuda, "device", lambda _: contextlib.nullcontext())
-    monkeypatch.setattr(cuda_graphs, "_stream", lambda device: mock.Mock())
+    monkeypatch.setattr(cuda_graphs, "_stream", lambda *_: mock.Mock())
     monkeypatch.setattr(graphs, "_is_gpu", lambda device: True)
     # A full collection takes longer than these models' training.
     monkeypatch.setattr(gc, "collect", lambda: 0)

@@ -143,6 +143,18 @@ def test_a_change_between_updates_reaches_the_tapes(change):
     assert not changed(*states)
 
 
+@pytest.mark.usefixtures("_taped_at_once")
+def test_hooks_that_are_added_after_taping_are_called_every_time():
+    model, outputs, norms = tiny(train_ratio=12).learn(12), [], []
+    layer = model.policy.agent.actor.online.mlp[0].linear
+    with layer.weight.register_hook(lambda gradient: norms.append(gradient.norm().item())):
+        model.train(5)
+    with layer.register_forward_hook(lambda *arguments: outputs.append(arguments[-1])):
+        for _ in range(5):
+            model.predict(np.zeros(3, np.float32), episode_start=True)
+    assert (len(norms), len(outputs)) == (5, 5)
+
+
 def test_threads_that_predict_at_once_get_their_own_answers():
     model, observations = tiny(), np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
 

@@ -1,5 +1,6 @@
 """The worker process changes no bit of a run, and never outlives it."""
 
+import contextlib
 import io
 import subprocess
 import sys
@@ -39,6 +40,8 @@ def meddling(variables, _):
     model = variables["self"]
     if model.num_timesteps == 16:
         model.policy.agent.critic.online.output.bias.data.add_(0.1)
+    elif model.num_timesteps == 18:
+        model.policy.agent.actor.temperature.log_weights.fill_(-1)
     elif model.num_timesteps == 19:
         model.set_random_seed(3)
     elif model.num_timesteps == 22:
@@ -87,6 +90,14 @@ def test_if_the_worker_dies_the_run_goes_on_as_it_would_have(commits):
     assert not changed(training_state(model), training_state(tiny(train_ratio=12, compile=False).learn(30)))
 
 
+def test_what_the_worker_prints_is_not_taken_for_its_answer(commits, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('Hello from start-up. ' * 9, flush=True)")
+    monkeypatch.syspath_prepend(tmp_path)
+    model = tiny(train_ratio=12).learn(30)
+    assert commits
+    assert not changed(training_state(model), training_state(tiny(train_ratio=12, compile=False).learn(30)))
+
+
 def test_no_process_is_left_after_ctrl_c(commits):
     def interrupt(variables, _):
         if commits:
@@ -116,16 +127,15 @@ tiny(train_ratio=12).learn(1e6, report)
 def test_the_worker_of_a_script_with_no_main_guard_ends_when_the_script_is_killed(tmp_path, monkeypatch):
     (script := tmp_path / "script.py").write_text(WITHOUT_A_MAIN_GUARD)
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as process:
         try:
             worker = psutil.Process(int(process.stdout.readline()))
         finally:
             process.kill()
-    for _ in range(600):
-        try:
-            if worker.status() == psutil.STATUS_ZOMBIE:
-                return
-        except psutil.NoSuchProcess:
-            return
-        time.sleep(0.1)
-    pytest.fail("The worker is still running.")
+    with contextlib.suppress(psutil.NoSuchProcess):
+        deadline = time.monotonic() + 60
+        while worker.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline, "The worker is still running."
+            time.sleep(0.1)
+    assert not list(tmp_path.glob("sb3-dreamer-*"))
