@@ -178,7 +178,8 @@ class Agent(nn.Module):
         if self.world.centering is not None and spec.task:
             # The rewards of `adapt` are not centred.
             runtime.defer(
-                self.world.centering.set_value_offset, self.world.centering.potential(world.gamma) * (not override)
+                self.world.centering.set_value_offset,
+                self.world.centering.discounted_offset(world.gamma) * (not override),
             )
         for name, (actor, streams) in self._strategy(spec.explore).behaviors(self.actor, task).items():
             if spec.task or actor is not self.actor:
@@ -235,11 +236,9 @@ class Agent(nn.Module):
             self.average.count.zero_()
 
     def center_rewards(self, batch: Batch) -> bool:
-        """Fits the rewards' offset to the batch. If there is one, the scales of rewards and returns start again."""
+        """Fits the rewards' offset to the batch. If that changes it, the scales of rewards and returns start again."""
         world = self.world
-        if world.centering is None or not world.centering.fit(
-            world.clipped(batch.reward), batch.is_first, batch.is_terminal
-        ):
+        if world.centering is None or not world.centering.fit(world.clipped(batch.reward), batch.is_first):
             return False
         world.reward_output.forget_targets()
         if not is_frozen(self.critic):

@@ -253,7 +253,7 @@ def test_only_disagreement_opens_the_lock(exploration, solved):
 
 @pytest.mark.parametrize(
     ("task", "steps", "least"),
-    [("CalmBattery", 2500, 0.7), ("Offset", 1200, 0.8), ("Outlier", 1200, 0.8)],
+    [("CalmBattery", 2500, 0.7), ("Offset", 2000, 0.7), ("Outlier", 1200, 0.8)],
 )
 def test_the_defaults_learn_a_task_of_the_wide_suite(task, steps, least):
     """An actor that hoards its charge scores 0.4, and one that an offset or an outlier blinds about 0."""

@@ -54,7 +54,7 @@ def compute_advantages(
     """For an actor's rollouts out of the replayed states."""
     options, critic = settings.actor_critic_kwargs, stream.critic
     start_discount = settings.gamma * ~starts_of(replayed.is_terminal, settings)
-    reward = _reward(stream, world, imagined, start_discount, settings, runtime)
+    reward = _reward(stream, world, imagined, settings, runtime)
     # A predicted reward is never quite 0, so only the replayed ones show how large a sparse reward is.
     as_replayed = stream.reward is None and options.reward_momentum == 1
     runtime.defer(critic.output.calibrate, replayed.reward if as_replayed else reward)
@@ -66,7 +66,7 @@ def compute_advantages(
 
     scale = critic.return_scale(targets.returns, critic.output.unit, runtime)
     advantage = stream.weight * (targets.outcome - value[: len(targets.outcome)].detach())
-    offset = world.centering.potential(world.gamma) if world.centering and stream.reward is None else 0
+    offset = world.centering.discounted_offset(world.gamma) if world.centering and stream.reward is None else 0
     metrics = {f"{stream.name}_value": value.detach().mean() + offset, f"{stream.name}_return_scale": scale}
     return Advantages(stream, targets, advantage / scale if options.scale_returns else advantage, metrics)
 
@@ -138,17 +138,14 @@ def replay_loss(
     return options.replay_scale * goes_on[:-1] * errors.view_as(goes_on)[:-1]
 
 
-def _reward(
-    stream: Stream, world: WorldModel, imagined: Imagined, start_discount: Tensor, settings: Settings, runtime: Runtime
-) -> Tensor:
+def _reward(stream: Stream, world: WorldModel, imagined: Imagined, settings: Settings, runtime: Runtime) -> Tensor:
     """For states 1 to H, or from state 0 on if a value counts the reward of its own state."""
     if stream.reward is not None:
         reward = stream.reward(imagined, runtime)
     elif settings.actor_critic_kwargs.targets == "v3":
-        reward = world.shaped(imagined.reward, imagined.discount)
+        reward = world.centered(imagined.reward)
     else:
-        reward = torch.cat([imagined.start_reward[None], imagined.reward])
-        reward = world.shaped(reward, torch.cat([start_discount[None], imagined.discount]))
+        reward = world.centered(torch.cat([imagined.start_reward[None], imagined.reward]))
     return reward if stream.critic.reward_scale is None else stream.critic.reward_scale(reward, runtime)
 
 

@@ -211,7 +211,7 @@ class Learner:
             if self.agent.average is not None:
                 self.run(self.agent.average.follow, spec.world)
             if metrics.pop("centering_due", 0) and self.agent.center_rewards(batch):
-                self.previous = None  # Its rewards have the offset.
+                self.previous = None  # Its rewards have the old offset.
         return metrics, {key: x.numpy() for key, x in states.items()}
 
     @default_modes()

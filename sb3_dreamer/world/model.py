@@ -180,20 +180,17 @@ class WorldModel(nn.Module):
         clip = self.settings.reward_clip
         return reward if clip is None else torch.tanh(reward) if clip == "tanh" else torch.sign(reward)
 
-    def shaped(self, reward: Tensor, discount: Tensor) -> Tensor:
-        """The task's reward as its critics count it, given the discount of the same step."""
-        return reward if self.centering is None else self.centering.shaped(reward, discount, self.gamma)
+    def centered(self, reward: Tensor) -> Tensor:
+        """The task's reward as the reward head and the critics learn it."""
+        return reward if self.centering is None else reward - self.centering.offset
 
     def replayed(self, observed: Observed) -> Replayed:
         batch = observed.batch
-        reward = self.shaped(self.clipped(batch.reward), self.gamma * ~batch.is_terminal)
-        if self.centering is not None:
-            reward = reward.masked_fill(batch.is_first, 0)
-        return Replayed(observed.feature, reward, batch.is_last, batch.is_terminal)
+        return Replayed(observed.feature, self._reward_target(batch), batch.is_last, batch.is_terminal)
 
     def _reward_target(self, batch: Batch) -> Tensor:
         reward = self.clipped(batch.reward)
-        return reward if self.centering is None else (reward - self.centering.offset).masked_fill(batch.is_first, 0)
+        return reward if self.centering is None else self.centered(reward).masked_fill(batch.is_first, 0)
 
     def losses(self, observed: Observed, runtime: Runtime) -> Terms:
         """Weighted (T, B) loss terms, and metrics. A representation's term may be a scalar."""
@@ -205,8 +202,8 @@ class WorldModel(nn.Module):
             if batch.fresh is not None:
                 runtime.defer(self.overfitting.measure, losses["prior"] + losses["reward"], batch.fresh)
             metrics["overfit_gap"] = self.overfitting.gap.clone()
-        if self.centering is not None and self.continue_head is not None and not is_frozen(self.continue_head):
-            runtime.defer(self.centering.note_terminations, batch.is_terminal)
+        if self.centering is not None and not is_frozen(self.continue_head or self.reward_head):
+            runtime.defer(self.centering.note_terminations, batch.is_first, batch.is_terminal)
         if self.centering is not None and not is_frozen(self.reward_head):
             metrics["centering_due"] = self.centering.is_due(self.clipped(batch.reward), batch.is_first)
         metrics |= self.representation.track(observed, metrics["kl"], runtime)

@@ -6,7 +6,6 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from sb3_dreamer.behavior.returns import lambda_returns
 from sb3_dreamer.world.centering import Centering
 from tests.support import Target, tiny
 
@@ -14,7 +13,8 @@ from tests.support import Target, tiny
 def fitted(rewards, terminals=0):
     """After one first row, whose reward means nothing."""
     centering, rows = Centering(), torch.arange(len(rewards) + 1)
-    centering.fit(torch.tensor([0.0, *rewards]), rows == 0, rows > len(rewards) - terminals)
+    centering.note_terminations(rows == 0, rows > len(rewards) - terminals)
+    centering.fit(torch.tensor([0.0, *rewards]), rows == 0)
     return centering
 
 
@@ -29,6 +29,11 @@ def test_the_offset_is_the_usual_reward_nearest_to_zero_if_that_is_large_for_the
     assert fitted(rewards).offset == offset
 
 
+@pytest.mark.parametrize(("terminals", "offset"), [(0, 100), (1, 0), (4, 100)])
+def test_there_is_none_where_only_some_steps_terminate(terminals, offset):
+    assert fitted([100, 101, 100, 101], terminals).offset == offset
+
+
 def test_it_is_fitted_once_to_the_first_rewards_that_vary():
     centering, is_first = Centering(), torch.tensor([True, False, False])
     assert not centering.is_due(torch.tensor([0.0, 5, 5]), is_first)
@@ -36,14 +41,9 @@ def test_it_is_fitted_once_to_the_first_rewards_that_vary():
     assert not fitted([5, 6]).is_due(torch.tensor([0.0, 5, 6]), is_first)
 
 
-@pytest.mark.parametrize("gamma", [0.9, 1.0])
-@pytest.mark.parametrize("terminals", [0, 1])
-def test_shaping_takes_the_same_amount_from_every_return(gamma, terminals):
-    centering = fitted([2, 2.5, 2, 2.5], terminals)
-    reward, discount, value = torch.randn(5, 4), gamma * (torch.rand(5, 4) < 0.7), torch.randn(5, 4)
-    potential = centering.potential(gamma)
-    shaped = lambda_returns(centering.shaped(reward, discount, gamma), discount, value - potential, 0.8)
-    torch.testing.assert_close(shaped + potential, lambda_returns(reward, discount, value, 0.8), atol=2e-3, rtol=0)
+@pytest.mark.parametrize(("terminals", "worth"), [(0, 1000), (4, 100)])
+def test_the_offset_is_worth_its_discounted_sum(terminals, worth):
+    assert fitted([100, 101, 100, 101], terminals).discounted_offset(0.9) == pytest.approx(worth)
 
 
 def test_without_terminations_the_size_of_the_offset_changes_the_answers_by_that_alone():
@@ -59,23 +59,32 @@ def test_without_terminations_the_size_of_the_offset_changes_the_answers_by_that
 
 
 class Toll(gym.Env):
-    """Pays about the same for each step, and action 1 ends the episode."""
+    """Pays about the same for each step, and from step 30 on, action 1 ends the episode."""
 
     observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
 
     def __init__(self, reward):
-        self.reward = reward
+        self.reward, self.steps = reward, 0
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
-        return np.zeros(1, np.float32), self.reward + self.np_random.random(), bool(action), False, {}
+        self.steps += 1
+        return (
+            np.zeros(1, np.float32),
+            self.reward + self.np_random.random(),
+            bool(action) and self.steps > 30,
+            False,
+            {},
+        )
 
 
 @pytest.mark.medium
 @pytest.mark.parametrize(("reward", "best"), [(100, 0), (-100, 1)])
-def test_where_episodes_terminate_the_offset_still_decides(reward, best):
-    model = tiny(Toll(reward), batch_size=16, train_ratio=64).learn(300)
+def test_once_episodes_terminate_the_offset_still_decides(reward, best):
+    model = tiny(Toll(reward), batch_size=16, train_ratio=64).learn(30)
+    assert model.policy.agent.world.centering.offset == pytest.approx(reward, abs=1)
+    model.learn(300, reset_num_timesteps=False)
     assert model.predict(np.zeros(1, np.float32), episode_start=True, deterministic=True)[0] == best
