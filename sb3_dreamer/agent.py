@@ -99,10 +99,10 @@ class Agent(nn.Module):
 
     def acting_networks(self) -> list[nn.Module]:
         """All that `act` may read."""
-        holders = [self] if self.average is None else [self, self.average]
-        worlds = [(each.world.inputs, each.world.encoder, each.world.rssm, each.world.mask_head) for each in holders]
+        worlds = [module for module in self.modules() if isinstance(module, WorldModel)]
+        parts = [part for world in worlds for part in (world.inputs, world.encoder, world.rssm, world.mask_head)]
         actors = [module for module in self.modules() if isinstance(module, Actor)]
-        return [*(part for parts in worlds for part in parts if part is not None), *actors]
+        return [part for part in (*parts, *actors) if part is not None]
 
     def draw(self, rows: int, runtime: Runtime) -> tuple[Tensor, Tensor]:
         """The random numbers for one call of `act`."""

@@ -145,7 +145,8 @@ class DreamerPolicy(BasePolicy):
         arguments = feature, action, tensors, torch.as_tensor(starts, device=device), noise, explore, task, allowed
         with torch.no_grad(), threads_for(self.agent.is_small):
             if draws is None:
-                self.agent.follow_edits(thorough=np.count_nonzero(starts) > 0 or not np.count_nonzero(state[0]))
+                # An episode's first step can afford the thorough check.
+                self.agent.follow_edits(thorough=bool(np.count_nonzero(starts) or not np.count_nonzero(state[0])))
             return tuple(x.cpu().numpy().copy() for x in self._act(device, *arguments))
 
     def _act(self, device: torch.device, *arguments: Any) -> tuple[Tensor, Tensor]:
