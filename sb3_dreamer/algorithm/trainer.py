@@ -12,7 +12,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_dreamer.agent import RewardOverride, UpdateSpec
 from sb3_dreamer.algorithm.batches import draw_windows
 from sb3_dreamer.algorithm.held_out import HeldOut
-from sb3_dreamer.algorithm.outliers import RewardRange
 from sb3_dreamer.algorithm.search import Search
 from sb3_dreamer.algorithm.turns import Turns
 from sb3_dreamer.learner.learner import Learner
@@ -28,7 +27,7 @@ from sb3_dreamer.world.specs import Batch
 
 _MAX_SKIPPED_UPDATES = 10
 _MOST_FALL = 16
-_RECORDS = {"turns": Turns, "search": Search, "reward_range": RewardRange}
+_RECORDS = {"turns": Turns, "search": Search}
 COUNTERS = (
     *("lifetime_steps", "n_updates", "update_credit", "updates_due", "started", "skipped_in_a_row"),
     *("rollout_steps", "rollout_episodes", *_RECORDS),
@@ -54,7 +53,7 @@ class Trainer:
         self.started = False
         """Whether `initial_updates` have fallen due."""
         self.rollout_steps = self.rollout_episodes = 0
-        self.turns, self.search, self.reward_range = Turns(), Search(), RewardRange()
+        self.turns, self.search = Turns(), Search()
         self.offline = False
         """Whether the updates are those of `learn_offline`."""
         self._held_out: HeldOut | None = None
@@ -206,7 +205,7 @@ class Trainer:
             for _ in range(updates):
                 windows = draw_windows(buffer, batch_size, normalizer, self.settings.schedule_kwargs, self.n_updates)
                 if limit := self.settings.model_kwargs.outlier_limit:
-                    windows = self.reward_range.clipped(windows, limit)
+                    windows = buffer.reward_range.clipped(windows, limit)
                 self._update(self.learner.batch(windows), spec, logger, (buffer, windows.rows))
         self._record(rate, logger)
 

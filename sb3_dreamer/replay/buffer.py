@@ -4,11 +4,13 @@ import functools
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sb3_dreamer.replay.outliers import RewardRange
 from sb3_dreamer.replay.packing import Bits, Indices
 from sb3_dreamer.replay.samplers import Sampler
 from sb3_dreamer.replay.store import Column, Packing, Store
@@ -175,6 +177,7 @@ class SequenceReplayBuffer:
         self._lengths = np.zeros(self.n_envs, np.int64)
         self._open = np.zeros(self.n_envs, bool)
         self._queue: deque[int] = deque(maxlen=self.buffer_size // (self.batch_length + 1))
+        self.reward_range = RewardRange()
         self._sampler = self._sampler_class(**self._sampler_kwargs)
         self._withheld: np.ndarray | None = None
 
@@ -236,6 +239,7 @@ class SequenceReplayBuffer:
             "open": self._open.tolist(),
             "n_envs": self.n_envs,
             "queue": list(self._queue),
+            "reward_range": asdict(self.reward_range),
             "generator": self.generator.bit_generator.state,
         }
 
@@ -250,6 +254,7 @@ class SequenceReplayBuffer:
         self._open = np.array(state["open"] + [False] * extra) & (state["n_envs"] == self.n_envs)
         self._queue.extend(state["queue"] if self.schedule.newest_first else ())
         self.generator.bit_generator.state = state["generator"]
+        self.reward_range = RewardRange(**state["reward_range"])
 
     def add(self, steps: Steps) -> None:
         """Stores one step of every environment."""

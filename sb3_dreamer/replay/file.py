@@ -3,11 +3,13 @@
 import json
 import zipfile
 from collections.abc import Collection, Iterator
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from sb3_dreamer.replay.buffer import MASKS_COLUMN, SequenceReplayBuffer
+from sb3_dreamer.replay.outliers import RewardRange
 from sb3_dreamer.replay.store import Column
 from sb3_dreamer.saving import migrate
 from sb3_dreamer.saving.files import check_header, header, read_member
@@ -97,7 +99,8 @@ class Restoring:
         saved, shift = self.saved, self.shift
         renumbered = {key: [row - shift for row in saved[key]] for key in ("newest", "queue")}
         kept = {"rows": [self.first - shift, self.end - shift], "open": [continues and x for x in saved["open"]]}
-        self.buffer.load_state_dict(saved | renumbered | kept)
+        rewards = asdict(RewardRange(**saved["reward_range"]).renumbered(shift))
+        self.buffer.load_state_dict(saved | renumbered | kept | {"reward_range": rewards})
 
 
 def read_replay(buffer: SequenceReplayBuffer, archive: zipfile.ZipFile, continues: bool, folder: str = "") -> None:

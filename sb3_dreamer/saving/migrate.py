@@ -66,7 +66,6 @@ _READING_1 = {"dtype": None, "is_goal": False}
 _COUNTERS_1: Data = {
     **dict.fromkeys(("lifetime_steps", "n_updates", "updates_due", "skipped_in_a_row"), 0),
     **{"update_credit": 0.0, "started": False, "rollout_steps": 0, "rollout_episodes": 0, "turns": {}, "search": {}},
-    "reward_range": {},
 }
 # The size of each regression of the reward up to which its terms are still the same, whatever the action space.
 _SAME_TERMS_1 = {"turns": 131, "search": 259}
@@ -143,7 +142,7 @@ def replay(header: Data) -> Data:
     names = {"observation/action_masks()": "action_masks"}
     columns = [[names.get(name, name), *form] for name, *form in header["columns"]]
     packed = {names.get(name, name): layout for name, layout in header.get("packed", {}).items()}
-    return header | {"columns": columns, "packed": packed}
+    return header | {"columns": columns, "packed": packed, "reward_range": {}}
 
 
 def run(record: Data) -> Data:

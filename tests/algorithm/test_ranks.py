@@ -66,7 +66,9 @@ def test_two_ranks_keep_the_same_state_resume_and_learn(tmp_path):
 
 def update(folder):
     """Three updates on this rank's windows of a fixed batch. Constant draws make it the same however it is split."""
-    model = tiny(Point(), exploration="disag", policy_kwargs={"optimizer_kwargs": {"precondition_every": 0}})
+    # On one batch, a head's first gradient is 0 but for rounding, which a smaller `eps` would make a whole step.
+    optimizer = {"precondition_every": 0, "eps": 1e-5}
+    model = tiny(Point(), exploration="disag", policy_kwargs={"optimizer_kwargs": optimizer})
     learner, before = model.learner, model.policy.parameters_to_vector()
     learner.runtime.normal = lambda *shape: torch.full(shape, 0.3)
     learner.runtime.uniform = lambda *shape: torch.full(shape, 0.6)

@@ -17,7 +17,7 @@ PARTS = {
     "posterior": ("world.inputs", "world.encoder", "rssm.cell", "rssm.posterior"),
     "prior": ("rssm.priors", "rssm.shared_posterior"),
     "decoder": ("world.representation",),
-    "heads": ("reward_head", "reward_output", "continue_head"),
+    "heads": ("reward_head", "reward_output", "continue_head", "centering"),
     "world": ("agent.world",),
     "behavior": ("agent.actor", "agent.critic", "agent.continuation", "agent.exploration"),
 }

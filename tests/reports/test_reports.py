@@ -106,7 +106,7 @@ def test_diagnostics_count_the_right_steps():
     assert diagnostics(world, batch, feature, torch.zeros(4, 2, 12)) == pytest.approx(
         {
             **dict.fromkeys(("posterior_entropy", "prior_entropy", "latent_cross_entropy"), 3 * math.log(4)),
-            "reward_error": 25 / 8,
+            "reward_error": 20 / 6,  # Rows 3 and 4 begin episodes, and have no reward.
             "reward_where_zero": 2.5,
             "reward_where_positive": 6.5,
             "continue_where_going_on": 0.75,

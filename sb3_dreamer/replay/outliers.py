@@ -1,10 +1,12 @@
 """Keeps one freak reward, such as a sensor's glitch, from outweighing all others."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sb3_dreamer.replay import Windows
+if TYPE_CHECKING:
+    from sb3_dreamer.replay.buffer import Windows
 
 _FIRST_TERMINATIONS = 3
 
@@ -24,7 +26,12 @@ class RewardRange:
     terminal_rows: list[int] = field(default_factory=list)
     """Those of the first terminations."""
 
-    def clipped(self, windows: Windows, limit: float) -> Windows:
+    def renumbered(self, shift: int) -> "RewardRange":
+        """For a replay whose rows' numbers are lower by `shift`."""
+        highest, lowest = ([(value, row - shift) for value, row in pairs] for pairs in (self.highest, self.lowest))
+        return RewardRange(highest, lowest, [row - shift for row in self.terminal_rows])
+
+    def clipped(self, windows: "Windows", limit: float) -> "Windows":
         """Takes in the windows, and clips their rewards to within `limit` times the range of the others."""
         counted = ~windows.is_first
         if len(self.terminal_rows) < _FIRST_TERMINATIONS:

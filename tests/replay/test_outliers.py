@@ -1,8 +1,12 @@
+import io
+
+import gymnasium as gym
 import numpy as np
 import pytest
 
-from sb3_dreamer.algorithm.outliers import RewardRange
 from sb3_dreamer.replay import Windows
+from sb3_dreamer.replay.outliers import RewardRange
+from tests.support import Target, tiny
 
 
 def clipped(seen, rewards, rows, terminal=None):
@@ -27,6 +31,15 @@ def test_a_terminal_reward_counts_in_full_until_there_are_others_to_compare_it_w
     for row in (5, 6):
         clipped(seen, [0], [row], terminal=row)
     assert clipped(seen, [-1e6], [7], terminal=7) == -11
+
+
+def test_an_outlier_does_not_confirm_itself_when_a_loaded_replay_numbers_its_rows_anew():
+    rewards = iter([*[0.0, 1.0] * 15, -1e6, *[0.0, 1.0] * 5])
+    model = tiny(gym.wrappers.TransformReward(Target(), lambda _: next(rewards)), buffer_size=20, train_ratio=24)
+    model.learn(38).save_replay_buffer(file := io.BytesIO())
+    model.load_replay_buffer(file)
+    windows = model.replay_buffer.sample(200)
+    assert (windows.reward.min(), model.replay_buffer.reward_range.clipped(windows, 10).reward.min()) == (-1e6, -10)
 
 
 def test_the_first_reward_of_a_sparse_task_counts_in_full():
