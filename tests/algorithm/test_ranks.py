@@ -59,31 +59,30 @@ def learn(folder):
 def test_two_ranks_keep_the_same_state_resume_and_learn(tmp_path):
     (states, rewards, found), (other_states, other_rewards, _) = results("learn", tmp_path)
     for own, other in zip(states, other_states, strict=True):
-        assert not changed(own, other)
+        # Each rank imagines from its own batch.
+        assert all(key.startswith("previous.") for _, key in changed(own, other))
     assert (rewards != other_rewards).mean() > 0.5
     assert found > -2
 
 
 def update(folder):
-    """Three updates on this rank's windows of a fixed batch. Constant draws make it the same however it is split."""
-    # On one batch, a head's first gradient is 0 but for rounding, which a smaller `eps` would make a whole step.
-    optimizer = {"precondition_every": 0, "eps": 1e-5}
+    """Three updates on this rank's windows of fixed batches. Constant draws make the split irrelevant."""
+    # The first gradient of a head's bias is 0 but for rounding, which a smaller `eps` would make a whole step.
+    optimizer = {"precondition_every": 0, "eps": 1e-6}
     model = tiny(Point(), exploration="disag", policy_kwargs={"optimizer_kwargs": optimizer})
     learner, before = model.learner, model.policy.parameters_to_vector()
     learner.runtime.normal = lambda *shape: torch.full(shape, 0.3)
     learner.runtime.uniform = lambda *shape: torch.full(shape, 0.6)
     own = slice(4 * ranks.rank(), 4 * ranks.rank() + 8 // ranks.count())
-    batch = torch.load(folder / "batch.pt", weights_only=False)
-    batch = batch.select(slice(None), own)
-    for _ in range(3):
-        metrics, _ = learner.apply(learner.gradients(batch, learner.update_spec(True)))
+    for batch in torch.load(folder / "batches.pt", weights_only=False):
+        metrics, _ = learner.apply(learner.gradients(batch.select(slice(None), own), learner.update_spec(True)))
     norms = {key: x for key, x in metrics.items() if key.endswith(("grad_norm", "scale"))}
     return model.policy.parameters_to_vector() - before, norms
 
 
 def test_two_ranks_update_as_one_process_does_on_the_joined_batch(tmp_path):
     source = tiny(Point(), train_ratio=0).learn(100)
-    torch.save(source.learner.batch(source.replay_buffer.sample(8)), tmp_path / "batch.pt")
+    torch.save([source.learner.batch(source.replay_buffer.sample(8)) for _ in range(3)], tmp_path / "batches.pt")
     (moved, norms), (expected, expected_norms) = results("update", tmp_path)[0], update(tmp_path)
     assert norms == pytest.approx(expected_norms, rel=1e-3)
     assert abs(moved - expected).sum() < 1e-3 * abs(expected).sum()

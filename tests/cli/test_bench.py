@@ -21,7 +21,7 @@ def test_bench_prints_the_figures_that_it_writes(tmp_path, capsys):
     chosen = "--workloads fast --explorers disag --replay-sizes 1e3"
     record = bench(tmp_path, f"{chosen} --no-compile --seconds 0 --precision float32")
     figures, table = record["workloads"]["fast"], capsys.readouterr().out
-    assert figures["parameters"] == Dreamer("MlpPolicy", Noise(VECTOR)).learner.parameter_count
+    assert figures["parameters"] == Dreamer("MlpPolicy", Noise(VECTOR)).learner.optimizers.parameter_count
     for time in (figures["update_ms"], *figures["stage_ms"].values()):
         assert f"{time:.1f}" in table
     assert f"{record['explorers']['disag']['times_greedy']:.2f}" in table
