@@ -66,23 +66,25 @@ def test_two_ranks_keep_the_same_state_resume_and_learn(tmp_path):
 
 
 def update(folder):
-    """Three updates on this rank's windows of fixed batches. Constant draws make the split irrelevant."""
-    # The first gradient of a head's bias is 0 but for rounding, which a smaller `eps` would make a whole step.
-    optimizer = {"precondition_every": 0, "eps": 1e-6}
-    model = tiny(Point(), exploration="disag", policy_kwargs={"optimizer_kwargs": optimizer})
+    """Three updates on this rank's windows of a fixed batch. Constant draws make it the same however it is split."""
+    # Ranks continue a share of each one's rollouts, which are other rows than one process would continue.
+    options = {"optimizer_kwargs": {"precondition_every": 0}}
+    model = tiny(Point(), exploration="disag", policy_kwargs=options, actor_critic_kwargs={"continued_share": 0})
     learner, before = model.learner, model.policy.parameters_to_vector()
     learner.runtime.normal = lambda *shape: torch.full(shape, 0.3)
     learner.runtime.uniform = lambda *shape: torch.full(shape, 0.6)
     own = slice(4 * ranks.rank(), 4 * ranks.rank() + 8 // ranks.count())
-    for batch in torch.load(folder / "batches.pt", weights_only=False):
-        metrics, _ = learner.apply(learner.gradients(batch.select(slice(None), own), learner.update_spec(True)))
+    batch = torch.load(folder / "batch.pt", weights_only=False)
+    batch = batch.select(slice(None), own)
+    for _ in range(3):
+        metrics, _ = learner.apply(learner.gradients(batch, learner.update_spec(True)))
     norms = {key: x for key, x in metrics.items() if key.endswith(("grad_norm", "scale"))}
     return model.policy.parameters_to_vector() - before, norms
 
 
 def test_two_ranks_update_as_one_process_does_on_the_joined_batch(tmp_path):
     source = tiny(Point(), train_ratio=0).learn(100)
-    torch.save([source.learner.batch(source.replay_buffer.sample(8)) for _ in range(3)], tmp_path / "batches.pt")
+    torch.save(source.learner.batch(source.replay_buffer.sample(8)), tmp_path / "batch.pt")
     (moved, norms), (expected, expected_norms) = results("update", tmp_path)[0], update(tmp_path)
     assert norms == pytest.approx(expected_norms, rel=1e-3)
     assert abs(moved - expected).sum() < 1e-3 * abs(expected).sum()
