@@ -35,12 +35,14 @@ class Recording(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.operations, self.overwritten = [], []
+        self.operations, self.overwritten, self.generators = [], [], []
 
     def register_generator_state(self, generator):
-        self.generator, self.generator_state = generator, generator.get_state()
+        """As from torch 2.14 on, it finds the generators by itself."""
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if generator := (kwargs or {}).get("generator"):
+            self.generators.append((generator, generator.get_state()))
         for argument, given in zip(function._schema.arguments, args, strict=False):
             if argument.alias_info is not None and argument.alias_info.is_write:
                 self.overwritten += [(x, x.clone()) for x in tensors(given)]
@@ -53,7 +55,8 @@ class Recording(TorchDispatchMode):
         super().__exit__(*error)
         for tensor, before in reversed(self.overwritten):
             tensor.data.copy_(before)
-        self.generator.set_state(self.generator_state)
+        for generator, before in reversed(self.generators):
+            generator.set_state(before)
 
     @torch.no_grad()
     def replay(self):
