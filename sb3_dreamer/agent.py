@@ -133,7 +133,8 @@ class Agent(nn.Module):
     def losses(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Outcome:
         """Every loss term of one update. The sum of their means is minimised.
 
-        This changes no state. Running statistics are deferred to the runtime, and move when the update is applied.
+        Running statistics are deferred to the runtime, and move when the update is applied. Only a `SelfTrained`
+        module changes here. A pipelined update gets these terms from `replay_losses` and `imagination_losses`.
         """
         observed = self._observe(batch, spec, runtime)
         terms = self._supervised_terms(batch, observed, spec, runtime)
