@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
 from sb3_dreamer import cli
-from sb3_dreamer.configure.arguments import resolve
-from sb3_dreamer.settings.validation import FIXED
+from sb3_dreamer.arguments import resolve
+from sb3_dreamer.config.validation import FIXED
 
 DOCS = Path(__file__).parent
 PAGES = [DOCS / "settings.md", DOCS / "recipes.md", DOCS / "commands.md"]

@@ -13,11 +13,11 @@ from sb3_dreamer.behavior.continuation import Continuation
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.behavior.data_policy import DataPolicy
 from sb3_dreamer.behavior.imagination import Imagined, checked_reward, imagine, score_rollout, starts_of
+from sb3_dreamer.config import Settings
 from sb3_dreamer.exploration import Intrinsic, Strategy, strategy_for
 from sb3_dreamer.nn.layers import frozen, is_frozen, use_glorot
 from sb3_dreamer.nn.runtime import Runtime, SelfTrained
 from sb3_dreamer.nn.threads import is_small
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, Terms, WorldModel, merge_terms
 from sb3_dreamer.world.rssm import Carry
 from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed, Replayed

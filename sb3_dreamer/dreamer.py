@@ -26,9 +26,35 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize, u
 from torch import Tensor, nn
 
 from sb3_dreamer.agent import RewardOverride
-from sb3_dreamer.algorithm import logs, loop, persistence, queries, replay_setup, summary, torchrun
-from sb3_dreamer.algorithm.collector import Collector
-from sb3_dreamer.algorithm.env_setup import (
+from sb3_dreamer.arguments import NO_NOISE, check_actions, readings, resolve, revise
+from sb3_dreamer.behavior.imagination import Imagined
+from sb3_dreamer.config import Settings
+from sb3_dreamer.config.foreign import FOREIGN
+from sb3_dreamer.config.model import Part
+from sb3_dreamer.config.validation import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    check_keys,
+    checked,
+    suggestion,
+)
+from sb3_dreamer.io.export import export
+from sb3_dreamer.io.files import File, reading, writing
+from sb3_dreamer.learner.learner import Learner
+from sb3_dreamer.learner.optimizers import expanded
+from sb3_dreamer.nn import ranks
+from sb3_dreamer.nn.runtime import default_modes
+from sb3_dreamer.policies import DreamerPolicy, State
+from sb3_dreamer.queries import imagine as queries
+from sb3_dreamer.queries.dream_env import DreamEnv
+from sb3_dreamer.queries.imagine import Prediction
+from sb3_dreamer.queries.sequences import training_batch
+from sb3_dreamer.replay import SequenceReplayBuffer
+from sb3_dreamer.replay.file import read_replay, write_replay
+from sb3_dreamer.training import logs, loop, persistence, replay_setup, summary, torchrun
+from sb3_dreamer.training.collector import Collector
+from sb3_dreamer.training.env_setup import (
     as_vec_env,
     check_rollouts,
     describe_env,
@@ -36,37 +62,12 @@ from sb3_dreamer.algorithm.env_setup import (
     is_spaces_only,
     require_image,
 )
-from sb3_dreamer.algorithm.queries import Prediction
-from sb3_dreamer.algorithm.trainer import Trainer
-from sb3_dreamer.algorithm.vec_normalize import (
+from sb3_dreamer.training.trainer import Trainer
+from sb3_dreamer.training.vec_normalize import (
     find_normalizer,
     links_of,
     relink,
     warn_of_other_keys,
-)
-from sb3_dreamer.behavior.imagination import Imagined
-from sb3_dreamer.configure.arguments import NO_NOISE, check_actions, readings, resolve, revise
-from sb3_dreamer.data.sequences import training_batch
-from sb3_dreamer.deploy.dream_env import DreamEnv
-from sb3_dreamer.deploy.export import export
-from sb3_dreamer.learner.learner import Learner
-from sb3_dreamer.learner.optimizers import expanded
-from sb3_dreamer.nn import ranks
-from sb3_dreamer.nn.runtime import default_modes
-from sb3_dreamer.policies import DreamerPolicy, State
-from sb3_dreamer.replay import SequenceReplayBuffer
-from sb3_dreamer.replay.file import read_replay, write_replay
-from sb3_dreamer.saving.files import File, reading, writing
-from sb3_dreamer.settings import Settings
-from sb3_dreamer.settings.foreign import FOREIGN
-from sb3_dreamer.settings.model import Part
-from sb3_dreamer.settings.validation import (
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveInt,
-    check_keys,
-    checked,
-    suggestion,
 )
 from sb3_dreamer.world.specs import ObservationSpec, Sizes
 

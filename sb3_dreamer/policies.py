@@ -13,16 +13,16 @@ from stable_baselines3.common.utils import get_device
 from torch import Tensor
 
 from sb3_dreamer.agent import Agent
+from sb3_dreamer.arguments import from_plain, to_plain
 from sb3_dreamer.behavior.actor import with_task
 from sb3_dreamer.behavior.masks import legalized
 from sb3_dreamer.behavior.noise import disturbed
-from sb3_dreamer.configure.arguments import from_plain, to_plain
+from sb3_dreamer.config import Settings
+from sb3_dreamer.io.archive import read_contents, write_contents
+from sb3_dreamer.io.files import File, reading, writing
 from sb3_dreamer.learner.graphs import GraphCache, may_capture
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.nn.threads import threads_for
-from sb3_dreamer.saving.archive import read_contents, write_contents
-from sb3_dreamer.saving.files import File, reading, writing
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.spaces.extractor import extractor_encoder
 from sb3_dreamer.spaces.observations import ObservationCodec

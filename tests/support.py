@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from sb3_dreamer import Dreamer
 from sb3_dreamer.agent import Agent, UpdateSpec
-from sb3_dreamer.configure.arguments import resolve
+from sb3_dreamer.arguments import resolve
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sb3_dreamer.agent import Agent, UpdateSpec
-from sb3_dreamer.configure.arguments import resolve
+from sb3_dreamer.arguments import resolve
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 from tests.support import random_batch, runtime, tiny_agent
 

@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_dreamer import Dreamer, make_env
-from sb3_dreamer.algorithm.vec_normalize import normalize
+from sb3_dreamer.training.vec_normalize import normalize
 from sb3_dreamer.utils.memory import memory_limit
 from tests.support import Counter, Samples, changed, stored, tiny, training_state
 

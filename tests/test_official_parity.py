@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from sb3_dreamer.agent import Agent
-from sb3_dreamer.configure.arguments import resolve
+from sb3_dreamer.arguments import resolve
 from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec
 from tests.support import update

@@ -7,7 +7,7 @@ import numpy as np
 from docs.studies.records import DOCS, read, record
 from examples.own_explorer import PredictionError
 from sb3_dreamer import Dreamer
-from sb3_dreamer.reports.pictures import heat_maps
+from sb3_dreamer.queries.pictures import heat_maps
 from tests.exploration import grids
 
 YARD_UPDATES, MAZE_STEPS = 1500, 6000

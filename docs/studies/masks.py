@@ -9,9 +9,9 @@ import torch
 from docs.studies.records import record
 from docs.studies.runs import config_of
 from sb3_dreamer import Dreamer, make_env
-from sb3_dreamer.data import sequences
 from sb3_dreamer.experiments.folder import RunFolder
 from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.queries import sequences
 
 STEPS, SEED = 100, 10_000
 

@@ -6,10 +6,10 @@ from torch import Tensor, nn
 from sb3_dreamer.behavior.continuous import DISTRIBUTIONS
 from sb3_dreamer.behavior.target_network import TargetNetwork
 from sb3_dreamer.behavior.temperature import Temperature
+from sb3_dreamer.config import PolicySettings, Settings
 from sb3_dreamer.nn.distributions import one_hot, sample_one_hot
 from sb3_dreamer.nn.layers import MLP, Linear
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings import PolicySettings, Settings
 from sb3_dreamer.world.specs import ActionSpec, Sizes
 
 # The logit of an illegal action. With minus infinity, its term of the entropy would be NaN.

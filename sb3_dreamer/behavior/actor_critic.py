@@ -13,9 +13,9 @@ from sb3_dreamer.behavior.imagination import Imagined, dynamics_share, starts_of
 from sb3_dreamer.behavior.masks import max_entropy
 from sb3_dreamer.behavior.returns import lambda_returns
 from sb3_dreamer.behavior.targets import COUNTING_OWN_REWARD, Targets, v3_targets
+from sb3_dreamer.config import Settings
 from sb3_dreamer.nn.layers import frozen
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, WorldModel
 from sb3_dreamer.world.specs import Replayed
 

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sb3_dreamer.config import PolicySettings
 from sb3_dreamer.nn.distributions import normal_entropy, normal_log_prob, one_hot, sample_one_hot
 from sb3_dreamer.nn.layers import Linear
-from sb3_dreamer.settings import PolicySettings
 
 _EDGE = 1 - 1e-6
 

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from sb3_dreamer.behavior.returns import ReturnScale, RewardScale
 from sb3_dreamer.behavior.target_network import TargetNetwork
+from sb3_dreamer.config import Settings
 from sb3_dreamer.nn.layers import MLP
 from sb3_dreamer.nn.outputs import make_output
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.specs import Sizes
 
 

@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from sb3_dreamer.behavior.actor import Actor, with_task
 from sb3_dreamer.behavior.imagination import Imagined
+from sb3_dreamer.config import Settings
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import MLP, frozen
 from sb3_dreamer.nn.moments import move_towards
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.inputs import Inputs, flat_width
 from sb3_dreamer.world.model import Named, WorldModel
 from sb3_dreamer.world.rssm import bounded

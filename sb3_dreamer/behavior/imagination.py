@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from sb3_dreamer.behavior.actor import Actor, action_noise, with_task
+from sb3_dreamer.config import Settings
 from sb3_dreamer.nn.layers import dropped, frozen
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.rollout import Driver, rollout
 from sb3_dreamer.world.rssm import Carry

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sb3_dreamer.settings import ActorCriticSettings
+from sb3_dreamer.config import ActorCriticSettings
 
 
 class TargetNetwork(nn.Module):

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from sb3_dreamer.config import ActorCriticSettings
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.settings import ActorCriticSettings
 from sb3_dreamer.world.specs import ActionSpec
 
 _START, _LEAST, _RATE = 0.03, 1e-6, 0.02

@@ -14,7 +14,7 @@ from scipy import stats
 
 from sb3_dreamer.benchmarks import learning, scores
 from sb3_dreamer.benchmarks.suites import Trial
-from sb3_dreamer.saving.files import replacing
+from sb3_dreamer.io.files import replacing
 from sb3_dreamer.utils.version import __version__
 
 _EVALUATIONS = 5

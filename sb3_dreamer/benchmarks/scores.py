@@ -9,7 +9,7 @@ import numpy as np
 from sb3_dreamer.benchmarks import learning
 from sb3_dreamer.benchmarks.evaluation import make_task, rule_returns
 from sb3_dreamer.benchmarks.suites import SUITES, Trial
-from sb3_dreamer.settings.validation import suggestion
+from sb3_dreamer.config.validation import suggestion
 
 
 def score(task: str, seed: int, algorithm: str = "Dreamer", **arguments: Any) -> float:

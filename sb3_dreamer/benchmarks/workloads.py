@@ -9,9 +9,9 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import SAC
 
+from sb3_dreamer.arguments import resolve
 from sb3_dreamer.benchmarks.clock import median_ms, now, peak_mb
 from sb3_dreamer.benchmarks.stages import matmul_gflops, stage_ms, update_gflop
-from sb3_dreamer.configure.arguments import resolve
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
 

@@ -12,9 +12,9 @@ from filelock import FileLock, Timeout
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.io.files import Damaged, check_header, header, read_member, reading, writing
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.replay.journal import Journal
-from sb3_dreamer.saving.files import Damaged, check_header, header, read_member, reading, writing
 from sb3_dreamer.utils.signals import HeldSignals
 from sb3_dreamer.utils.user_warnings import warn
 

@@ -8,12 +8,12 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_dreamer.algorithm import torchrun
-from sb3_dreamer.algorithm.logs import passed
 from sb3_dreamer.callbacks.checkpoint_folder import CheckpointFolder
+from sb3_dreamer.config.validation import PositiveInt, checked
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.settings.validation import PositiveInt, checked
+from sb3_dreamer.training import torchrun
+from sb3_dreamer.training.logs import passed
 from sb3_dreamer.utils.signals import Overdue, StopSignals
 
 # What a `VecEnv` raises once the process of one of its environments has ended.

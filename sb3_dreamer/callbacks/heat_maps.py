@@ -10,7 +10,7 @@ import torch
 from sb3_dreamer.callbacks.periodic import PeriodicReport
 from sb3_dreamer.exploration import Intrinsic
 from sb3_dreamer.nn.runtime import default_modes
-from sb3_dreamer.reports.pictures import Cell, heat_maps
+from sb3_dreamer.queries.pictures import Cell, heat_maps
 
 _ARRIVALS = 8
 

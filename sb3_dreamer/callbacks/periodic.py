@@ -12,14 +12,14 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import TensorBoardOutputFormat
 from tensorboard.compat.proto.summary_pb2 import Summary
 
-from sb3_dreamer.algorithm.logs import passed
-from sb3_dreamer.algorithm.vec_normalize import normalize
+from sb3_dreamer.config.validation import PositiveInt, checked
 from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.io.files import replacing
 from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.queries.pictures import Picture
 from sb3_dreamer.replay import Windows
-from sb3_dreamer.reports.pictures import Picture
-from sb3_dreamer.saving.files import replacing
-from sb3_dreamer.settings.validation import PositiveInt, checked
+from sb3_dreamer.training.logs import passed
+from sb3_dreamer.training.vec_normalize import normalize
 from sb3_dreamer.world.specs import Batch
 
 

@@ -9,17 +9,17 @@ import torch
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization, unwrap_vec_normalize
 
-from sb3_dreamer.algorithm.collector import legal_actions
 from sb3_dreamer.callbacks.periodic import PeriodicReport
-from sb3_dreamer.data import sequences
+from sb3_dreamer.config.validation import IntAboveOne, PositiveInt, checked
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.nn.runtime import Runtime, default_modes
-from sb3_dreamer.replay.buffer import Episode
-from sb3_dreamer.reports.diagnostics import diagnostics
-from sb3_dreamer.reports.dreams import own_pictures, pictures, within_one_episode
-from sb3_dreamer.reports.open_loop import end_to_end, figures_by_name, open_loop_accuracy
-from sb3_dreamer.reports.pictures import horizons
-from sb3_dreamer.settings.validation import IntAboveOne, PositiveInt, checked
+from sb3_dreamer.queries import sequences
+from sb3_dreamer.queries.diagnostics import diagnostics
+from sb3_dreamer.queries.dreams import own_pictures, pictures, within_one_episode
+from sb3_dreamer.queries.open_loop import end_to_end, figures_by_name, open_loop_accuracy
+from sb3_dreamer.queries.pictures import horizons
+from sb3_dreamer.spaces.episode import Episode
+from sb3_dreamer.training.collector import legal_actions
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.specs import Batch, Observed
 

@@ -9,9 +9,9 @@ from rich.console import Console
 from sb3_dreamer.benchmarks import scoreboard
 from sb3_dreamer.benchmarks.scoreboard import Job
 from sb3_dreamer.benchmarks.suites import SUITES, Trial
+from sb3_dreamer.config.validation import suggestion
 from sb3_dreamer.envs import make_env
 from sb3_dreamer.experiments import config
-from sb3_dreamer.settings.validation import suggestion
 from sb3_dreamer.utils.processes import cores, run_side_by_side
 
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from sb3_dreamer.experiments.folder import RunFolder
-from sb3_dreamer.saving.files import replacing
+from sb3_dreamer.io.files import replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

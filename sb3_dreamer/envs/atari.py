@@ -6,8 +6,8 @@ import gymnasium as gym
 from gymnasium.wrappers import AtariPreprocessing
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv, FireResetEnv
 
+from sb3_dreamer.config.validation import NonNegativeInt, checked
 from sb3_dreamer.envs.wrappers import ActionRepeat, Size
-from sb3_dreamer.settings.validation import NonNegativeInt, checked
 from sb3_dreamer.utils.extras import require
 
 _NOOPS = 30

@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sb3_dreamer.config.validation import checked
 from sb3_dreamer.envs.wrappers import Size, instruction_space
-from sb3_dreamer.settings.validation import checked
 from sb3_dreamer.utils.extras import require
 
 _IMAGE, _INSTRUCTION = "RGB_INTERLEAVED", "INSTR"

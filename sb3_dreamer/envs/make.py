@@ -14,6 +14,7 @@ import gymnasium as gym
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
+from sb3_dreamer.config.validation import PositiveInt, checked
 from sb3_dreamer.envs import dm_control, minigrid
 from sb3_dreamer.envs.contract import Conforming
 from sb3_dreamer.envs.distractors import background_for
@@ -21,7 +22,6 @@ from sb3_dreamer.envs.process import Offscreen
 from sb3_dreamer.envs.registry import adopt_specs, register_suite, specs_for_workers
 from sb3_dreamer.envs.suites import maker_for
 from sb3_dreamer.envs.wrappers import Pixels, Size, repeated
-from sb3_dreamer.settings.validation import PositiveInt, checked
 from sb3_dreamer.spaces.readings import guess
 from sb3_dreamer.spaces.structure import adapt, leaves
 

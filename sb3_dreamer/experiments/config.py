@@ -8,12 +8,8 @@ from typing import Any, Literal
 
 from stable_baselines3.common.utils import LinearSchedule
 
-from sb3_dreamer.algorithm.persistence import SETTINGS
-from sb3_dreamer.configure.arguments import resolve
-from sb3_dreamer.experiments.document import MAX_BYTES, ConfigError, Document
-from sb3_dreamer.experiments.entries import check_slips, entry_for
-from sb3_dreamer.experiments.keys import ARGUMENTS, OF_THE_COMMAND, OF_THE_RUN, OF_THE_ZOO, home_of
-from sb3_dreamer.settings.validation import (
+from sb3_dreamer.arguments import resolve
+from sb3_dreamer.config.validation import (
     Fault,
     Keys,
     NonNegativeInt,
@@ -25,6 +21,10 @@ from sb3_dreamer.settings.validation import (
     suggestion,
     unknown_keys,
 )
+from sb3_dreamer.experiments.document import MAX_BYTES, ConfigError, Document
+from sb3_dreamer.experiments.entries import check_slips, entry_for
+from sb3_dreamer.experiments.keys import ARGUMENTS, OF_THE_COMMAND, OF_THE_RUN, OF_THE_ZOO, home_of
+from sb3_dreamer.training.persistence import SETTINGS
 
 SHIPPED = Path(__file__).parents[1] / "hyperparams"
 # Without --config, the entry comes from the first of these that has one.

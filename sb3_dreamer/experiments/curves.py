@@ -13,9 +13,9 @@ from matplotlib.ticker import EngFormatter
 from scipy import stats
 
 from sb3_dreamer.benchmarks.suites import published_curves
+from sb3_dreamer.config.validation import suggestion
 from sb3_dreamer.envs.dm_control import ACTION_REPEAT
 from sb3_dreamer.experiments.folder import RunFolder, each_line, read_columns
-from sb3_dreamer.settings.validation import suggestion
 
 _MOST_POINTS = 500
 # The resamples of fewer runs give little but their least and their greatest, so the runs themselves are drawn.

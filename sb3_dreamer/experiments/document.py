@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from sb3_dreamer.settings.validation import Keys
+from sb3_dreamer.config.validation import Keys
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2**20, 20, 100_000
 _UNDEFINED = "undefined alias"

@@ -7,10 +7,10 @@ import warnings
 
 import gymnasium as gym
 
+from sb3_dreamer.config.foreign import FOREIGN
 from sb3_dreamer.envs.suites import suite_of
 from sb3_dreamer.experiments.document import ConfigError, Document
 from sb3_dreamer.experiments.keys import ARGUMENTS, OF_THE_COMMAND, OF_THE_RUN, OF_THE_ZOO, home_of
-from sb3_dreamer.settings.foreign import FOREIGN
 
 
 def entry_for(env_id: str, names: list[str], as_the_zoo: bool = False) -> str | None:

@@ -15,8 +15,8 @@ import torch
 import yaml
 from stable_baselines3.common.logger import KVWriter, filter_excluded_keys
 
-from sb3_dreamer.saving import migrate
-from sb3_dreamer.saving.files import Damaged, check_header, header, replacing
+from sb3_dreamer.io import migrate
+from sb3_dreamer.io.files import Damaged, check_header, header, replacing
 
 _PACKAGES = ("sb3-dreamer", "stable-baselines3", "torch", "gymnasium", "numpy", "mujoco", "dm-control", "minigrid")
 

@@ -6,11 +6,11 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, get_type_hints
 
-from sb3_dreamer.algorithm.replay_setup import BUFFER_OPTIONS
+from sb3_dreamer.config import Settings
+from sb3_dreamer.config.validation import Keys, label
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
-from sb3_dreamer.settings import Settings
-from sb3_dreamer.settings.validation import Keys, label
+from sb3_dreamer.training.replay_setup import BUFFER_OPTIONS
 
 
 def _parameters(function: Callable[..., Any], *without: str) -> list[str]:

@@ -7,13 +7,13 @@ from typing import Any
 
 from stable_baselines3.common.logger import HumanOutputFormat, KVWriter, Logger
 
-from sb3_dreamer.algorithm.loop import offline_updates
 from sb3_dreamer.callbacks.checkpoint_folder import CheckpointFolder
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import LinesOutput, RunFolder, set_aside
 from sb3_dreamer.experiments.keys import OF_THE_RUN
 from sb3_dreamer.nn import ranks
+from sb3_dreamer.training.loop import offline_updates
 from sb3_dreamer.utils.signals import Overdue, StopSignals
 
 _CHECKPOINT_EVERY, _LOG_EVERY = 2000, 500

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from sb3_dreamer.experiments.curves import thinned
 from sb3_dreamer.experiments.folder import RunFolder, read_columns, read_lines
-from sb3_dreamer.reports.open_loop import Accuracy
+from sb3_dreamer.queries.open_loop import Accuracy
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #222; }

@@ -12,8 +12,8 @@ from PIL import Image
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
 from sb3_dreamer.envs.wrappers import evaluation_limit
-from sb3_dreamer.replay.buffer import Episode
-from sb3_dreamer.saving.files import replacing
+from sb3_dreamer.io.files import replacing
+from sb3_dreamer.spaces.episode import Episode
 
 _MOST_FRAMES, _LONGEST_SIDE = 500, 240
 

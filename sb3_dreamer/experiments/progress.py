@@ -9,19 +9,19 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_dreamer.algorithm.logs import passed
 from sb3_dreamer.benchmarks.clock import resident_mb
 from sb3_dreamer.callbacks.checkpoint_folder import CheckpointFolder
 from sb3_dreamer.callbacks.checkpoints import ResumeCallback
 from sb3_dreamer.callbacks.report import ReportCallback
-from sb3_dreamer.data.episodes import write_episode
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import RunFolder, abandoned, append_line, each_line
 from sb3_dreamer.experiments.playing import play
+from sb3_dreamer.io.episodes import write_episode
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.replay.buffer import Episode
-from sb3_dreamer.reports.open_loop import shortened
+from sb3_dreamer.queries.open_loop import shortened
+from sb3_dreamer.spaces.episode import Episode
+from sb3_dreamer.training.logs import passed
 from sb3_dreamer.utils.signals import HeldSignals
 
 # Every evaluation meets the same episodes, whose seeds no training environment is likely to have.

@@ -11,10 +11,9 @@ from stable_baselines3.common.logger import HumanOutputFormat, KVWriter, Logger,
 from stable_baselines3.common.vec_env import VecEnv
 from torch.utils.tensorboard import SummaryWriter
 
-from sb3_dreamer.algorithm import torchrun
-from sb3_dreamer.algorithm.env_setup import describe_env
+from sb3_dreamer.arguments import from_plain, readings, resolve, to_plain
 from sb3_dreamer.callbacks.checkpoints import ResumeCallback
-from sb3_dreamer.configure.arguments import from_plain, readings, resolve, to_plain
+from sb3_dreamer.config.validation import merged
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments import offline
 from sb3_dreamer.experiments.config import Config
@@ -22,10 +21,11 @@ from sb3_dreamer.experiments.folder import LinesOutput, RunFolder
 from sb3_dreamer.experiments.playing import filmable
 from sb3_dreamer.experiments.progress import Options, Progress, RunCheckpoints
 from sb3_dreamer.experiments.workers import training_env
+from sb3_dreamer.io.archive import read_contents
+from sb3_dreamer.io.files import reading
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.saving.archive import read_contents
-from sb3_dreamer.saving.files import reading
-from sb3_dreamer.settings.validation import merged
+from sb3_dreamer.training import torchrun
+from sb3_dreamer.training.env_setup import describe_env
 from sb3_dreamer.utils.imports import import_classes
 
 _OF_EVALUATIONS = ("eval_env_kwargs", "deterministic_eval")

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from sb3_dreamer.config import Settings
 from sb3_dreamer.exploration.disagreement import Disagreement, InformationGain, RandomPriors
 from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.exploration.mixtures import ClosedLoop, OneStep, OpenLoop
 from sb3_dreamer.exploration.strategies import Intrinsic, Strategy, Uniform
 from sb3_dreamer.exploration.variational import VIM, OneStepVIM, UniformSource
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.specs import Sizes
 
 EXPLORATIONS: dict[str, type[Strategy] | type[Explorer]] = {

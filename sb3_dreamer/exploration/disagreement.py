@@ -8,13 +8,13 @@ from torch import Tensor, nn
 
 from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.imagination import Imagined
+from sb3_dreamer.config.validation import IntAboveOne, PositiveFloat, PositiveInt
 from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.exploration.information import mutual_information
 from sb3_dreamer.exploration.projection import Projection
 from sb3_dreamer.nn.distributions import categorical_entropy
 from sb3_dreamer.nn.layers import EnsembleLinear, Linear, relu
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings.validation import IntAboveOne, PositiveFloat, PositiveInt
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.rssm import bounded
 from sb3_dreamer.world.specs import Observed, Sizes

@@ -10,11 +10,11 @@ from torch import Tensor
 from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.behavior.masks import legalized
+from sb3_dreamer.config.validation import PositiveFloat, PositiveInt
 from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.exploration.outcomes import Outcomes
 from sb3_dreamer.nn.layers import MLP
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings.validation import PositiveFloat, PositiveInt
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.rollout import Driver, Rollout, rollout
 from sb3_dreamer.world.rssm import Carry, PriorNoise

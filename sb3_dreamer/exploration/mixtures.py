@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from sb3_dreamer.behavior.actor import Actor, action_noise, uniform_action, with_task
+from sb3_dreamer.config.validation import Fraction, IntAboveOne, PositiveInt
 from sb3_dreamer.exploration.empowerment import Empowerment, legal_rollout
 from sb3_dreamer.exploration.information import channel_information
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings.validation import Fraction, IntAboveOne, PositiveInt
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.rollout import Driver, open_loop
 from sb3_dreamer.world.specs import ActionSpec, Sizes

@@ -7,12 +7,12 @@ from sb3_dreamer.behavior.actor import Actor, uniform_action
 from sb3_dreamer.behavior.actor_critic import Stream
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.behavior.imagination import Imagined, checked_reward
+from sb3_dreamer.config import Settings
 from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.layers import frozen
 from sb3_dreamer.nn.moments import moved_towards
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, WorldModel
 from sb3_dreamer.world.specs import Observed, Sizes
 

@@ -9,11 +9,11 @@ from torch import Tensor
 from sb3_dreamer.behavior.actor import Actor, action_noise, uniform_action, with_task
 from sb3_dreamer.behavior.continuous import BoundedNormal, Discretized, Normal
 from sb3_dreamer.behavior.imagination import Imagined
+from sb3_dreamer.config.validation import IntAboveOne, PositiveFloat, PositiveInt
 from sb3_dreamer.exploration.empowerment import Empowerment, legal_rollout
 from sb3_dreamer.exploration.plans import Choices, Plans
 from sb3_dreamer.nn.distributions import symlog
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings.validation import IntAboveOne, PositiveFloat, PositiveInt
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.rollout import Driver, open_loop
 from sb3_dreamer.world.specs import Sizes

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
+from sb3_dreamer.config import Settings
 from sb3_dreamer.nn.runtime import Result, Runtime
 from sb3_dreamer.nn.threads import is_small
-from sb3_dreamer.settings import Settings
 
 # From where compiling the loops repays its time. A CPU's gain grows with the replayed steps times the parameters.
 _CPU_BREAK_EVEN = 4e11

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from sb3_dreamer.config import Settings
 from sb3_dreamer.learner.cuda_graphs import CudaGraph
 from sb3_dreamer.learner.tape import Tape
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import Result
-from sb3_dreamer.settings import Settings
 
 # Recording a tape takes as long as a few dozen replays save, so a pass that is seldom made gets none.
 CALLS_BEFORE_TAPING = 12

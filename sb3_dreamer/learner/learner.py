@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.agent import Agent, Outcome, RewardOverride, UpdateSpec
+from sb3_dreamer.config import Settings
 from sb3_dreamer.learner.attachment import Attachment
 from sb3_dreamer.learner.compilation import CompilingRuntime, Level, level_for
 from sb3_dreamer.learner.cuda_graphs import upload
@@ -22,7 +23,6 @@ from sb3_dreamer.nn.layers import set_precision
 from sb3_dreamer.nn.runtime import Deferred, Result, default_modes
 from sb3_dreamer.nn.threads import leaves_a_core_free, threads_for
 from sb3_dreamer.replay import Windows
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.model import Named, merge_terms
 from sb3_dreamer.world.specs import Batch, Replayed
 

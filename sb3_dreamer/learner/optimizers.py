@@ -10,12 +10,12 @@ from sb3_dreamer.agent import Agent, UpdateSpec
 from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.behavior.data_policy import DataPolicy
+from sb3_dreamer.config.model import Part
+from sb3_dreamer.config.schema import Network
+from sb3_dreamer.config.validation import checked
 from sb3_dreamer.exploration import Explorer
 from sb3_dreamer.nn.layers import Precision
 from sb3_dreamer.nn.optimizer import Optimizer
-from sb3_dreamer.settings.model import Part
-from sb3_dreamer.settings.schema import Network
-from sb3_dreamer.settings.validation import checked
 
 WORLD = frozenset({"posterior", "prior", "decoder", "heads"})
 _KINDS: dict[type, Network] = {Actor: "actor", Critic: "critic", DataPolicy: "critic", Explorer: "explorer"}

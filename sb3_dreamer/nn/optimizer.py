@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from sb3_dreamer.config import OptimizerSettings
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.eigenbasis import Eigenbasis
 from sb3_dreamer.nn.layers import Precision
-from sb3_dreamer.settings import OptimizerSettings
 
 
 class _Stack(NamedTuple):

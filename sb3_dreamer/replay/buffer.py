@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sb3_dreamer.config import ScheduleSettings
+from sb3_dreamer.config.validation import as_mapping, checked
 from sb3_dreamer.replay.outliers import RewardRange
 from sb3_dreamer.replay.packing import Bits, Indices
 from sb3_dreamer.replay.samplers import Sampler
 from sb3_dreamer.replay.store import Column, Packing, Store
-from sb3_dreamer.settings import ScheduleSettings
-from sb3_dreamer.settings.validation import as_mapping, checked
+from sb3_dreamer.spaces.episode import Arrays, Episode
 from sb3_dreamer.utils.imports import named_class
 from sb3_dreamer.world.specs import ActionSpec
 
-Arrays = dict[str, np.ndarray]
 MASKS_COLUMN = "action_masks"
 # A column that no file holds: whether `refresh` has written a row since a checkpoint cleared that.
 REFRESHED_COLUMN = "refreshed"
@@ -55,17 +55,6 @@ class Steps(NamedTuple):
             return None if part is None else part[envs]
 
         return Steps._make(map(chosen, self._replace(envs=None)))._replace(envs=envs)
-
-
-class Episode(NamedTuple):
-    """T steps in the form that the replay stores, with T + 1 observations."""
-
-    observation: Arrays
-    action: np.ndarray
-    reward: np.ndarray
-    terminated: bool
-    action_masks: np.ndarray | None = None
-    """The legal choices of each step, encoded. A step that allows none stands for one whose masks are not known."""
 
 
 class Windows(NamedTuple):

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from sb3_dreamer.io import migrate
+from sb3_dreamer.io.files import check_header, header, read_member
 from sb3_dreamer.replay.buffer import MASKS_COLUMN, SequenceReplayBuffer
 from sb3_dreamer.replay.outliers import RewardRange
 from sb3_dreamer.replay.store import Column
-from sb3_dreamer.saving import migrate
-from sb3_dreamer.saving.files import check_header, header, read_member
 from sb3_dreamer.utils.user_warnings import warn
 
 _PIECE_BYTES = 2**24

@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.her import GoalSelectionStrategy
 
+from sb3_dreamer.config.validation import NonNegativeInt, checked
+from sb3_dreamer.io.data import from_data, is_data, to_data
 from sb3_dreamer.replay.buffer import SequenceReplayBuffer, Steps, Windows
-from sb3_dreamer.saving.data import from_data, is_data, to_data
-from sb3_dreamer.settings.validation import NonNegativeInt, checked
 from sb3_dreamer.spaces.observations import ObservationCodec
 from sb3_dreamer.world.goals import ACHIEVED, DESIRED
 

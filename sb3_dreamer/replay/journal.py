@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sb3_dreamer.io.files import reading, writing
 from sb3_dreamer.replay.buffer import REFRESHED_COLUMN, SequenceReplayBuffer
 from sb3_dreamer.replay.file import Restoring, describe, layouts, write_rows
-from sb3_dreamer.saving.files import reading, writing
 
 # Once the `states` files hold the replay's states this many times over, one file of them all takes their place.
 _MOST_COPIES = 3

@@ -13,9 +13,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from stable_baselines3.common.vec_env import VecTransposeImage
 from torch import Tensor, nn
 
+from sb3_dreamer.config import PolicySettings
 from sb3_dreamer.nn.distributions import one_hot
 from sb3_dreamer.nn.layers import Linear
-from sb3_dreamer.settings import PolicySettings
 from sb3_dreamer.spaces.observations import ObservationCodec
 from sb3_dreamer.utils.imports import named_class
 

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from sb3_dreamer.settings.validation import check_keys
+from sb3_dreamer.config.validation import check_keys
 from sb3_dreamer.spaces.readings import exact_dtype, guess, is_integer, spec_for, symbol_range, value_range
 from sb3_dreamer.spaces.structure import children, leaves, lookup
 from sb3_dreamer.spaces.text import Tokens

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from sb3_dreamer.config import ModelSettings
 from sb3_dreamer.nn.layers import MLP, BlockLinear, Dense, Linear, NormAct, Style
-from sb3_dreamer.settings import ModelSettings
 
 
 def _tanh(x: Tensor) -> Tensor:

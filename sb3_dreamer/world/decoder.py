@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sb3_dreamer.config import Settings
 from sb3_dreamer.nn.layers import MLP, Linear
 from sb3_dreamer.nn.outputs import learned_normal_loss
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.image_networks import IMAGE_NETWORKS
 from sb3_dreamer.world.inputs import flat_width, group_shape, image_groups, symbol_layout
 from sb3_dreamer.world.kl_budget import KLBudget

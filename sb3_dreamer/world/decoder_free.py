@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from sb3_dreamer.config import Settings
+from sb3_dreamer.config.validation import NonNegativeFloat, PositiveInt
 from sb3_dreamer.nn.layers import MLP, Linear
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings import Settings
-from sb3_dreamer.settings.validation import NonNegativeFloat, PositiveInt
 from sb3_dreamer.world.representation import Representation
 from sb3_dreamer.world.rssm import bounded
 from sb3_dreamer.world.specs import Observed, Sizes

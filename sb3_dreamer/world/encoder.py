@@ -6,8 +6,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from sb3_dreamer.config import PolicySettings
 from sb3_dreamer.nn.layers import MLP, Linear, Style
-from sb3_dreamer.settings import PolicySettings
 from sb3_dreamer.world.image_networks import IMAGE_NETWORKS
 from sb3_dreamer.world.inputs import flat_width, group_shape, image_groups
 from sb3_dreamer.world.specs import ObservationSpec

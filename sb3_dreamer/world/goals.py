@@ -14,9 +14,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sb3_dreamer.config import ModelSettings, PolicySettings
 from sb3_dreamer.nn.layers import Linear, Style
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings import ModelSettings, PolicySettings
 from sb3_dreamer.world.encoder import Encoder
 from sb3_dreamer.world.inputs import Inputs, flat_width
 from sb3_dreamer.world.rssm import RSSM, Carry

@@ -9,9 +9,9 @@ from itertools import pairwise
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sb3_dreamer.config import PolicySettings
 from sb3_dreamer.nn.convolutions import Conv, TransposedConv, UpsampleConv, from_patches, to_patches
 from sb3_dreamer.nn.layers import MLP, BlockLinear, Dense, Linear, NormAct, Style
-from sb3_dreamer.settings import PolicySettings
 
 Shape = tuple[int, int, int]
 

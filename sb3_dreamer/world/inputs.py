@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from sb3_dreamer.config import PolicySettings
 from sb3_dreamer.nn.distributions import one_hot, symexp, symlog
 from sb3_dreamer.nn.moments import Moments
 from sb3_dreamer.nn.origin import Origin
-from sb3_dreamer.settings import PolicySettings
 from sb3_dreamer.world.specs import ObservationSpec
 
 _DIGIT_BITS = 4

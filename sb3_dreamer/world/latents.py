@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sb3_dreamer.config import ModelSettings
 from sb3_dreamer.nn.distributions import (
     categorical_entropy,
     categorical_kl,
@@ -17,7 +18,6 @@ from sb3_dreamer.nn.distributions import (
     sample_one_hot,
 )
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings import ModelSettings
 
 
 def _sigmoid2(x: Tensor) -> Tensor:

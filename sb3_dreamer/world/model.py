@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
+from sb3_dreamer.config import Settings
 from sb3_dreamer.nn.layers import MLP, Style, dropped, is_frozen, shrink_weights
 from sb3_dreamer.nn.outputs import make_output
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.nn.scan import scan
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.centering import Centering
 from sb3_dreamer.world.decoder_free import Inverse, Nothing, Redundancy
 from sb3_dreamer.world.encoder import Encoder

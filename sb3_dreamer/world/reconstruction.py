@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from sb3_dreamer.config import Settings
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.decoder import Decoder
 from sb3_dreamer.world.inputs import flat_width
 from sb3_dreamer.world.representation import Representation

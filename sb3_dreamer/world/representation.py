@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from sb3_dreamer.config import Settings
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings import Settings
 from sb3_dreamer.world.specs import Observed, Sizes
 
 

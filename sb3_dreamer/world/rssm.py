@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sb3_dreamer.config import ModelSettings
 from sb3_dreamer.nn.distributions import one_hot
 from sb3_dreamer.nn.layers import MLP, Linear, NormAct, Style
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings import ModelSettings
 from sb3_dreamer.world.cells import CELLS
 from sb3_dreamer.world.inputs import Inputs
 from sb3_dreamer.world.latents import LATENTS

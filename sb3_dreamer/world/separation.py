@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from sb3_dreamer.config import Settings
+from sb3_dreamer.config.validation import NonNegativeFloat, PositiveInt
 from sb3_dreamer.nn.layers import MLP, Linear, frozen
 from sb3_dreamer.nn.runtime import Runtime, SelfTrained
 from sb3_dreamer.nn.scan import scan
-from sb3_dreamer.settings import Settings
-from sb3_dreamer.settings.validation import NonNegativeFloat, PositiveInt
 from sb3_dreamer.world.decoder import Decoder
 from sb3_dreamer.world.encoder import Encoder
 from sb3_dreamer.world.representation import Representation, Views

@@ -11,12 +11,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from sb3_dreamer.config import ModelSettings, Settings
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.distributions import sample_one_hot
 from sb3_dreamer.nn.layers import Style, is_frozen
 from sb3_dreamer.nn.moments import move_towards
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings import ModelSettings, Settings
 from sb3_dreamer.world.inputs import Inputs
 from sb3_dreamer.world.rssm import RSSM, Carry
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec, Observed

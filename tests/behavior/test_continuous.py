@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from sb3_dreamer.behavior.continuous import DISTRIBUTIONS
-from sb3_dreamer.settings import PolicySettings
+from sb3_dreamer.config import PolicySettings
 
 COUNT = 50_000
 NOISE = torch.distributions.Normal(0, 1).icdf((torch.arange(COUNT)[:, None] + 0.5) / COUNT)

@@ -9,7 +9,7 @@ from sb3_dreamer.agent import UpdateSpec
 from sb3_dreamer.behavior.imagination import imagine
 from sb3_dreamer.behavior.returns import RewardScale
 from sb3_dreamer.behavior.temperature import Temperature
-from sb3_dreamer.settings import ActorCriticSettings
+from sb3_dreamer.config import ActorCriticSettings
 from sb3_dreamer.world.specs import ActionSpec
 from tests.support import random_batch, runtime, tiny_agent
 

@@ -7,8 +7,8 @@ from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
 from sb3_dreamer import make_env
-from sb3_dreamer.algorithm.env_setup import as_vec_env
 from sb3_dreamer.envs.time_limits import has_long_episodes
+from sb3_dreamer.training.env_setup import as_vec_env
 from tests.support import Samples, tiny
 
 CARTPOLE = "dm_control/cartpole-swingup-v0"

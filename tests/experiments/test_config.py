@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from sb3_dreamer import Dreamer
 from sb3_dreamer.cli import main
+from sb3_dreamer.config.foreign import FOREIGN
 from sb3_dreamer.experiments import config
 from sb3_dreamer.experiments.document import ConfigError, Document
-from sb3_dreamer.settings.foreign import FOREIGN
 from tests.support import tiny
 
 TYPED = """\

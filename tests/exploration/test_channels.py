@@ -9,8 +9,8 @@ import pytest
 import torch
 from scipy import integrate, stats
 
+from sb3_dreamer.arguments import resolve
 from sb3_dreamer.behavior.actor import Actor, action_noise, uniform_action
-from sb3_dreamer.configure.arguments import resolve
 from sb3_dreamer.exploration import EXPLORATIONS
 from sb3_dreamer.exploration.information import channel_information
 from sb3_dreamer.exploration.mixtures import _every_sequence

@@ -21,11 +21,11 @@ from gymnasium import spaces
 
 from sb3_dreamer import Dreamer
 from sb3_dreamer.callbacks.report import ReportCallback
+from sb3_dreamer.config.presets import PRESETS
 from sb3_dreamer.exploration import EXPLORATIONS
 from sb3_dreamer.learner.cuda_graphs import upload
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import Runtime
-from sb3_dreamer.settings.presets import PRESETS
 from sb3_dreamer.world.model import REPRESENTATIONS
 from tests.learner import accelerator
 from tests.learner.accelerator import DEVICE

@@ -11,10 +11,10 @@ from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
 
+from sb3_dreamer.config.presets import PRESETS
 from sb3_dreamer.exploration import EXPLORATIONS
 from sb3_dreamer.learner import graphs
 from sb3_dreamer.learner.tape import Tape
-from sb3_dreamer.settings.presets import PRESETS
 from sb3_dreamer.world.model import REPRESENTATIONS
 from tests.learner.test_accelerator import BOX, CHOICE, SEEN, SMALL, SMALLER, Masked
 from tests.support import Samples, changed, tiny, training_state

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from sb3_dreamer.config import OptimizerSettings
 from sb3_dreamer.nn.eigenbasis import Eigenbasis
 from sb3_dreamer.nn.layers import Precision
 from sb3_dreamer.nn.optimizer import Optimizer
-from sb3_dreamer.settings import OptimizerSettings
 from tests.support import changed
 
 

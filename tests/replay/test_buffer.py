@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sb3_dreamer.config import ScheduleSettings
 from sb3_dreamer.replay import Sampler, SequenceReplayBuffer, Steps
-from sb3_dreamer.replay.buffer import Episode
 from sb3_dreamer.replay.file import read_replay, write_replay
 from sb3_dreamer.replay.journal import Journal
 from sb3_dreamer.replay.store import Column
-from sb3_dreamer.settings import ScheduleSettings
+from sb3_dreamer.spaces.episode import Episode
 
 NUMBER = Column((), np.dtype(np.float32))
 

@@ -12,10 +12,10 @@ import pytest
 from gymnasium import spaces
 
 from sb3_dreamer import Dreamer, SequenceReplayBuffer
+from sb3_dreamer.config import ScheduleSettings
 from sb3_dreamer.replay import store
-from sb3_dreamer.replay.buffer import Episode
 from sb3_dreamer.replay.store import Column, Store
-from sb3_dreamer.settings import ScheduleSettings
+from sb3_dreamer.spaces.episode import Episode
 from tests.support import Samples, changed, stored, tiny, training_state
 
 SEEN = spaces.Dict({"image": spaces.Box(0, 255, (16, 16, 3), np.uint8), "vector": spaces.Box(-1, 1, (2,))})

@@ -1,6 +1,7 @@
 """The models of tests/data/defaults_1: each variant of the default agent in format 1, with small networks.
 
 The last release of that format wrote them, by `write_fixtures`, which also compresses them. They are never rewritten.
+Their pickles name this module, so it cannot move.
 """
 
 import json

@@ -9,10 +9,10 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sb3_dreamer.arguments import resolve
 from sb3_dreamer.behavior.actor import action_noise, uniform_action
-from sb3_dreamer.configure.arguments import resolve
-from sb3_dreamer.saving.data import from_data, to_data
-from sb3_dreamer.settings.presets import PRESETS
+from sb3_dreamer.config.presets import PRESETS
+from sb3_dreamer.io.data import from_data, to_data
 from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.spaces.observations import ObservationCodec, observation_specs
 from sb3_dreamer.spaces.structure import AdaptObservation, adapted_space, leaves, lookup

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_dreamer import Dreamer, make_env
+from sb3_dreamer.config import PolicySettings
 from sb3_dreamer.replay.store import Column
-from sb3_dreamer.settings import PolicySettings
 from sb3_dreamer.spaces.observations import ObservationCodec, observation_specs
 from sb3_dreamer.world.inputs import Inputs
 from tests.replay.test_buffer import copy_through_file

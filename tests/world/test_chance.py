@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
+from sb3_dreamer.config import ModelSettings
 from sb3_dreamer.nn.layers import Style
-from sb3_dreamer.settings import ModelSettings
 from sb3_dreamer.world.overfitting import Overfitting
 from sb3_dreamer.world.rssm import RSSM
 from tests.support import runtime, tiny

@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
+from sb3_dreamer.config import PolicySettings, Settings
 from sb3_dreamer.nn.layers import Style
-from sb3_dreamer.settings import PolicySettings, Settings
 from sb3_dreamer.world.decoder import Decoder
 from sb3_dreamer.world.inputs import Inputs
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec, Sizes

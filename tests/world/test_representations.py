@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from sb3_dreamer.agent import Agent, UpdateSpec
-from sb3_dreamer.configure.arguments import resolve
+from sb3_dreamer.arguments import resolve
 from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec
 from tests.support import CPU, random_batch, runtime, tiny, tiny_agent, tiny_arguments

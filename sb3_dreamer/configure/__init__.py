@@ -1,1 +1,0 @@
-"""From `Dreamer`'s arguments to settings."""

@@ -1,1 +1,0 @@
-"""Episode files, and the user's own sequences."""

@@ -1,0 +1,184 @@
+"""Recorded episodes: `.npz` files of ours, those of other Dreamers, and Minari data sets. Nothing is unpickled."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sb3_dreamer.io.dreamer_files import Rows, read_rows, streams
+from sb3_dreamer.io.files import check_fits, opened, replacing
+from sb3_dreamer.spaces.actions import ActionCodec
+from sb3_dreamer.spaces.episode import Arrays, Episode
+from sb3_dreamer.spaces.observations import ObservationCodec
+from sb3_dreamer.spaces.structure import children, lookup
+from sb3_dreamer.spaces.text import Tokens
+from sb3_dreamer.utils.extras import require
+
+if TYPE_CHECKING:
+    from sb3_dreamer.policies import DreamerPolicy
+
+_MINARI = "minari:"
+
+
+def write_episode(path: Path, episode: Episode, policy: "DreamerPolicy") -> None:
+    """In the environment's own units, under Minari's names."""
+    observations, actions = policy.observation_codec, policy.action_codec
+    arrays: dict[str, Any] = _named("observations", observations.decode(episode.observation), observations.bare)
+    arrays |= _named("actions", actions.decode_leaves(episode.action), children(actions.space) is None)
+    is_last = np.arange(len(episode.reward)) == len(episode.reward) - 1
+    arrays |= {"rewards": episode.reward, "terminations": is_last & episode.terminated}
+    if episode.action_masks is not None:
+        arrays["action_masks"] = episode.action_masks[:, actions.mask_order.argsort()]
+    with replacing(path) as file:
+        np.savez_compressed(file, **arrays)
+
+
+def _named(name: str, leaves: Arrays, bare: bool) -> Arrays:
+    return {name if bare else f"{name}/{key}": array for key, array in leaves.items()}
+
+
+def read_episodes(data: Any, policy: "DreamerPolicy") -> Iterator[Episode]:
+    """The episodes of a file, a folder, a Minari data set or "minari:<its id>", or of a list of those."""
+    for on_disk, group in groupby(_sources(data), lambda source: isinstance(source, Path)):
+        if on_disk:
+            for files in streams(list(group)):
+                yield from _stream_episodes(files, policy)
+        else:
+            for episode in (episode for data_set in group for episode in data_set.iterate_episodes()):
+                with _blaming(f"Episode {episode.id} of the Minari data set"):
+                    yield _episode(*_ours(vars(episode), policy.observation_codec, policy.action_codec), policy)
+
+
+@contextmanager
+def _blaming(source: object) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{source} cannot be used: {error}") from error
+
+
+def _minari_data_set(name: str) -> Any:
+    """If a data set lacks its spaces, Minari builds its environment, from whatever entry point its files name."""
+    minari = require("minari", "offline")
+    metadata = minari.storage.get_dataset_path(name) / "data" / "metadata.json"
+    if metadata.is_file() and not {"observation_space", "action_space"} <= json.loads(metadata.read_bytes()).keys():
+        raise ValueError(
+            f"The Minari data set {name} does not record its spaces, so loading it runs code that its files name. If "
+            f"you trust it, pass minari.load_dataset({name!r}) in place of its id."
+        )
+    return minari.load_dataset(name)
+
+
+def _sources(data: Any) -> Iterator[Any]:
+    """The paths of files, and Minari data sets."""
+    if isinstance(data, str) and data.startswith(_MINARI):
+        data = _minari_data_set(data.removeprefix(_MINARI))
+    if isinstance(data, list | tuple):
+        for part in data:
+            yield from _sources(part)
+    elif hasattr(data, "iterate_episodes"):
+        yield data
+    elif isinstance(data, str | os.PathLike):
+        path = Path(data)
+        files = sorted(file for file in path.rglob("*.npz") if file.name[0] != ".") if path.is_dir() else [path]
+        if not files or not path.exists():
+            raise FileNotFoundError(f"There is no .npz file at {path}. For a Minari data set, write 'minari:<its id>'.")
+        yield from files
+    else:
+        raise TypeError(
+            f"data must be a path, a Minari data set, 'minari:<its id>' or a list of those, not {data!r:.80}."
+        )
+
+
+def _stream_episodes(files: list[Path], policy: "DreamerPolicy") -> Iterator[Episode]:
+    """The episodes of files that follow one another, so that an episode may go on from one into the next."""
+    observations, actions = policy.observation_codec, policy.action_codec
+    unfinished: Rows | None = None
+    for file in files:
+        with _blaming(file):
+            record = _arrays(file)
+            if "rewards" in record or "reward" not in record:
+                yield _with_masks(_episode(*_ours(record, observations, actions), policy), record, actions)
+                continue
+            rows = read_rows(record, file.name, observations.specs, actions)
+            parts = (rows if unfinished is None else unfinished.followed_by(rows)).episodes()
+            unfinished = None if file == files[-1] else parts.pop()
+            # A chunk may begin or end with a single row of an episode, which holds no step.
+            for part in (part for part in parts if len(part.reward) > 1):
+                yield _episode(part.observation, part.action[:-1], part.reward[1:], part.is_terminal[1:], policy)
+
+
+def _arrays(path: Path) -> Arrays:
+    if not zipfile.is_zipfile(path):
+        raise ValueError("It is not an .npz file, or it is cut short.")
+    with opened(path) as archive:
+        check_fits(sum(member.file_size for member in archive.infolist()), "It")
+    arrays = {}
+    with np.load(path, allow_pickle=False) as file:
+        for key in file.files:
+            try:
+                arrays[key] = file[key]
+            except ValueError as error:
+                fault = (
+                    "holds Python objects, which are never unpickled"
+                    if "pickle" in str(error)
+                    else f"is damaged ({error})"
+                )
+                raise ValueError(f"{key!r} {fault}.") from None
+    return arrays
+
+
+def _entry(record: Mapping[str, Any], key: str) -> Any:
+    try:
+        return lookup(record, key)
+    except KeyError:
+        raise ValueError(f"It lacks {key!r}. It has {', '.join(record)}.") from None
+
+
+def _episode(seen: dict[str, Any], action: np.ndarray, reward: Any, ends: Any, policy: "DreamerPolicy") -> Episode:
+    observations = policy.observation_codec
+    for key, leaf in observations.leaves.items():
+        if isinstance(leaf, Tokens) and key in seen and np.asarray(seen[key]).dtype.kind not in "iu":
+            seen[key] = np.array([leaf.encode(str(text)) for text in seen[key]])
+    observation, batched = observations.encode(next(iter(seen.values())) if observations.bare else seen)
+    reward, ends = np.asarray(reward, np.float32), np.asarray(ends, bool)
+    count = len(next(iter(observation.values()))) if batched else 1
+    if count < 2 or not (reward.shape == ends.shape == action.shape[:1] == (count - 1,)):
+        raise ValueError(
+            f"T steps need T + 1 observations, and T actions, rewards and terminations, but there are {count} "
+            f"observations, {len(action)} actions, {reward.shape} rewards and {ends.shape} terminations."
+        )
+    if (faulty := ~np.isfinite(reward)).any():
+        raise ValueError(f"The reward of step {faulty.argmax()} is {reward[faulty][0]}.")
+    if ends[:-1].any():
+        raise ValueError(f"It goes on after terminating at step {ends.argmax()} of an episode.")
+    return Episode(observation, action, reward, bool(ends[-1]))
+
+
+def _with_masks(episode: Episode, record: Arrays, actions: ActionCodec) -> Episode:
+    if "action_masks" not in record:
+        return episode
+    masks, shape = record["action_masks"], (len(episode.reward), len(actions.mask_order))
+    if masks.shape != shape:
+        raise ValueError(f"'action_masks' needs a row for each action, so shape {shape}, but has {masks.shape}.")
+    return episode._replace(action_masks=masks.astype(bool)[:, actions.mask_order])
+
+
+def _ours(
+    record: Mapping[str, Any], observations: ObservationCodec, actions: ActionCodec
+) -> tuple[dict[str, Any], np.ndarray, Any, Any]:
+    seen = {key: _entry(record, "observations" + f"/{key}" * (not observations.bare)) for key in observations.specs}
+    if children(actions.space) is None:
+        taken = _entry(record, "actions")
+    else:
+        taken = {key: _entry(record, f"actions/{key}") for key in actions.leaves}
+    if (cut := np.ravel(record.get("truncations", ()))[:-1]).any():
+        raise ValueError(f"It goes on after being truncated at step {cut.argmax()}. A file holds one episode.")
+    return seen, actions.clipped(actions.encode(taken)[0]), _entry(record, "rewards"), _entry(record, "terminations")

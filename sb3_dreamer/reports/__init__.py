@@ -1,1 +1,0 @@
-"""Diagnostics and pictures of what a world model knows."""

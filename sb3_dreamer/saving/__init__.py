@@ -1,1 +1,0 @@
-"""Files that survive crashes and later releases, and that run no code when they are opened."""
