@@ -505,20 +505,44 @@ class Dreamer(BaseAlgorithm):
         """
         return self.policy.value(state, task)
 
+    def with_action(self, state: State, action: Any) -> State:
+        """The state to pass to the next `predict`, if you take another action than the one that it chose.
+
+        :param state: A state that `predict` returned. It is not changed.
+        :param action: The action that the environment gets, or one for each environment.
+        :return: The state that remembers this action.
+        """
+        return queries.with_action(self.policy, state, action)
+
     def imagine(
-        self, observations: Any, actions: Any, deterministic: bool = True, *, samples: int | None = None
+        self,
+        observations: Any = None,
+        actions: Any = None,
+        deterministic: bool = True,
+        *,
+        samples: int | None = None,
+        state: State | None = None,
+        steps: int | None = None,
+        task: ArrayLike | None = None,
+        decode: bool = True,
     ) -> Prediction:
-        """Watches the observations, and then predicts the outcome of each further action without seeing it.
+        """Starts from observations or from a `state`, and predicts the outcome of each further action.
 
         :param observations: P observations from an episode's start, each as `predict` takes it, in a list. An array
             with time first, or a dict of them, will do too.
-        :param actions: More than P - 1 actions, where action t follows observation t.
-        :param deterministic: Whether to take the modes of the latent states.
+        :param actions: Action t follows observation t, so the first P - 1 are only watched. From a `state`, all are
+            predicted. A batch of plans, as (steps, plans, ...), may share a single start.
+        :param deterministic: Whether to take the modes of the latent states and of the actor.
         :param samples: The number of futures to draw, whatever `deterministic` is. They make a new first axis.
-        :return: One prediction for each action from number P - 1 on.
+        :param state: What `predict` returned, in place of `observations`.
+        :param steps: The number of steps to predict. The policy acts where `actions` run out. From a `state` with no
+            `actions`, it begins with the action that `predict` returned.
+        :param task: The policy's task vector, as in `predict`.
+        :param decode: Whether to predict observations too. With images, that takes most of the time.
+        :return: One prediction for each step.
         """
-        samples = checked(samples, PositiveInt | None, "samples")
-        return queries.imagine(self.policy, observations, actions, deterministic, samples)
+        samples, steps = checked(samples, PositiveInt | None, "samples"), checked(steps, PositiveInt | None, "steps")
+        return queries.imagine(self.policy, observations, actions, deterministic, samples, state, steps, task, decode)
 
     def intrinsic_reward(self, observations: Any, actions: Any) -> np.ndarray:
         """What the explorer makes of each step, before it is standardised. Empowerment is in nats.

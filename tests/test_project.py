@@ -15,6 +15,7 @@ EXAMPLES = {
     "own_sampler": ({"steps": 200, "half_life": 0.1}, "end in the newest 1."),
     "own_encoder": ({"steps": 264}, "in 96 numbers"),
     "own_explorer": ({"steps": 270}, "The heat maps are in"),
+    "planning": ({"steps": 270, "length": 2}, "was asked for 2.8"),
     "real_time": ({"seconds": 0.2}, "4 actions"),
     "own_representation": ({"steps": 270}, "Mean return: "),
     "stock": ({"steps": 270, "episodes": 2}, "The optimum is 1"),

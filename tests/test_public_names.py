@@ -15,7 +15,7 @@ SHOWN = {
         Explorer Representation Sampler SequenceReplayBuffer Imagined Observed Prediction Sizes Batch""",
     sb3_dreamer.Dreamer: """learn train predict save load save_replay_buffer load_replay_buffer set_env dump_logs
         learn_offline load_episodes save_episodes export dream_env imagine intrinsic_reward value adapt train_on freeze
-        thaw attach attached sizes""",
+        with_action thaw attach attached sizes""",
     sb3_dreamer.Runtime: "normal uniform run",
 }
 KEYS = {

@@ -1,6 +1,6 @@
 """Observations and actions that the user supplies, as tensors over time."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +24,6 @@ class Sequences(NamedTuple):
     def observed_steps(self) -> int:
         return len(next(iter(self.observation.values())))
 
-    def tiled(self, copies: int) -> "Sequences":
-        """The whole batch that many times over, along the batch axis."""
-        observation = {key: torch.cat([x] * copies, 1) for key, x in self.observation.items()}
-        return Sequences(observation, torch.cat([self.action] * copies, 1), True)
-
 
 def _steps(values: Any, name: str) -> list[Any]:
     """A list over time, from a list or an array, or from a dict of them."""
@@ -43,28 +38,52 @@ def _steps(values: Any, name: str) -> list[Any]:
         ) from None
 
 
+def _batch_size(sizes: Iterable[int | None], name: str) -> int | None:
+    """The one size that all have. None stands for no batch."""
+    if len(found := set(sizes)) > 1:
+        listed = " and ".join(sorted("no batch" if size is None else str(size) for size in found))
+        raise ValueError(f"All {name} must have the same batch size, but have {listed}.")
+    return next(iter(found), None)
+
+
+def read_observations(policy: DreamerPolicy, observations: Any) -> tuple[dict[str, Tensor], int | None]:
+    """(P, B, ...) by key, and B, or None if they are no batch."""
+    seen = [policy.observation_codec.encode(step) for step in _steps(observations, "observations")]
+    if not seen:
+        raise ValueError("There are 0 observations. At least one observation is needed.")
+    sizes = (len(next(iter(arrays.values()))) if batched else None for arrays, batched in seen)
+    size = _batch_size(sizes, "observations")
+    stacked = {key: np.stack([arrays[key] for arrays, _ in seen]) for key in seen[0][0]}
+    return {key: torch.from_numpy(x).to(policy.device) for key, x in stacked.items()}, size
+
+
+def read_actions(policy: DreamerPolicy, actions: Any) -> tuple[Tensor, int | None]:
+    """(L, B, A), encoded, and B, or None if they are no batch."""
+    steps = _steps(actions, "actions")
+    if any(getattr(step, "size", None) == 0 for step in steps):
+        raise ValueError("The actions are an empty batch.")
+    taken = [policy.action_codec.encode(step) for step in steps]
+    size = _batch_size((len(array) if batched else None for array, batched in taken), "actions")
+    stacked = np.array([array for array, _ in taken], np.float32)
+    stacked = stacked.reshape(len(taken), size or 1, policy.action_codec.spec.size)
+    return torch.from_numpy(stacked).to(policy.device), size
+
+
+def require_actions_between(observations: int, actions: int) -> None:
+    if actions < observations - 1:
+        raise ValueError(
+            f"There are {observations} observations and {actions} actions. An action is needed between each two."
+        )
+
+
 @default_modes()
 def read(policy: DreamerPolicy, observations: Any, actions: Any) -> Sequences:
-    seen = [policy.observation_codec.encode(step) for step in _steps(observations, "observations")]
-    taken = [policy.action_codec.encode(step) for step in _steps(actions, "actions")]
-    if not seen or len(taken) < len(seen) - 1:
-        raise ValueError(
-            f"There are {len(seen)} observations and {len(taken)} actions. At least one observation is needed, and an "
-            "action between each two."
-        )
-    counts = [(len(next(iter(arrays.values()))), batched) for arrays, batched in seen]
-    counts += [(len(array), batched) for array, batched in taken]
-    if len(set(counts)) > 1:
-        found = sorted({str(count) if batched else "no batch" for count, batched in counts})
-        raise ValueError(f"All observations and actions must have the same batch size, but have {' and '.join(found)}.")
-    (count, batched), device = counts[0], policy.device
-    observation = {
-        key: torch.from_numpy(np.stack([arrays[key] for arrays, _ in seen])).to(device) for key in seen[0][0]
-    }
-    action = np.array([array for array, _ in taken], np.float32).reshape(
-        len(taken), count, policy.action_codec.spec.size
-    )
-    return Sequences(observation, torch.from_numpy(action).to(device), batched)
+    (observation, size), (action, action_size) = read_observations(policy, observations), read_actions(policy, actions)
+    if len(action):
+        _batch_size((size, action_size), "observations and actions")
+    given = Sequences(observation, action.expand(-1, size or 1, -1), size is not None)
+    require_actions_between(given.observed_steps, len(action))
+    return given
 
 
 @default_modes()
