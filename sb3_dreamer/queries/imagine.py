@@ -26,6 +26,8 @@ from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.rollout import Driver, open_loop
 from sb3_dreamer.world.rssm import Carry
 
+# The most states that the heads read at once. On a CPU, their layers' outputs then stay in the cache.
+_ROWS_AT_ONCE = 2048
 # The most numbers that are decoded at once. A decoder of images needs many times that for its layers.
 _DECODED_AT_ONCE = 2**21
 
@@ -91,7 +93,7 @@ def imagine(
         if steps is not None and (left := steps - len(start.plan)):
             tasks = tasks if tasks is None or len(tasks) == 1 else tasks.repeat(copies, 1)
             noise = None if deterministic else action_noise(networks.actor.spec, policy.draws, left, len(carry))
-            driver = Driver(_act, (world, networks.actor, tasks), (None if noise is None else noise.to(carry.device),))
+            driver = closed_loop(world, networks.actor, tasks, None if noise is None else noise.to(carry.device))
             rollouts.append(roll_forward(world, carry, driver, left, draws))
         # `cat` would copy a single part, at a tenth of the rollout's cost.
         parts = [(each.feature[1:], each.action) for each in rollouts]
@@ -104,6 +106,11 @@ def imagine(
         return np.ascontiguousarray(x if samples else x[0])
 
     return tree_map_only(np.ndarray, shaped, prediction)
+
+
+def closed_loop(world: WorldModel, actor: Actor, task: Tensor | None, noise: Tensor | None) -> Driver:
+    """Takes the actor's actions: samples with (H, N, ...) `action_noise`, or modes without."""
+    return Driver(_act, (world, actor, task), (noise,))
 
 
 def _act(carry: Carry, world: WorldModel, actor: Actor, task: Tensor | None, noise: Tensor | None) -> tuple[Tensor]:
@@ -177,13 +184,14 @@ def _predict(
 ) -> Prediction:
     """As (H, N, ...), for (H, N, F) imagined states and the actions that led to them."""
     rows, shape, codec = feature.flatten(0, 1), feature.shape[:2], policy.observation_codec
-    reward, discount = (x.reshape(shape) for x in world.predict(rows))
+    at_once = _ROWS_AT_ONCE if rows.is_cpu else len(rows)
+    reward, discount = (torch.cat(x).view(shape) for x in zip(*map(world.predict, rows.split(at_once)), strict=True))
     # As `terminal_chance`, without a second pass through the continue head.
     chance = (1 - discount / max(world.gamma, 1e-6)).clamp(0, 1)
     last, after_end = find_ends(chance, draws)
     decoded = {}
     if decode:
-        at_once = max(1, _DECODED_AT_ONCE // sum(map(flat_width, world.inputs.given.values())))
+        at_once = min(at_once, max(1, _DECODED_AT_ONCE // sum(map(flat_width, world.inputs.given.values()))))
         pieces = [codec.decode_predicted(world.decode(piece, exact=True)) for piece in rows.split(at_once)]
         shown = last.cpu().numpy() * shape[1] + np.arange(shape[1])
         decoded = {key: np.concatenate([piece[key] for piece in pieces]).take(shown, 0) for key in pieces[0]}

@@ -134,6 +134,7 @@ def test_the_live_state_predicts_as_the_whole_history_does(seen, acts):
 def test_a_batch_of_plans_is_each_plan_alone(seen, acts, monkeypatch):
     model, observations = shaken(seen, acts), [seen.sample(), seen.sample()]
     monkeypatch.setattr("sb3_dreamer.queries.imagine._DECODED_AT_ONCE", 10)
+    monkeypatch.setattr("sb3_dreamer.queries.imagine._ROWS_AT_ONCE", 7)
     state, batch = live_state(model, observations[:1], []), batch_space(acts, 3)
     plans = [batch.sample() for _ in range(4)]
     for start in ({"state": state}, {"observations": observations[:1]}, {"observations": observations}):
