@@ -13,6 +13,7 @@ from sb3_dreamer.behavior.continuation import Continuation
 from sb3_dreamer.behavior.critic import Critic
 from sb3_dreamer.behavior.data_policy import DataPolicy
 from sb3_dreamer.behavior.imagination import Imagined, checked_reward, imagine, score_rollout, starts_of
+from sb3_dreamer.behavior.limits import CostCritic
 from sb3_dreamer.config import Settings
 from sb3_dreamer.exploration import Intrinsic, Strategy, strategy_for
 from sb3_dreamer.nn.layers import frozen, is_frozen, use_glorot
@@ -45,6 +46,8 @@ class UpdateSpec(NamedTuple):
     """Whether `behavior` includes the task's actor and critic, or the explorer's alone."""
     offline: bool = False
     """Whether the task's actor is held to the replayed actions."""
+    adapting: bool = False
+    """Whether the update is one of `adapt`, so that the replay does not show where the task's actor leads."""
 
 
 class Outcome(NamedTuple):
@@ -73,6 +76,10 @@ class Agent(nn.Module):
         self.actor = Actor(self.sizes, settings)
         self.critic = Critic(self.sizes, settings)
         self.exploration = strategy_for(self.sizes, settings)
+        limited = settings.cost_limit is not None
+        self.cost_critic = CostCritic(self.sizes, settings) if limited else None
+        limits_explorer = limited and self.exploration.has_own_actor
+        self.explorer_cost_critic = CostCritic(self.sizes, settings) if limits_explorer else None
         work = settings.batch_size * settings.batch_length * sum(p.numel() for p in self.parameters())
         self.is_small = is_small(work, settings.schedule_kwargs.pipelined)
         if (initializer := settings.policy_kwargs.initializer) != "normal":
@@ -138,7 +145,8 @@ class Agent(nn.Module):
         """
         observed = self._observe(batch, spec, runtime)
         terms = self._supervised_terms(batch, observed, spec, runtime)
-        imagined = self._imagination_terms(self._world(spec).replayed(observed), spec, runtime) if spec.behavior else ()
+        world = self.imagining_world(spec)
+        imagined = self._imagination_terms(world.replayed(observed), spec, runtime) if spec.behavior else ()
         return Outcome(*merge_terms([*terms, *imagined]), observed)
 
     def replay_losses(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Outcome:
@@ -155,7 +163,7 @@ class Agent(nn.Module):
         return Outcome(*merge_terms(self._imagination_terms(replayed, spec, runtime)))
 
     def _observe(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Observed:
-        clone, world = self._clone(spec), self._world(spec)
+        clone, world = self._clone(spec), self.imagining_world(spec)
         with torch.set_grad_enabled(spec.world and torch.is_grad_enabled()):
             return world.observe(batch if clone is None else clone.blurred(batch, world.inputs, runtime), runtime)
 
@@ -166,18 +174,18 @@ class Agent(nn.Module):
             yield self.world.losses(observed, runtime)
         if not spec.behavior:
             return
-        world, strategy = self._world(spec), self._strategy(spec.explore)
+        world, strategy = self.imagining_world(spec), self._strategy(spec.explore)
         yield strategy.losses(world, self.actor, observed, runtime), strategy.metrics()
         if (clone := self._clone(spec)) is not None:
             loss = clone.cloning_loss(batch, world.inputs, observed.feature, runtime)
             yield {"cloning": loss}, {"actions_explained": clone.explained.clone()}
 
     def _imagination_terms(self, replayed: Replayed, spec: UpdateSpec, runtime: Runtime) -> Iterator[Terms]:
-        task, world, override = Stream("critic", self.critic, on_replay=True), self._world(spec), spec.override
+        task, world, override = Stream("critic", self.critic, on_replay=True), self.imagining_world(spec), spec.override
         if override is not None:
             task = Stream("critic", self.critic, reward=lambda imagined, _: self._reward(override, world, imagined))
         if self.world.centering is not None and spec.task:
-            # The rewards of `adapt` are not centred.
+            # A user's own rewards are not centred.
             runtime.defer(
                 self.world.centering.set_value_offset,
                 self.world.centering.discounted_offset(world.gamma) * (not override),
@@ -190,7 +198,10 @@ class Agent(nn.Module):
         self, name: str, actor: Actor, streams: list[Stream], replayed: Replayed, spec: UpdateSpec, runtime: Runtime
     ) -> Iterator[Terms]:
         """The losses of the actor called `name`, and of its critics."""
-        world, settings = self._world(spec), self.settings
+        world, settings = self.imagining_world(spec), self.settings
+        for prefix, (limited, critic) in self.limited_actors(spec).items():
+            if limited is actor:
+                streams = [*streams, critic.stream(f"{prefix}cost_critic", world)]
         start, continuation = starts_of(replayed.feature, settings), self._continuation(actor, spec)
         if continuation is not None:
             start = continuation.starts(start, starts_of(replayed.is_terminal, settings), runtime)
@@ -233,6 +244,8 @@ class Agent(nn.Module):
         """Forgets the scale of the task's returns and its entropy weight, which mean nothing under another reward."""
         self.critic.reset_scales()
         self.actor.temperature.reset()
+        if self.cost_critic is not None:
+            self.cost_critic.restart_multiplier()
         if self.average is not None:
             self.average.count.zero_()
 
@@ -256,9 +269,20 @@ class Agent(nn.Module):
         if spec.behavior:
             groups |= {"actor": self.actor, "critic": self.critic} if spec.task else {}
             groups |= {} if (clone := self._clone(spec)) is None else {"data_policy": clone}
+            for prefix, (actor, critic) in self.limited_actors(spec).items():
+                if spec.task or actor is not self.actor:
+                    groups[f"{prefix}cost_critic"] = critic
             parts = self._strategy(spec.explore).named_children()
             groups |= {f"exploration_{name}": part for name, part in parts}
         return groups
+
+    def limited_actors(self, spec: UpdateSpec) -> dict[str, tuple[Actor, CostCritic]]:
+        """The actors that are held to `cost_limit`, with their critics of the cost, by the prefix of their logs."""
+        found = {} if self.cost_critic is None else {"": (self.actor, self.cost_critic)}
+        if spec.explore and self.explorer_cost_critic is not None:
+            assert isinstance(self.exploration.actor, Actor)
+            found["explorer_"] = self.exploration.actor, self.explorer_cost_critic
+        return found
 
     def self_trained(self) -> dict[str, SelfTrained]:
         """The modules that step an optimiser of their own inside an update, by their path."""
@@ -269,15 +293,17 @@ class Agent(nn.Module):
         """What can be frozen, by name."""
         world, rssm = self.world, self.world.rssm
         prior: list[nn.Module] = [part for part in (rssm.priors, rssm.shared_posterior) if part is not None]
+        heads = world.reward_head, world.continue_head, world.mask_head, world.cost_head
+        behavior = self.actor, self.critic, self.exploration, self.cost_critic, self.explorer_cost_critic
         return {
             "posterior": [world.encoder, *(part for part in rssm.children() if part not in prior)],
             "prior": prior,
             "decoder": [world.representation],
-            "heads": [head for head in (world.reward_head, world.continue_head, world.mask_head) if head is not None],
-            "behavior": [self.actor, self.critic, self.exploration],
+            "heads": [head for head in heads if head is not None],
+            "behavior": [part for part in behavior if part is not None],
         }
 
-    def _world(self, spec: UpdateSpec) -> WorldModel:
+    def imagining_world(self, spec: UpdateSpec) -> WorldModel:
         """While the world model does not train, its average takes its place: that predicts better, and users get it."""
         return self.world if spec.world else (self.average or self).world
 
@@ -286,7 +312,7 @@ class Agent(nn.Module):
 
     def _continuation(self, actor: Actor, spec: UpdateSpec) -> Continuation | None:
         """What continues this actor's rollouts, if it is the task's and the replay does not show where it leads."""
-        unseen = spec.override is not None or (spec.explore and not self.exploration.shares_actor)
+        unseen = spec.adapting or (spec.explore and not self.exploration.shares_actor)
         return self.continuation if actor is self.actor and unseen and not spec.offline else None
 
     def _clone(self, spec: UpdateSpec) -> DataPolicy | None:

@@ -23,11 +23,10 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import configure_logger
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize, unwrap_vec_normalize
-from torch import Tensor, nn
+from torch import nn
 
 from sb3_dreamer.agent import RewardOverride
 from sb3_dreamer.arguments import NO_NOISE, check_actions, readings, resolve, revise
-from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.config import Settings
 from sb3_dreamer.config.foreign import FOREIGN
 from sb3_dreamer.config.model import Part
@@ -62,6 +61,7 @@ from sb3_dreamer.training.env_setup import (
     is_spaces_only,
     require_image,
 )
+from sb3_dreamer.training.own_reward import RewardFunction, own_reward
 from sb3_dreamer.training.trainer import Trainer
 from sb3_dreamer.training.vec_normalize import (
     find_normalizer,
@@ -73,7 +73,7 @@ from sb3_dreamer.world.specs import ObservationSpec, Sizes
 
 _SHOWN = (
     *("learning_rate", "gamma", "batch_size", "batch_length", "buffer_size", "learning_starts", "train_ratio"),
-    *("train_freq", "horizon", "explore_until"),
+    *("train_freq", "horizon", "explore_until", "cost_limit"),
 )
 
 
@@ -100,6 +100,8 @@ class _Setting:
             )
         if value is None and self.name != "explore_until":
             raise TypeError(f"{self.name} cannot be set to None.")
+        if self.name == "cost_limit" and model.settings.cost_limit is None:
+            raise ValueError("The model has learned no cost. Pass cost_limit when you build it.")
         model._reconfigure(revise(model.settings, {self.name: value}))
 
 
@@ -138,6 +140,10 @@ class Dreamer(BaseAlgorithm):
         updates that it earns are made after it, and `learn` ends only with a whole one. The default is one step.
     :param horizon: The steps of an imagined rollout.
     :param gamma: The discount. Under "fast" it is 0.99, or 0.995 with a `TimeLimit` of over 500 steps.
+    :param cost_limit: The most that `info["cost"]` may sum to in an episode, on average. The return is maximised
+        within that limit.
+    :param reward_fn: A reward of your own, as in `adapt`, or its dotted name. The actor pursues it in place of the
+        environment's.
     :param action_noise: A dict of `kind`, `amount`, `half_life`, `floor` and `evaluation`, or an SB3 `ActionNoise`.
     :param replay_buffer_class: A subclass of `SequenceReplayBuffer`, or SB3's `HerReplayBuffer` for goals.
     :param replay_buffer_kwargs: `folder` keeps the replay on disk, `compress` compresses its frames, and
@@ -167,6 +173,7 @@ class Dreamer(BaseAlgorithm):
     train_freq = _Setting(shown=lambda pair: TrainFreq(pair[0], TrainFrequencyUnit(pair[1])))
     horizon = _Setting()
     explore_until = _Setting()
+    cost_limit = _Setting()
     batch_length = _Setting(fixed=True)
     buffer_size = _Setting(fixed=True)
 
@@ -193,6 +200,8 @@ class Dreamer(BaseAlgorithm):
         train_freq: int | tuple[int, str] | TrainFreq | None = None,
         horizon: int | None = None,
         gamma: float | None = None,
+        cost_limit: float | None = None,
+        reward_fn: RewardFunction | str | None = None,
         action_noise: ActionNoise | dict[str, Any] | None = None,
         replay_buffer_class: type[SequenceReplayBuffer | HerReplayBuffer] | str | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
@@ -211,7 +220,9 @@ class Dreamer(BaseAlgorithm):
         **unknown: Any,
     ) -> None:
         arguments = {key: value for key, value in locals().items() if key in persistence.SETTINGS}
-        check_keys(unknown, [*persistence.SETTINGS, *persistence.OPTIONS, "device"], "the arguments of Dreamer")
+        check_keys(
+            unknown, [*persistence.SETTINGS, *persistence.OPTIONS, "reward_fn", "device"], "the arguments of Dreamer"
+        )
         if isinstance(policy, str) and policy not in self.policy_aliases:
             raise ValueError(f"Policy {policy} unknown. {suggestion(policy, self.policy_aliases)}")
         if callable(learning_rate):
@@ -255,6 +266,7 @@ class Dreamer(BaseAlgorithm):
             if env is None:
                 raise ValueError("Dreamer needs an environment to build its networks. Only Dreamer.load works without.")
             self._setup_model()
+            self.reward_fn = reward_fn
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in FOREIGN and hasattr(self, "trainer"):
@@ -271,6 +283,16 @@ class Dreamer(BaseAlgorithm):
         self._learning_rate = rate if callable(rate) else checked(rate, NonNegativeFloat, "learning_rate")
         vars(self)["learning_rate"] = self._learning_rate  # As in `_show_settings`.
         self._setup_lr_schedule()
+
+    @property
+    def reward_fn(self) -> RewardFunction | str | None:
+        """The reward that `learn` pursues, or None for the environment's. A model loaded without it has its name."""
+        own = self.trainer.own_reward
+        return None if own is None else own.name if own.reward is None else own.reward.function
+
+    @reward_fn.setter
+    def reward_fn(self, reward_fn: RewardFunction | str | None) -> None:
+        self.trainer.own_reward = own_reward(reward_fn, self.policy.observation_codec)
 
     def _show_settings(self) -> None:
         """Copies the attributes into `vars(self)`, where trackers such as W&B's callback look for a run's config."""
@@ -577,7 +599,9 @@ class Dreamer(BaseAlgorithm):
 
     # Putting the world model to new uses
 
-    def adapt(self, reward_fn: Callable[[Imagined], Tensor], n_updates: int, tasks: ArrayLike | None = None) -> None:
+    def adapt(
+        self, reward_fn: RewardFunction, n_updates: int, tasks: ArrayLike | None = None, *, keep: bool = False
+    ) -> None:
         """Retrains the task's actor and critic for a new reward, inside the world model, which does not change.
 
         The scale of the returns and the entropy weight start afresh, unless the last update had the same `reward_fn`.
@@ -585,7 +609,10 @@ class Dreamer(BaseAlgorithm):
         :param reward_fn: Takes an `Imagined` of N rollouts of H steps, and returns the (H, N) rewards of the steps.
         :param n_updates: The number of updates. Their rollouts start from replayed states.
         :param tasks: Task vectors as rows, of which each rollout draws one. It needs `policy_kwargs["task_size"]`.
+        :param keep: Whether it becomes the model's `reward_fn`, so that `learn` goes on with it.
         """
+        if checked(keep, bool, "keep") and tasks is not None:
+            raise ValueError("keep=True does not go with tasks: learn collects for one task alone. Leave one out.")
         if not callable(reward_fn):
             raise TypeError(f"reward_fn must be a function of an Imagined, but is {reward_fn!r}.")
         if "behavior" in self.settings.model_kwargs.frozen:
@@ -596,6 +623,8 @@ class Dreamer(BaseAlgorithm):
         reward = queries.RewardInSpace(reward_fn, self.policy.observation_codec)
         override = RewardOverride(reward, self.policy.task_tensor(tasks))
         self.trainer.train(updates, *source, rate, self.logger, override)
+        if keep:
+            self.reward_fn = reward_fn
         if updates:
             self.trainer.search.end()
 
@@ -603,7 +632,7 @@ class Dreamer(BaseAlgorithm):
         """Stops parts from training. Their weights stay bit-identical, and gradients still pass through them.
 
         :param parts: "posterior" (all that gives an observed state: encoder, recurrent cell and posterior), "prior",
-            "decoder" (the representation), "heads" (reward, continue and masks), "world" (those four), or "behavior"
+            "decoder" (the representation), "heads" (reward, cost, continue, masks), "world" (those four), or "behavior"
             (all actors, critics and explorers, which leaves the world model to train alone).
         """
         if not parts:

@@ -25,11 +25,13 @@ class Stream(NamedTuple):
 
     name: str
     critic: Critic
-    weight: float = 1.0
+    weight: Tensor | float = 1.0
     reward: Callable[[Imagined, Runtime], Tensor] | None = None
     """(H, N) for a rollout's steps. None is the task's reward, as the world model predicts it."""
     on_replay: bool = False
     """Whether the critic also learns from the replayed rewards, with gradients into the world model."""
+    has_unit_size: bool = False
+    """Whether `reward` is scaled already, so that a usual one that is not 0 has size 1."""
 
 
 class Advantages(NamedTuple):
@@ -57,7 +59,8 @@ def compute_advantages(
     reward = _reward(stream, world, imagined, settings, runtime)
     # A predicted reward is never quite 0, so only the replayed ones show how large a sparse reward is.
     as_replayed = stream.reward is None and options.reward_momentum == 1
-    runtime.defer(critic.output.calibrate, replayed.reward if as_replayed else reward)
+    if not stream.has_unit_size:
+        runtime.defer(critic.output.calibrate, replayed.reward if as_replayed else reward)
     feature = with_task(imagined.feature, imagined.task, actor.task_size)
     with frozen(critic):
         value = runtime.run_rows(critic.target, feature.flatten(0, 1), floats_per_row=world.sizes.feature)

@@ -37,6 +37,8 @@ class Imagined(NamedTuple):
     task: Tensor | None
     """(N, task_size): the task vector of each rollout, if `adapt` was given any."""
     decode: Callable[[Tensor], dict[str, Tensor]]
+    cost: Tensor | None = None
+    """With a `cost_limit`, the expected cost of arriving at state t + 1."""
 
     @property
     def observation(self) -> dict[str, Tensor]:
@@ -104,11 +106,15 @@ def score_rollout(
     """States, actions and the actor's distributions, with what the world model and the actor make of them."""
     with frozen(world):
         predictions = runtime.run_rows(world.predict, feature.flatten(0, 1), floats_per_row=feature.shape[2])
+        cost = None
+        if world.cost_head is not None:
+            rows = feature[1:].flatten(0, 1)
+            cost = runtime.run_rows(world.cost_head.forward, rows, floats_per_row=rows.shape[1]).view(len(action), -1)
     reward, discount = (x.view(len(feature), -1) for x in predictions)
     log_prob, entropy = actor.score(distribution, action)
     survival = discount[:-1].detach().cumprod(0)
     return Imagined(
-        feature, action, log_prob, entropy, reward[1:], discount[1:], survival, reward[0], task, world.decode
+        feature, action, log_prob, entropy, reward[1:], discount[1:], survival, reward[0], task, world.decode, cost
     )
 
 

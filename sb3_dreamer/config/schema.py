@@ -59,6 +59,8 @@ class Settings(Group):
     """Steps of an imagined rollout."""
     gamma: Fraction = 1 - 1 / 333
     """The discount factor."""
+    cost_limit: NonNegativeFloat | None = None
+    """The most that an episode's `info["cost"]` may sum to, on average. It can change, but not from or to None."""
     representation: Annotated[str | type, SkipValidation, FIXED] = "reconstruction"
     representation_kwargs: Annotated[Options, FIXED] = field(default_factory=FrozenDict)
     exploration: Annotated[str | type, SkipValidation, FIXED] = "greedy"

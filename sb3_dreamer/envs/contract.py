@@ -154,6 +154,16 @@ def vec_step(result: Any, n_envs: int) -> tuple[Any, Any, np.ndarray, list[dict[
     return observations, rewards, done, list(infos)
 
 
+def step_cost(info: Mapping[str, Any]) -> float:
+    if "cost" not in info:
+        raise ValueError(
+            f"cost_limit needs info['cost'] from every step, also where it is 0, but the info has only {list(info)}."
+        )
+    if not fits_float32(cost := numbers(info["cost"], (), "info['cost']").astype(float)):
+        raise ValueError(f"The environment's info['cost'] is {cost}, which is not a finite float32.")
+    return float(cost)
+
+
 def finite_rewards(rewards: Any, n_envs: int) -> np.ndarray:
     """A new (n_envs,) array."""
     given = numbers(rewards, (n_envs,), "'rewards'")

@@ -1,6 +1,7 @@
 """Wrappers that several suites use."""
 
 from collections.abc import Callable, Collection
+from numbers import Real
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -18,7 +19,7 @@ _INSTRUCTION_WORDS = 32
 
 
 class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Takes each action several times, or until the episode ends, and sums the rewards."""
+    """Takes each action several times, or until the episode ends, and sums the rewards and any `info["cost"]`."""
 
     def __init__(self, env: gym.Env, repeat: int) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat)
@@ -32,12 +33,17 @@ class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self.metadata = env.metadata | {"render_fps": rate / repeat}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        total = 0.0
+        total, costs = 0.0, []
         for _ in range(self.action_repeat):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
+            # A "cost" that is not a number means something else.
+            if isinstance(cost := info.get("cost"), Real | np.bool_ | np.ndarray):
+                costs.append(cost)
             if terminated or truncated:
                 break
+        if costs:
+            info = info | {"cost": sum(costs)}
         return observation, total, terminated, truncated, info
 
 

@@ -66,6 +66,7 @@ def _changes(before: Config, config: Config, env: VecEnv, saved: Mapping[str, An
     def resolved(config: Config) -> dict[str, Any]:
         arguments = config.arguments()
         others = {"stats_window_size": arguments.pop("stats_window_size", 100)}
+        others["reward_fn"] = arguments.pop("reward_fn", None)
         others["replay_buffer_class"] = arguments.pop("replay_buffer_class", None)
         others["replay_buffer_kwargs"] = [arguments.pop("replay_buffer_kwargs", {})]  # Replaced whole, not merged.
         if callable(arguments.get("learning_rate")):
@@ -92,7 +93,7 @@ def _model(config: Config, folder: RunFolder, env: VecEnv, checkpoints: RunCheck
         changed = _changes(Config(config.env_id, notes["given"], {}), config, env, _saved_settings(checkpoint))
         if options.seed != notes["seed"]:
             changed["seed"] = options.seed
-        return common | changed
+        return common | changed | {"reward_fn": config.values.get("reward_fn")}
 
     model = checkpoints.load_latest(env, load_options)
     if model is not None:

@@ -110,7 +110,7 @@ class Intrinsic(Strategy):
         if self.actor is None:
             return {"actor": (task_actor, [task._replace(weight=self.task_weight), *streams])}
         if self.task_critic is not None:
-            streams.append(Stream("explorer_critic", self.task_critic, self.task_weight))
+            streams.append(Stream("explorer_critic", self.task_critic, self.task_weight, task.reward))
         return super().behaviors(task_actor, task) | {"explorer_actor": (self.actor, streams)}
 
     def losses(self, world: WorldModel, task_actor: Actor, observed: Observed, runtime: Runtime) -> Named:

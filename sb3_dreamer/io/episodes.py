@@ -36,6 +36,8 @@ def write_episode(path: Path, episode: Episode, policy: "DreamerPolicy") -> None
     arrays |= {"rewards": episode.reward, "terminations": is_last & episode.terminated}
     if episode.action_masks is not None:
         arrays["action_masks"] = episode.action_masks[:, actions.mask_order.argsort()]
+    if episode.cost is not None:
+        arrays["costs"] = episode.cost
     with replacing(path) as file:
         np.savez_compressed(file, **arrays)
 
@@ -53,7 +55,10 @@ def read_episodes(data: Any, policy: "DreamerPolicy") -> Iterator[Episode]:
         else:
             for episode in (episode for data_set in group for episode in data_set.iterate_episodes()):
                 with _blaming(f"Episode {episode.id} of the Minari data set"):
-                    yield _episode(*_ours(vars(episode), policy.observation_codec, policy.action_codec), policy)
+                    parts = _ours(vars(episode), policy.observation_codec, policy.action_codec)
+                    # Minari's first info is that of the reset.
+                    costs = (getattr(episode, "infos", None) or {}).get("cost")
+                    yield _episode(*parts, None if costs is None else costs[-len(episode.rewards) :], policy)
 
 
 @contextmanager
@@ -105,14 +110,15 @@ def _stream_episodes(files: list[Path], policy: "DreamerPolicy") -> Iterator[Epi
         with _blaming(file):
             record = _arrays(file)
             if "rewards" in record or "reward" not in record:
-                yield _with_masks(_episode(*_ours(record, observations, actions), policy), record, actions)
+                episode = _episode(*_ours(record, observations, actions), record.get("costs"), policy)
+                yield _with_masks(episode, record, actions)
                 continue
             rows = read_rows(record, file.name, observations.specs, actions)
             parts = (rows if unfinished is None else unfinished.followed_by(rows)).episodes()
             unfinished = None if file == files[-1] else parts.pop()
             # A chunk may begin or end with a single row of an episode, which holds no step.
             for part in (part for part in parts if len(part.reward) > 1):
-                yield _episode(part.observation, part.action[:-1], part.reward[1:], part.is_terminal[1:], policy)
+                yield _episode(part.observation, part.action[:-1], part.reward[1:], part.is_terminal[1:], None, policy)
 
 
 def _arrays(path: Path) -> Arrays:
@@ -142,7 +148,9 @@ def _entry(record: Mapping[str, Any], key: str) -> Any:
         raise ValueError(f"It lacks {key!r}. It has {', '.join(record)}.") from None
 
 
-def _episode(seen: dict[str, Any], action: np.ndarray, reward: Any, ends: Any, policy: "DreamerPolicy") -> Episode:
+def _episode(
+    seen: dict[str, Any], action: np.ndarray, reward: Any, ends: Any, costs: Any, policy: "DreamerPolicy"
+) -> Episode:
     observations = policy.observation_codec
     for key, leaf in observations.leaves.items():
         if isinstance(leaf, Tokens) and key in seen and np.asarray(seen[key]).dtype.kind not in "iu":
@@ -159,7 +167,17 @@ def _episode(seen: dict[str, Any], action: np.ndarray, reward: Any, ends: Any, p
         raise ValueError(f"The reward of step {faulty.argmax()} is {reward[faulty][0]}.")
     if ends[:-1].any():
         raise ValueError(f"It goes on after terminating at step {ends.argmax()} of an episode.")
-    return Episode(observation, action, reward, bool(ends[-1]))
+    cost = None if policy.settings.cost_limit is None else _checked_costs(costs, len(reward))
+    return Episode(observation, action, reward, bool(ends[-1]), cost=cost)
+
+
+def _checked_costs(costs: Any, steps: int) -> np.ndarray:
+    if costs is None:
+        raise ValueError("The model has a cost_limit, so an episode needs 'costs', or in Minari infos['cost'].")
+    cost = np.asarray(costs, np.float32)
+    if cost.shape != (steps,) or not np.isfinite(cost).all():
+        raise ValueError(f"Its costs must be {steps} finite numbers, one for each action, but are {cost!r:.80}.")
+    return cost
 
 
 def _with_masks(episode: Episode, record: Arrays, actions: ActionCodec) -> Episode:

@@ -35,6 +35,7 @@ MOVED: dict[str, str] = {
 # The settings that a file of format 1 may lack, with the values that it was trained by. These never change.
 _SETTINGS_1: Data = {
     "train_freq": {":type:": "tuple", "arguments": [[1, "step"]]},
+    "cost_limit": None,
     "policy_kwargs": {
         "features_extractor_class": None,
         "features_extractor_kwargs": {},
@@ -78,7 +79,7 @@ _OPTIONS_1: Data = {
 _READING_1 = {"dtype": None, "is_goal": False}
 # The trainer's counters, which format 1 holds among the attributes with a leading underscore, and may lack.
 _COUNTERS_1: Data = {
-    **dict.fromkeys(("lifetime_steps", "n_updates", "updates_due", "skipped_in_a_row"), 0),
+    **dict.fromkeys(("lifetime_steps", "n_updates", "updates_due", "skipped_in_a_row", "updates_to_check"), 0),
     **{"update_credit": 0.0, "started": False, "rollout_steps": 0, "rollout_episodes": 0, "turns": {}, "search": {}},
 }
 # The size of each regression of the reward up to which its terms are still the same, whatever the action space.
@@ -130,7 +131,7 @@ def model(data: Data, members: Collection[str]) -> Data:
             settings[group] = settings[group] | {key: value}
     # The continue head has learned the saved discount, if it learns any.
     head_gamma = (settings["gamma"] or 1.0) if settings["model_kwargs"]["learn_discount"] else 1.0
-    lacking = {"head_gamma": head_gamma, "has_replay": "replay/header.json" in members}
+    lacking = {"head_gamma": head_gamma, "has_replay": "replay/header.json" in members, "reward_fn": None}
     return lacking | data | {"settings": settings, "attributes": attributes, "trainer": trainer, "replaced": replaced}
 
 

@@ -125,7 +125,7 @@ class Learner:
 
     def update_spec(self, explore: bool, override: RewardOverride | None = None) -> UpdateSpec:
         if override is not None:
-            return UpdateSpec(world=False, override=override)
+            return UpdateSpec(world=False, override=override, adapting=True)
         frozen = self.optimizers.frozen
         spec = UpdateSpec(explore, world=not frozen >= WORLD, behavior="behavior" not in frozen)
         if not self.optimizers.stepping(spec):
@@ -163,9 +163,9 @@ class Learner:
             start = self.agent.world.rssm.unpack({key: tensor(x) for key, x in windows.start.items()})
         else:
             start = torch.zeros(windows.reward.shape[1], self.agent.sizes.feature, device=self.device)
-        masks, fresh = (None if x is None else tensor(x) for x in (windows.action_masks, windows.fresh))
+        optional = (None if x is None else tensor(x) for x in (windows.action_masks, windows.fresh, windows.cost))
         observation = {key: tensor(x) for key, x in windows.observation.items()}
-        return Batch._make((observation, *map(tensor, rows), start, masks, fresh))
+        return Batch._make((observation, *map(tensor, rows), start, *optional))
 
     # One update
 
@@ -181,7 +181,9 @@ class Learner:
                 return Update(batch, spec, self.run(self._batch_gradients, self.agent.losses, batch, spec, names))
             imagination = self._imagination(self.previous, spec)
             names = tuple(name for name in names if name not in self.optimizers.actors_and_critics(spec))
-            gradients = self.run(self._batch_gradients, self.agent.replay_losses, batch, spec, names)
+            # The replayed rewards are not those of an override, and without the user's code this half can be taped.
+            on_replay = spec._replace(override=None, task=False) if spec.override else spec
+            gradients = self.run(self._batch_gradients, self.agent.replay_losses, batch, on_replay, names)
             return Update(batch, spec, gradients, imagination)
 
     @default_modes()
@@ -221,7 +223,8 @@ class Learner:
         with threads_for(self.agent.is_small), self.optimizers.keeping_requires_grad():
             self.optimizers.maintain(updates, upcoming)
             self._follow_terminations()
-            if self.worker and self.graphs and not self.graphs.has_hooks and self.previous is not None:
+            may_tape = self.graphs and not self.graphs.has_hooks and not upcoming.override
+            if self.worker and may_tape and self.previous is not None:
                 self.worker.start(self._imagination_job, (self.previous, upcoming), self._imagination_seed())
 
     def _batch_gradients(
@@ -239,7 +242,7 @@ class Learner:
         with self.runtime.deferring() as statistics:
             outcome = losses(data, spec, self.runtime)
         observed, terms = outcome.observed, [(outcome.mean_losses, outcome.metrics)]
-        if observed is not None and spec.override is None:
+        if observed is not None and not spec.adapting:
             terms += [(attachment(observed), {}) for attachment in self.attachments.values()]
         means, metrics = merge_terms(terms)
         loss = torch.stack(list(means.values())).sum()

@@ -77,7 +77,7 @@ class Optimizers(Mapping[str, Optimizer]):
 
     def stepping(self, spec: UpdateSpec) -> tuple[str, ...]:
         """The optimisers that step at the end of an update."""
-        attached = [] if spec.override else [name for name in self if name.startswith("attached_")]
+        attached = [] if spec.adapting else [name for name in self if name.startswith("attached_")]
         return tuple(name for name in (*self.agent.groups(spec), *attached) if name in self._optimizers)
 
     def actors_and_critics(self, spec: UpdateSpec) -> tuple[str, ...]:

@@ -46,6 +46,8 @@ class Prediction(NamedTuple):
     """The probability that the step ends the episode, and 1 after the end."""
     action: Any
     """The given action or the policy's: an array, or a dict of them with flat keys."""
+    cost: np.ndarray | None = None
+    """With a `cost_limit`, the expected `info["cost"]`."""
 
 
 class _Start(NamedTuple):
@@ -189,7 +191,9 @@ def _predict(
     # As `terminal_chance`, without a second pass through the continue head.
     chance = (1 - discount / max(world.gamma, 1e-6)).clamp(0, 1)
     last, after_end = find_ends(chance, draws)
-    decoded = {}
+    cost, decoded = None, {}
+    if world.cost_head is not None:
+        cost = torch.cat([*map(world.cost_head, rows.split(at_once))]).view(shape).masked_fill(after_end, 0)
     if decode:
         at_once = min(at_once, max(1, _DECODED_AT_ONCE // sum(map(flat_width, world.inputs.given.values()))))
         pieces = [codec.decode_predicted(world.decode(piece, exact=True)) for piece in rows.split(at_once)]
@@ -202,6 +206,7 @@ def _predict(
         reward=reward.masked_fill(after_end, 0).cpu().numpy(),
         terminated=chance.masked_fill(after_end, 1).cpu().numpy(),
         action=taken["action"] if children(policy.action_space) is None else taken,
+        cost=None if cost is None else cost.cpu().numpy(),
     )
 
 

@@ -21,6 +21,8 @@ from sb3_dreamer.utils.imports import named_class
 from sb3_dreamer.world.specs import ActionSpec
 
 MASKS_COLUMN = "action_masks"
+# With a `cost_limit`: the cost of arriving at a row, and the cost and the steps of its episode so far.
+COST_COLUMNS = {"cost": np.float32, "episode_cost": np.float64, "episode_steps": np.int32}
 # A column that no file holds: whether `refresh` has written a row since a checkpoint cleared that.
 REFRESHED_COLUMN = "refreshed"
 _MAX_FRUITLESS_DRAWS = 1000
@@ -45,6 +47,7 @@ class Steps(NamedTuple):
     action_masks: np.ndarray | None = None
     """The legal actions at `observation`, if the model learns them."""
     infos: list[dict[str, Any]] | None = None
+    cost: np.ndarray | None = None
 
     def of(self, envs: np.ndarray) -> "Steps":
         def chosen(part: Any) -> Any:
@@ -74,6 +77,7 @@ class Windows(NamedTuple):
     """The legal actions at each observation, if they are stored. A row that allows none is not known."""
     fresh: np.ndarray | None = None
     """(B,): whether each window is new, and here for its first update."""
+    cost: np.ndarray | None = None
 
 
 class SequenceReplayBuffer:
@@ -149,6 +153,11 @@ class SequenceReplayBuffer:
         if masks:
             choices = action.size - action.continuous
             self.columns[MASKS_COLUMN], self.packings[MASKS_COLUMN] = Column((choices,), np.dtype(bool)), Bits(choices)
+        self.reset()
+
+    def store_costs(self) -> None:
+        """Keeps each step's cost beside its reward. The buffer must still be empty."""
+        self.columns |= {name: Column((), np.dtype(dtype)) for name, dtype in COST_COLUMNS.items()}
         self.reset()
 
     @property
@@ -260,6 +269,9 @@ class SequenceReplayBuffer:
         acted = {"action": self.pack("action", steps.action), **self._state_columns(steps.state), **masks}
         self._write(self._newest[envs], acted)
         arrival = {"reward": steps.reward, "is_last": steps.done, "is_terminal": steps.terminal}
+        if steps.cost is not None:
+            cost, count = (self.read(name, self._newest[envs]) for name in ("episode_cost", "episode_steps"))
+            arrival |= {"cost": steps.cost, "episode_cost": cost + steps.cost, "episode_steps": count + 1}
         self._append(envs, steps.next_observation, {**arrival, "is_first": False})
         self._steps += len(envs)
         self._open[envs] = ~steps.done
@@ -273,6 +285,9 @@ class SequenceReplayBuffer:
         arrival = {"reward": np.append(0, episode.reward), "is_first": step == 0, "is_last": step == step[-1]}
         previous = np.append(self._newest[stream], self._end + step[:-1])
         arrival |= {"is_terminal": arrival["is_last"] & episode.terminated, "previous": previous}
+        if episode.cost is not None and "cost" in self.columns:
+            cost = np.append(0, episode.cost)
+            arrival |= {"cost": cost, "episode_cost": cost.cumsum(), "episode_steps": step}
         rows = self._new_rows(len(step), episode.observation, arrival)
         self._write(rows[:-1], {"action": self.pack("action", episode.action)})
         if episode.action_masks is not None and MASKS_COLUMN in self.columns:
@@ -286,7 +301,8 @@ class SequenceReplayBuffer:
             observation = {key: read(f"observation/{key}", rows) for key in self._observation_keys}
             terminated = bool(read("is_terminal", rows[-1:])[0])
             masks = read(MASKS_COLUMN, rows[:-1]) if MASKS_COLUMN in self.columns else None
-            yield Episode(observation, read("action", rows[:-1]), read("reward", rows[1:]), terminated, masks)
+            cost = read("cost", rows[1:]) if "cost" in self.columns else None
+            yield Episode(observation, read("action", rows[:-1]), read("reward", rows[1:]), terminated, masks, cost)
 
     def episode_rows(self) -> list[np.ndarray]:
         """The numbers of the rows of each of `episodes`."""
@@ -297,6 +313,18 @@ class SequenceReplayBuffer:
             by_last[row] = by_last.pop(before, [])
             by_last[row].append(row)
         return [np.array(own) for own in sorted(by_last.values()) if len(own) > 1]
+
+    def episode_limits(self) -> tuple[int, bool]:
+        """If costs are stored: the steps of the longest episode, and whether any has terminated sooner."""
+        rows = np.arange(self._oldest, self._end)
+        steps = self.read("episode_steps", rows)
+        return int(steps.max()), bool(self.read("is_terminal", rows[steps < steps.max()]).any())
+
+    def episode_starts(self, count: int, generator: np.random.Generator) -> Windows:
+        """If costs are stored: windows of one row, an episode's first. With none left, the earliest row stands in."""
+        rows = np.arange(self._oldest, self._end)
+        steps = self.read("episode_steps", rows)
+        return self._read(np.tile(generator.choice(rows[steps == steps.min()], count), (2, 1)))
 
     def withhold(self, rows: np.ndarray) -> None:
         """From now on, sampled windows leave out these rows, and no others."""
@@ -367,8 +395,9 @@ class SequenceReplayBuffer:
         observation = {key: read(f"observation/{key}", slots[1:]) for key in self._observation_keys}
         start = {key: read(f"state/{key}", slots[0]) for key in self._state_keys}
         masks = self.read(MASKS_COLUMN, rows[1:]) if MASKS_COLUMN in self.columns else None
+        cost = read("cost", slots[1:]) if "cost" in self.columns else None
         return Windows._make(
-            (observation, self.read("action", rows[:-1]), reward, *flags, start, rows[1:], masks, None)
+            (observation, self.read("action", rows[:-1]), reward, *flags, start, rows[1:], masks, None, cost)
         )
 
     def refresh(self, rows: np.ndarray, state: Arrays) -> None:

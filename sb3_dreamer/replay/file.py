@@ -10,7 +10,7 @@ import numpy as np
 
 from sb3_dreamer.io import migrate
 from sb3_dreamer.io.files import check_header, header, read_member
-from sb3_dreamer.replay.buffer import MASKS_COLUMN, SequenceReplayBuffer
+from sb3_dreamer.replay.buffer import COST_COLUMNS, MASKS_COLUMN, SequenceReplayBuffer
 from sb3_dreamer.replay.outliers import RewardRange
 from sb3_dreamer.replay.store import Column
 from sb3_dreamer.utils.user_warnings import warn
@@ -78,7 +78,7 @@ class Restoring:
     ) -> None:
         buffer = self.buffer
         for index, (name, column) in enumerate(self.columns.items()):
-            # What does not fit is masks that this model ignores, or the states of a model of another size.
+            # What does not fit is masks or costs that this model ignores, or the states of a model of another size.
             if name not in names or not _fits(name, column, buffer.columns.get(name)):
                 continue
             if name in self.packed:
@@ -119,7 +119,9 @@ def _check_columns(saved: dict[str, Column], own: dict[str, Column]) -> None:
     def in_words(column: Column | None) -> str:
         return "nothing" if column is None else f"{column.dtype} of shape {column.shape}"
 
-    for name in sorted((saved.keys() | own.keys()) - {MASKS_COLUMN}):
+    if "cost" in own and "cost" not in saved:
+        raise ValueError("The model has a cost_limit, but the replay holds no costs: it was collected without one.")
+    for name in sorted((saved.keys() | own.keys()) - {MASKS_COLUMN, *COST_COLUMNS}):
         if not name.startswith("state/") and not _fits(name, saved.get(name), own.get(name)):
             raise ValueError(
                 f"The replay was collected with other spaces: for {name!r} it holds {in_words(saved.get(name))}, "

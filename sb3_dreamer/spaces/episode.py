@@ -16,3 +16,4 @@ class Episode(NamedTuple):
     terminated: bool
     action_masks: np.ndarray | None = None
     """The legal choices of each step, encoded. A step that allows none stands for one whose masks are not known."""
+    cost: np.ndarray | None = None

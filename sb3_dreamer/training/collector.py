@@ -10,7 +10,7 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_dreamer.behavior.noise import disturbed, held, shifted
-from sb3_dreamer.envs.contract import finite_rewards, vec_step
+from sb3_dreamer.envs.contract import finite_rewards, step_cost, vec_step
 from sb3_dreamer.envs.vector import ONLY_RESET, FromVectorEnv, prompt_ends
 from sb3_dreamer.nn.global_generators import global_draws_from
 from sb3_dreamer.nn.runtime import Runtime, default_modes
@@ -160,6 +160,7 @@ class Collector:
             arrival = self._encode(original, count)
             reward = finite_rewards(rewards if normalizer is None else normalizer.get_original_reward(), count)
             given_rewards = reward.copy() if normalizer is None else finite_rewards(rewards, count)
+            cost = None if self.policy.settings.cost_limit is None else _costs(infos)
             terminal = done.copy()
             for i in done.nonzero()[0]:
                 terminal[i] = not infos[i].get("TimeLimit.truncated", False)
@@ -171,7 +172,7 @@ class Collector:
             raise _not_stored(error, timestep + count) from None
         if not self.policy.settings.model_kwargs.continue_head and terminal.any():
             warn(_UNSEEN_ENDS)
-        steps = Steps(stored, starts, packed, action, arrival, reward, done, terminal, action_masks=legal, infos=infos)
+        steps = Steps(stored, starts, packed, action, arrival, reward, done, terminal, None, legal, infos, cost)
         idle = np.array([info.get(ONLY_RESET, False) for info in infos], bool)
         steps = steps.of(np.flatnonzero(~idle)) if np.count_nonzero(idle) else steps
         return Collected(actions, new_obs, rewards, done, infos, steps, done | idle, given_rewards)
@@ -198,8 +199,9 @@ class Collector:
             return disturbed(action, spec, "random", 1, self.draws)
         if acting.explore and self.policy.agent.exploration.has_own_actor:
             schedule = self.policy.settings.schedule_kwargs
-            # In real time, uniform actions could saturate a robot's actuators.
-            epsilon = schedule.explorer_epsilon if schedule.real_time_hz is None else 0
+            # Uniform actions ignore a cost limit, and in real time could saturate a robot's actuators.
+            is_free = schedule.real_time_hz is None and self.policy.settings.cost_limit is None
+            epsilon = schedule.explorer_epsilon if is_free else 0
             action = disturbed(action, spec, "epsilon", epsilon, self.draws)
         if (process := self.noise_process(acting.noise)) is not None:
             action = shifted(action, torch.from_numpy(process(starts)))
@@ -216,6 +218,10 @@ class Collector:
         if (found := len(next(iter(arrays.values())))) != count:
             raise ValueError(f"The VecEnv's {name!r} should be that of {count} environments, but is that of {found}.")
         return arrays
+
+
+def _costs(infos: list[dict[str, Any]]) -> np.ndarray:
+    return np.array([0 if info.get(ONLY_RESET) else step_cost(info) for info in infos], np.float32)
 
 
 def _not_stored(error: ValueError, timestep: int) -> ValueError:

@@ -4,10 +4,12 @@ import sys
 import time
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import safe_mean
 
 from sb3_dreamer.envs.contract import is_episode_record
+from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.training.summary import exploration_name
 from sb3_dreamer.training.trainer import Trainer
 
@@ -17,11 +19,24 @@ def with_readable_episodes(infos: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [info if is_episode_record(info.get("episode")) else {**info, "episode": None} for info in infos]
 
 
+def with_episode_costs(infos: list[dict[str, Any]], buffer: SequenceReplayBuffer) -> list[dict[str, Any]]:
+    """With its "cost" in the record of each episode that the newest stored step has ended, if costs are stored."""
+    if "cost" not in buffer.columns:
+        return infos
+    costs = buffer.read("episode_cost", np.array(buffer.newest_rows)).tolist()
+    return [
+        info | {"episode": {**info["episode"], "cost": cost}} if info["episode"] else info
+        for info, cost in zip(infos, costs, strict=True)
+    ]
+
+
 def record_rollouts(model: BaseAlgorithm, trainer: Trainer) -> None:
     record = model.logger.record
     if model.ep_info_buffer:
         record("rollout/ep_rew_mean", safe_mean([info["r"] for info in model.ep_info_buffer]))
         record("rollout/ep_len_mean", safe_mean([info["l"] for info in model.ep_info_buffer]))
+        if costs := [info["cost"] for info in model.ep_info_buffer if "cost" in info]:
+            record("rollout/ep_cost_mean", safe_mean(costs))
     if model.ep_success_buffer:
         record("rollout/success_rate", safe_mean(model.ep_success_buffer))
     if trainer.learner.agent.exploration.explores:

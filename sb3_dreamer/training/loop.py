@@ -144,7 +144,8 @@ def _store_step(model: "Dreamer", source: Source, collected: Collected) -> None:
         model.num_timesteps += model.n_envs
         model._episode_num += int(np.count_nonzero(collected.steps.done))
         model.trainer.count_step(model.replay_buffer, model.n_envs, collected.steps)
-        model._update_info_buffer(logs.with_readable_episodes(collected.infos), collected.dones)
+        infos = logs.with_episode_costs(logs.with_readable_episodes(collected.infos), model.replay_buffer)
+        model._update_info_buffer(infos, collected.dones)
 
 
 def learn_offline(model: "Dreamer", count: int, every: int | None) -> None:

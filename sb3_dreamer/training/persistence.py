@@ -27,6 +27,7 @@ from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.replay.file import read_replay, write_replay
 from sb3_dreamer.training.action_noise import NoiseProcess
 from sb3_dreamer.training.collector import Collector
+from sb3_dreamer.training.own_reward import own_reward, saved_reward
 from sb3_dreamer.training.trainer import Trainer
 from sb3_dreamer.utils.user_warnings import warn
 from sb3_dreamer.world.model import WorldModel
@@ -92,6 +93,7 @@ def write(archive: zipfile.ZipFile, model: BaseAlgorithm, parts: Parts, exclude:
         "action_noise": noise and noise.to_data(),
         "attributes": _attributes(model, exclude, include),
         "trainer": parts.trainer.state_dict(),
+        "reward_fn": parts.trainer.own_reward and parts.trainer.own_reward.name,
         "collector_state": parts.collector.state,
         "generators": {name: runtime.state_dict() for name, runtime in parts.runtimes().items()},
         "rank": ranks.rank(),
@@ -129,17 +131,19 @@ class SavedModel:
     def __init__(
         self, path: File, custom_objects: Mapping[str, Any], arguments: Mapping[str, Any], allow_pickle: bool
     ) -> None:
-        check_keys(arguments, [*SETTINGS, *OPTIONS], "the arguments of Dreamer.load")
+        check_keys(arguments, [*SETTINGS, *OPTIONS, "reward_fn"], "the arguments of Dreamer.load")
         self.path, given = path, {**custom_objects, **arguments}
         self._allow_pickle, self._supplied = allow_pickle, set(custom_objects)
         self._changes = {key: value for key, value in given.items() if key in SETTINGS}
         self._options = {OPTIONS[key]: value for key, value in given.items() if key in OPTIONS}
+        self._given = given
         self._new_seed: int | None = checked(given.get("seed"), NonNegativeInt | None, "seed")
         self._rate, noise = self._changes.pop("learning_rate", None), self._changes.get("action_noise")
         self._noise = noise if isinstance(noise, ActionNoise) else None
         if self._noise is not None or ("action_noise" in given and noise is None):
             self._changes["action_noise"] = NO_NOISE
         replaced = {**custom_objects, **self._options} | ({"action_noise": None} if "action_noise" in given else {})
+        replaced.pop("reward_fn", None)
         with default_modes(), reading(path, ".zip", "model") as archive:
             self._data, self._params = read_contents(archive, "model", replaced, allow_pickle)
             self._system_info = read_member(archive, "system_info.txt").decode()
@@ -221,6 +225,11 @@ class SavedModel:
         for world in parts.policy.modules():
             if isinstance(world, WorldModel):
                 world.head_gamma = data["head_gamma"]
+        if "reward_fn" in self._given:
+            reward = own_reward(self._given["reward_fn"], parts.policy.observation_codec)
+        else:
+            reward = saved_reward(data["reward_fn"], parts.policy.observation_codec, self._allow_pickle)
+        parts.trainer.resume_reward(reward, data["reward_fn"])
         parts.collector.state = data["collector_state"]
         if data["action_noise"] is not None:
             parts.collector.noise = NoiseProcess.from_data(data["action_noise"], action.continuous)

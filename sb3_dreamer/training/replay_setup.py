@@ -71,6 +71,8 @@ def new_buffer(policy: DreamerPolicy, n_envs: int, buffer_class: Any, options: d
     )
     if sizes.action.groups:
         buffer.store_discrete_actions(sizes.action, bool(settings.policy_kwargs.action_masks))
+    if settings.cost_limit is not None:
+        buffer.store_costs()
     return buffer
 
 

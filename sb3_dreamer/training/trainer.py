@@ -19,6 +19,8 @@ from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 from sb3_dreamer.training.batches import draw_windows
 from sb3_dreamer.training.held_out import HeldOut
+from sb3_dreamer.training.limits import enforce_limit
+from sb3_dreamer.training.own_reward import OwnReward
 from sb3_dreamer.training.search import Search
 from sb3_dreamer.training.turns import Turns
 from sb3_dreamer.utils.allocator import keeping_freed_memory
@@ -28,9 +30,11 @@ from sb3_dreamer.world.specs import Batch
 _MAX_SKIPPED_UPDATES = 10
 _MOST_FALL = 16
 _RECORDS = {"turns": Turns, "search": Search}
+# A replay, a batch's rows in it, and what normalises them.
+_Source = tuple[SequenceReplayBuffer, np.ndarray, VecNormalize | None]
 COUNTERS = (
     *("lifetime_steps", "n_updates", "update_credit", "updates_due", "started", "skipped_in_a_row"),
-    *("rollout_steps", "rollout_episodes", *_RECORDS),
+    *("rollout_steps", "rollout_episodes", "updates_to_check", *_RECORDS),
 )
 
 
@@ -53,6 +57,9 @@ class Trainer:
         self.started = False
         """Whether `initial_updates` have fallen due."""
         self.rollout_steps = self.rollout_episodes = 0
+        self.updates_to_check = 0
+        """Until the actors are next checked against `cost_limit`."""
+        self.own_reward: OwnReward | None = None
         self.turns, self.search = Turns(), Search()
         self.offline = False
         """Whether the updates are those of `learn_offline`."""
@@ -69,6 +76,12 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in COUNTERS:
             setattr(self, name, _RECORDS[name](**state[name]) if name in _RECORDS else state[name])
+
+    def resume_reward(self, reward: OwnReward | None, saved: str | None) -> None:
+        """For a loaded model. If its reward has the `saved` name, the scale of the returns is kept."""
+        self.own_reward = reward
+        if reward is not None and reward.name == saved:
+            self._adapted_to = reward.reward
 
     @property
     def settings(self) -> Settings:
@@ -92,13 +105,13 @@ class Trainer:
 
     @property
     def may_search(self) -> bool:
-        """Not beside an explorer, unless it takes turns. Nor with relabelled goals, which give the actor rewards."""
+        """Not beside an explorer, unless it takes turns. Nor if relabelled goals or `reward_fn` give rewards."""
         agent, schedule = self.learner.agent, self.settings.schedule_kwargs
         if schedule.real_time_hz is not None:
             return False  # Bursts of random actions can saturate a robot's actuators.
         has_goals = any(spec.is_goal for spec in agent.sizes.observations.values())
         seeks_reward = self.takes_turns or not agent.exploration.explores
-        return schedule.search_after > 0 and seeks_reward and not has_goals
+        return schedule.search_after > 0 and seeks_reward and not has_goals and self.own_reward is None
 
     @property
     def searching(self) -> bool:
@@ -206,7 +219,7 @@ class Trainer:
                 windows = draw_windows(buffer, batch_size, normalizer, self.settings.schedule_kwargs, self.n_updates)
                 if limit := self.settings.model_kwargs.outlier_limit:
                     windows = buffer.reward_range.clipped(windows, limit)
-                self._update(self.learner.batch(windows), spec, logger, (buffer, windows.rows))
+                self._update(self.learner.batch(windows), spec, logger, (buffer, windows.rows, normalizer))
         self._record(rate, logger)
 
     def train_on(self, batch: Batch, rate: float, logger: Logger) -> None:
@@ -221,6 +234,8 @@ class Trainer:
         # Each rank has turns of its own, but all must train the same networks.
         exploring = ranks.all_agree(self.exploring) if self.takes_turns else self.exploring
         spec = self.learner.update_spec(exploring, override)._replace(offline=self.offline)
+        if override is None and self.own_reward is not None and spec.behavior:
+            spec = spec._replace(override=(override := self.own_reward.override()))
         self.learner.optimizers.set_learning_rate(checked(rate, NonNegativeFloat, "learning_rate"))
         if updates:
             if override is not None and override.reward != self._adapted_to:
@@ -235,15 +250,15 @@ class Trainer:
         )
         return spec._replace(task=needed or self.n_updates % self.settings.schedule_kwargs.task_every == 0)
 
-    def _update(
-        self, batch: Batch, spec: UpdateSpec, logger: Logger, source: tuple[SequenceReplayBuffer, np.ndarray] | None
-    ) -> None:
+    def _update(self, batch: Batch, spec: UpdateSpec, logger: Logger, source: _Source | None) -> None:
         """Trains on the batch, and refreshes the stored states of the `source` rows."""
         update = self.learner.gradients(batch, self._in_turn(spec))
         with HeldSignals():
             metrics, states = self.learner.apply(update)
             if states is not None:
                 self.n_updates += 1
+                if source is not None and spec.behavior and self.settings.cost_limit is not None:
+                    self._check_limit(spec, source, logger)
                 self.learner.after_update(self.n_updates, self._in_turn(spec))
                 if source is not None:
                     source[0].refresh(source[1], states)
@@ -254,6 +269,11 @@ class Trainer:
         self.skipped_in_a_row = 0
         for key, value in metrics.items():
             logger.record_mean(f"train/{key}", value)
+
+    def _check_limit(self, spec: UpdateSpec, source: _Source, logger: Logger) -> None:
+        self.updates_to_check -= 1
+        if self.updates_to_check <= 0:
+            self.updates_to_check = enforce_limit(self.learner, spec, source[0], source[2], self.n_updates, logger)
 
     def _record(self, rate: float, logger: Logger) -> None:
         logger.record("train/learning_rate", float(rate))

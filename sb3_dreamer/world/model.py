@@ -14,6 +14,7 @@ from sb3_dreamer.nn.outputs import make_output
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.nn.scan import scan
 from sb3_dreamer.world.centering import Centering
+from sb3_dreamer.world.cost import CostHead
 from sb3_dreamer.world.decoder_free import Inverse, Nothing, Redundancy
 from sb3_dreamer.world.encoder import Encoder
 from sb3_dreamer.world.goals import GoalEncoder, GoalRSSM
@@ -86,6 +87,7 @@ class WorldModel(nn.Module):
         self.continue_head = MLP(sizes.feature, units, model.continue_layers, style, 1) if model.continue_head else None
         masked = policy.action_masks and action.groups
         self.mask_head = MLP(sizes.feature, units, 1, style, sum(action.widths[1:]), scale=0.0) if masked else None
+        self.cost_head = None if settings.cost_limit is None else CostHead(sizes, model)
         self.centering = Centering() if model.center_rewards else None
         self.skips_continue_head = False
         """The learner sets this while `centering` would mask that head's output anyway."""
@@ -114,6 +116,8 @@ class WorldModel(nn.Module):
         if not is_frozen(self.reward_head):
             self.reward_output.calibrate(reward := self._reward_target(batch))
             self.reward_output.track(reward)
+        if self.cost_head is not None and batch.cost is not None and not is_frozen(self.cost_head):
+            self.cost_head.update_statistics(batch.cost)
 
     def regularize(self, rate: Tensor) -> None:
         """The weight decay that follows an optimiser's step at this learning rate."""
@@ -122,7 +126,7 @@ class WorldModel(nn.Module):
             # that strays there never finds back to the observations, and its gradients explode.
             shrink_weights([self.rssm], self.settings.recurrent_decay * rate)
         if self.overfitting is not None:
-            networks = self.rssm, self.reward_head, self.continue_head
+            networks = self.rssm, self.reward_head, self.continue_head, self.cost_head
             self.overfitting.shrink([network for network in networks if network is not None])
 
     def observe(self, batch: Batch, runtime: Runtime, training: bool = True) -> Observed:
@@ -211,6 +215,10 @@ class WorldModel(nn.Module):
         if self.mask_head is not None and (legal := batch.action_masks) is not None:
             errors = F.binary_cross_entropy_with_logits(self.mask_head(read), legal.float(), reduction="none")
             losses["masks"] = errors.sum(-1) * legal.any(-1)
+        if self.cost_head is not None and batch.cost is not None:
+            rows = (read if "reward" in s.gradient_heads else read.detach()).flatten(0, 1)
+            errors = runtime.run(self.cost_head.loss, rows, batch.cost.flatten()).view_as(batch.cost)
+            losses["cost"] = s.reward_scale * self.representation.reward_weight * errors
         shown = observed._replace(feature=read)
         shown = shown if "decoder" in s.gradient_heads else shown.detach()
         return merge_terms([(self.representation.losses(shown, runtime), {}), (losses, metrics)])

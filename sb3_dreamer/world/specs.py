@@ -104,12 +104,13 @@ class Batch(NamedTuple):
     """The legal actions at each observation, if the model learns them. A row that allows none is not known."""
     fresh: Tensor | None = None
     """(B,): whether each window is new, and here for its first update."""
+    cost: Tensor | None = None
 
     def select(self, steps: slice, windows: slice | Tensor = slice(None)) -> "Batch":
         """The first steps of some windows."""
         chosen = {key: x[steps, windows] for key, x in self.observation.items()}
-        masks = None if self.action_masks is None else self.action_masks[steps, windows]
-        return Batch._make((chosen, *(x[steps, windows] for x in self[1:6]), self.start[windows], masks, None))
+        masks, cost = (None if x is None else x[steps, windows] for x in (self.action_masks, self.cost))
+        return Batch._make((chosen, *(x[steps, windows] for x in self[1:6]), self.start[windows], masks, None, cost))
 
 
 class Replayed(NamedTuple):

@@ -43,7 +43,9 @@ def test_a_rollout_that_is_not_finite_is_dropped(spoiled):
     assert all(x.isfinite().all() for x in continuation.state_dict().values())
 
 
-ADAPT = UpdateSpec(world=False, override=RewardOverride(lambda imagined: imagined.feature[1:, :, 0], None))
+ADAPT = UpdateSpec(
+    world=False, override=RewardOverride(lambda imagined: imagined.feature[1:, :, 0], None), adapting=True
+)
 SHARED = {"exploration": "disag", "exploration_kwargs": {"shared_behavior": True, "task_weight": 1}}
 
 
@@ -73,5 +75,5 @@ def test_adapt_reaches_states_beyond_a_horizon_from_the_replay():
     with torch.no_grad():
         next(p for p in reversed([*agent.world.continue_head.parameters()]) if p.ndim == 1).fill_(30)
     for _ in range(2):
-        with_statistics(agent.losses, random_batch(agent), UpdateSpec(world=False, override=override))
+        with_statistics(agent.losses, random_batch(agent), UpdateSpec(world=False, override=override, adapting=True))
     assert (seen[1][0] == seen[0][-1]).all(-1).float().mean() > 0.4

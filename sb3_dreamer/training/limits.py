@@ -1,0 +1,66 @@
+"""Between two updates: checks each actor against `cost_limit` in imagined episodes, and moves its multiplier."""
+
+import numpy as np
+import torch
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_dreamer.agent import UpdateSpec
+from sb3_dreamer.behavior.limits import episode_costs
+from sb3_dreamer.learner.learner import Learner
+from sb3_dreamer.nn import ranks
+from sb3_dreamer.nn.runtime import Runtime, default_modes
+from sb3_dreamer.nn.threads import threads_for
+from sb3_dreamer.replay import SequenceReplayBuffer
+from sb3_dreamer.training.vec_normalize import normalize
+from sb3_dreamer.utils.user_warnings import warn
+
+_EPISODES = 64
+# Checks are spaced so that they add about this many imagined steps to each update, however long an episode is.
+_STEPS_PER_UPDATE, _MIN_INTERVAL = 12, 4
+# A predicted cost is never exactly 0, so a limit of 0 stands for this share of one usual cost.
+_ZERO_LIMIT = 0.02
+
+
+@default_modes()
+@torch.no_grad()
+def enforce_limit(
+    learner: Learner,
+    spec: UpdateSpec,
+    buffer: SequenceReplayBuffer,
+    normalizer: VecNormalize | None,
+    update: int,
+    logger: Logger,
+) -> int:
+    """After the model's update with this number. Returns the updates until the next check.
+
+    The limit is to hold both for `predict(deterministic=True)` and while collecting, so the larger cost counts.
+    """
+    agent, world = learner.agent, learner.agent.imagining_world(spec)
+    assert world.cost_head is not None
+    generator, draws = np.random.default_rng([update, ranks.rank()]), Runtime(learner.device)
+    draws.generator.manual_seed(int(generator.integers(2**62)))
+    longest, terminates = buffer.episode_limits()
+    steps = round(float(ranks.mean(torch.tensor(float(longest), device=learner.device))))
+    interval = max(steps // _STEPS_PER_UPDATE, _MIN_INTERVAL)
+    limit = learner.settings.cost_limit or _ZERO_LIMIT * float(world.cost_head.output.unit)
+    windows, tasks = buffer.episode_starts(_EPISODES, generator), spec.override and spec.override.tasks
+    task = None if tasks is None else tasks[generator.integers(len(tasks), size=_EPISODES).tolist()]
+    with threads_for(agent.is_small):
+        batch = learner.batch(windows if normalizer is None else normalize(windows, normalizer))
+        start = world.observe(batch, draws, training=False).feature[0]
+        for prefix, (actor, critic) in agent.limited_actors(spec).items():
+            costs = ranks.mean(episode_costs(world, actor, start, task, steps, terminates, draws))
+            if not costs.isfinite().all():
+                continue
+            critic.steer(float(costs.max()) / limit, interval)
+            logger.record_mean(f"train/{prefix}ep_cost_deterministic", float(costs[0]))
+            logger.record_mean(f"train/{prefix}ep_cost_stochastic", float(costs[1]))
+            logger.record_mean(f"train/{prefix}cost_multiplier", float(critic.log_multiplier.exp()))
+            if critic.is_saturated:
+                warn(
+                    f"No policy that keeps cost_limit={learner.settings.cost_limit:g} has been found so far, and the "
+                    f"actor now all but ignores the reward. If train/{prefix}ep_cost_stochastic stays above the "
+                    "limit, raise the limit."
+                )
+    return interval

@@ -1,0 +1,141 @@
+"""`cost_limit`"""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from sb3_dreamer import Dreamer, make_env
+from sb3_dreamer.behavior.limits import episode_costs
+from tests.support import changed, runtime, stored, tiny, training_state
+
+
+class Toll(gym.Env):
+    """Step t of an episode costs t times `unit`."""
+
+    observation_space = action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, length=4, unit=1.0, terminates=False):
+        self.length, self.unit, self.terminates = length, unit, terminates
+
+    def reset(self, seed=None, options=None):
+        self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.t += 1
+        done, info = self.t == self.length, {} if self.unit is None else {"cost": self.t * self.unit}
+        return action, float(action[0]), done and self.terminates, done and not self.terminates, info
+
+
+def test_each_episodes_cost_is_logged_beside_its_return():
+    model = tiny(DummyVecEnv([lambda n=n: Monitor(Toll(n)) for n in (2, 4)]), cost_limit=1, train_ratio=0)
+    model.learn(8, log_interval=None)
+    model.logger.dump = lambda step: None
+    model.dump_logs()
+    assert [(info["l"], info["cost"]) for info in model.ep_info_buffer] == [(2, 3), (2, 3), (4, 10)]
+    assert model.logger.name_to_value["rollout/ep_cost_mean"] == pytest.approx(16 / 3)
+
+
+@pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
+def test_a_vector_environment_gives_the_same_costs_in_each_mode(mode):
+    env = gym.vector.SyncVectorEnv([lambda: Toll(2), lambda: Toll(3)], autoreset_mode=mode)
+    model = tiny(env, cost_limit=1, train_ratio=0).learn(24)
+    assert {(info["l"], info["cost"]) for info in model.ep_info_buffer} == {(2, 3), (3, 6)}
+
+
+def test_an_action_repeat_sums_the_costs():
+    model = tiny(make_env(Toll(5), action_repeat=2), cost_limit=1, train_ratio=0).learn(3)
+    assert stored(model, "cost").tolist() == [0, 1 + 2, 3 + 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("unit", "message"), [(None, r"needs info\['cost'\]"), (np.nan, "is nan"), (np.ones(2), "must be one number")]
+)
+def test_a_bad_cost_is_named_and_not_stored(unit, message):
+    model = tiny(Toll(unit=unit), cost_limit=1)
+    with pytest.raises(ValueError, match=message):
+        model.learn(1)
+    assert model.replay_buffer.size() == 0
+
+
+def test_the_unit_of_the_cost_changes_no_weight():
+    small, large = (tiny(Toll(1, unit), cost_limit=0.75 * unit).learn(60) for unit in (2.0**-20, 2.0**20))
+    assert {key.rpartition("cost_head.")[2] for _, key in changed(*map(training_state, (small, large)))} == {
+        "output.unit"
+    }
+
+
+@pytest.mark.parametrize(("terminates", "expected"), [(False, 60), (True, (1 - 0.9**60) / 0.1)])
+def test_an_imagined_episodes_cost_is_undiscounted_and_stops_at_its_end(terminates, expected):
+    agent = tiny(Toll(), cost_limit=1).policy.agent
+    agent.world.cost_head.forward = lambda feature: torch.full((len(feature),), 2.0)
+    agent.world.terminal_chance = lambda feature: torch.full((len(feature),), 0.1)
+    start = torch.zeros(3, agent.sizes.feature)
+    costs = episode_costs(agent.world, agent.actor, start, None, 60, terminates, runtime())
+    assert costs.tolist() == pytest.approx([2 * expected] * 2, rel=1e-4)
+
+
+@pytest.mark.parametrize(("lengths", "limits"), [((3, 3), (3, False)), ((2, 5), (5, True))])
+def test_a_termination_at_a_fixed_step_counts_as_the_time_limit(lengths, limits):
+    env = DummyVecEnv([lambda n=n: Toll(n, terminates=True) for n in lengths])
+    buffer = tiny(env, cost_limit=1, train_ratio=0).learn(20).replay_buffer
+    assert buffer.episode_limits() == limits
+    assert buffer.episode_starts(8, np.random.default_rng(0)).is_first.all()
+
+
+@pytest.mark.parametrize("how", ["learn", "explorer", "shared", "adapt", "offline"])
+def test_the_multiplier_rises_over_the_limit_and_falls_under_it(how, tmp_path):
+    explorer = {"exploration": "disag", "exploration_kwargs": {"shared_behavior": how == "shared"}}
+    for limit, sign in ((1, 1), (1000, -1)):
+        model = tiny(Toll(), cost_limit=limit, **(explorer if how in ("explorer", "shared") else {})).learn(20)
+        if how == "offline":
+            model.save_episodes(folder := tmp_path / str(limit))
+            model = tiny(Toll(), cost_limit=limit).learn_offline(1, folder)
+            assert stored(model, "episode_cost")[:6].tolist() == [0, 1, 3, 6, 10, 0]
+        elif how == "adapt":
+            model.adapt(own := lambda imagined: imagined.action[..., 0], 1)
+        agent = model.policy.agent
+        critic = agent.explorer_cost_critic if how == "explorer" else agent.cost_critic
+        before, weights = float(critic.integral), critic.online.output.weight.clone()
+        model.adapt(own, 4) if how == "adapt" else model.learn_offline(4) if how == "offline" else model.learn(16)
+        assert np.sign(float(critic.integral) - before) == sign
+        assert not torch.equal(weights, critic.online.output.weight)
+
+
+def test_a_limit_that_cannot_be_kept_is_reported():
+    model = tiny(Toll(), cost_limit=0).learn(12)
+    model.policy.agent.cost_critic.integral.fill_(5)
+    with pytest.warns(UserWarning, match="No policy that keeps cost_limit=0"):
+        model.train(4)
+
+
+def test_a_loaded_model_continues_as_if_never_stopped(tmp_path):
+    model = tiny(Toll(), cost_limit=3, exploration="disag").learn(32)
+    model.save(tmp_path / "model", include=["replay_buffer"])
+    loaded = Dreamer.load(tmp_path / "model")
+    for each in (model, loaded):
+        each.train(9)
+    assert not changed(training_state(model), training_state(loaded))
+
+
+def test_the_limit_can_change_but_not_come_or_go(tmp_path):
+    limited, free = tiny(Toll(), cost_limit=3).learn(8), tiny(Toll()).learn(8)
+    for name, model in (("limited", limited), ("free", free)):
+        model.save(tmp_path / name)
+        model.save_replay_buffer(tmp_path / name)
+    assert Dreamer.load(tmp_path / "limited", cost_limit=1).cost_limit == 1
+    with pytest.raises(ValueError, match="cost_limit cannot change"):
+        Dreamer.load(tmp_path / "free", cost_limit=1)
+    with pytest.raises(ValueError, match="learned no cost"):
+        free.cost_limit = 1
+    with pytest.raises(ValueError, match="holds no costs"):
+        limited.load_replay_buffer(tmp_path / "free")
+    free.save_episodes(tmp_path / "episodes")
+    with pytest.raises(ValueError, match="needs 'costs'"):
+        limited.load_episodes(tmp_path / "episodes")
+    free.load_replay_buffer(tmp_path / "limited")
+    assert np.array_equal(stored(free, "reward"), stored(limited, "reward"))
