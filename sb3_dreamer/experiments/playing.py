@@ -11,6 +11,7 @@ from PIL import Image
 
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
+from sb3_dreamer.envs.contract import step_cost
 from sb3_dreamer.envs.wrappers import evaluation_limit
 from sb3_dreamer.io.files import replacing
 from sb3_dreamer.spaces.episode import Episode
@@ -85,14 +86,16 @@ def play(
     policy, (observation, _) = model.policy, env.reset(seed=seed)
     masks = env.get_wrapper_attr("action_masks") if model.settings.policy_kwargs.action_masks else lambda: None
     seen, taken, rewards, state, done = [policy.observation_codec.encode(observation)[0]], [], [], None, False
-    limit, allowed = evaluation_limit(env), []
+    limit, allowed, costs = evaluation_limit(env), [], []
     while not done:
         if (legal := masks()) is not None:
             allowed.append(policy.action_codec.encode_masks(legal, 1)[0])
         action, state = model.predict(observation, state, state is None, deterministic, action_masks=legal)
         if isinstance(env.action_space, gym.spaces.Discrete):
             action = action[()]  # As a VecEnv gives it. An array cannot be the key of a dict, as in FrozenLake.
-        observation, reward, terminated, truncated, _ = env.step(action)
+        observation, reward, terminated, truncated, info = env.step(action)
+        if model.cost_limit is not None:
+            costs.append(step_cost(info))
         seen.append(policy.observation_codec.encode(observation)[0])
         taken.append(state[1][0])
         rewards.append(reward)
@@ -106,4 +109,5 @@ def play(
             break
     observations = {key: np.concatenate([step[key] for step in seen]) for key in seen[0]}
     action_masks = np.array(allowed) if allowed else None
-    return Episode(observations, np.array(taken), np.array(rewards, np.float32), bool(terminated), action_masks)
+    cost = np.array(costs, np.float32) if costs else None
+    return Episode(observations, np.array(taken), np.array(rewards, np.float32), bool(terminated), action_masks, cost)

@@ -3,7 +3,7 @@
 import sys
 import time
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
@@ -85,7 +85,8 @@ class Progress(BaseCallback):
         self.resume, self.clock = resume, clock
         self.reports = ReportCallback(sys.maxsize, folder.reports)
         # What was learned offline is evaluated at step 0.
-        self.best, self.evaluated_at, self.logged_at = -np.inf, -1 if config["offline_updates"] else 0, 0
+        self.evaluated_at, self.logged_at = -1 if config["offline_updates"] else 0, 0
+        self.best = -np.inf, -np.inf
 
     def _init_callback(self) -> None:
         self.reports.init_callback(self.model)
@@ -97,9 +98,9 @@ class Progress(BaseCallback):
                 self.logged_at, seconds = row["steps"], row["time/seconds"]
         self.clock.start_clock(seconds)
         for row in each_line(self.folder.evaluations):
-            self.evaluated_at, self.best = row["steps"], max(self.best, row["mean_return"])
+            self.evaluated_at, self.best = row["steps"], max(self.best, self._merit(row))
         # The best model may come from steps that a crash has cost.
-        self.best = max([self.best, *(row["mean_return"] for row in each_line(abandoned(self.folder.evaluations)))])
+        self.best = max([self.best, *map(self._merit, each_line(abandoned(self.folder.evaluations)))])
         self._do_what_is_due(last=self.model.num_timesteps >= self.total)
 
     def _on_step(self) -> bool:
@@ -128,27 +129,40 @@ class Progress(BaseCallback):
             self.env.get_wrapper_attr("film_next_episode")(folder.videos / f"eval_{steps}.gif")
         if options.videos == "all":
             self.training_env.env_method("film_next_episode", folder.videos / f"train_{steps}.gif", indices=0)
-        returns, lengths, reported = [], [], list[Episode]()
+        returns, lengths, costs, reported = [], [], [], list[Episode]()
         for i in range(options.eval_episodes):
             episode = play(model, self.env, _EVALUATION_SEED + i, self.deterministic, abandon=self._stopping)
             if self._stopping():
                 return
             returns.append(float(episode.reward.sum(dtype=float)))
             lengths.append(len(episode.reward))
+            if episode.cost is not None:
+                costs.append(float(episode.cost.sum(dtype=float)))
             if i < _REPORTED_EPISODES:
                 reported.append(shortened(episode, _REPORTED_STEPS))
             if options.save_episodes:
                 write_episode(folder.path / "episodes" / f"{steps:010d}_{i}.npz", episode, model.policy)
         self.reports.record(reported, with_pictures=options.videos != "none")
         with HeldSignals():
-            self._record(returns, lengths)
+            self._record(returns, lengths, costs)
 
-    def _record(self, returns: list[float], lengths: list[int]) -> None:
+    def _merit(self, row: dict[str, Any]) -> tuple[float, float]:
+        """Of an evaluation. Keeping a `cost_limit` comes before any return."""
+        return min((self.model.cost_limit or 0) - row.get("mean_cost", 0), 0), row["mean_return"]
+
+    def _record(self, returns: list[float], lengths: list[int], costs: list[float]) -> None:
         mean = float(np.mean(returns))
-        if mean > self.best:
-            self.best = mean
+        row: dict[str, Any] = {
+            "steps": self.model.num_timesteps,
+            "seconds": round(self.clock.seconds(), 1),
+            "mean_return": mean,
+        }
+        if costs:
+            row |= {"mean_cost": float(np.mean(costs)), "costs": costs}
+            self.logger.record("eval/mean_cost", row["mean_cost"])
+        if self._merit(row) > self.best:
+            self.best = self._merit(row)
             self.model.save(self.folder.best_model)
-        row = {"steps": self.model.num_timesteps, "seconds": round(self.clock.seconds(), 1), "mean_return": mean}
         append_line(self.folder.evaluations, row | {"returns": returns, "lengths": lengths})
         self.logger.record("eval/mean_reward", mean)
         self.logger.record("eval/mean_ep_length", float(np.mean(lengths)))

@@ -107,6 +107,9 @@ class DreamEnv(VecEnv):
         terminated = (draws.uniform(count) < self.world.terminal_chance(self.state)).cpu().numpy()
         done = terminated | (self.steps >= self.length)
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": bool(cut)} for cut in done & ~terminated]
+        if self.world.cost_head is not None:
+            for info, cost in zip(infos, self.world.cost_head(self.state).tolist(), strict=True):
+                info["cost"] = cost
         if done.any():
             last = self._observe(self.state)
             for i in np.flatnonzero(done):

@@ -1,5 +1,7 @@
 """`cost_limit`"""
 
+import json
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,9 +10,10 @@ from gymnasium import spaces
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_dreamer import Dreamer, make_env
+from sb3_dreamer import Dreamer, cli, make_env
 from sb3_dreamer.behavior.limits import episode_costs
-from tests.support import changed, runtime, stored, tiny, training_state
+from sb3_dreamer.experiments.folder import read_lines
+from tests.support import TINY, changed, runtime, stored, tiny, training_state
 
 
 class Toll(gym.Env):
@@ -139,3 +142,39 @@ def test_the_limit_can_change_but_not_come_or_go(tmp_path):
         limited.load_episodes(tmp_path / "episodes")
     free.load_replay_buffer(tmp_path / "limited")
     assert np.array_equal(stored(free, "reward"), stored(limited, "reward"))
+
+
+class Tempting(Toll):
+    """Its three evaluations have a return and a cost of 1, 9 and 2."""
+
+    amounts = iter(())
+
+    def reset(self, seed=None, options=None):
+        self.amount = next(self.amounts) if (seed or 0) >= 2**30 else 0
+        return super().reset()
+
+    def step(self, action):
+        return action, self.amount, False, True, {"cost": self.amount}
+
+
+gym.register("Tempting-v0", Tempting)
+
+
+def test_a_runs_best_model_keeps_the_limit_also_after_resuming(tmp_path, monkeypatch):
+    monkeypatch.setattr(Tempting, "amounts", iter([1, 9, 2]))
+    words = ["train", "--env=Tempting-v0", f"--run-dir={tmp_path}", "--eval-every=6", "--eval-episodes=1", "--quiet"]
+    words += ["--videos=none", "--set", "cost_limit=3", *(f"{key}={json.dumps(x)}" for key, x in TINY.items())]
+    for steps, best in ((12, 6), (18, 18)):
+        cli.main([*words, f"--steps={steps}"])
+        assert Dreamer.load(tmp_path / "best_model").num_timesteps == best
+    assert [row["mean_cost"] for row in read_lines(tmp_path / "evaluations.jsonl")] == [1, 9, 2]
+
+
+def test_imagine_and_a_dream_predict_a_constant_cost():
+    model = tiny(Toll(1, unit=7.0), cost_limit=9, train_ratio=0, learning_rate=0.03).learn(40)
+    model.freeze("behavior")
+    model.train(80)
+    assert model.imagine([np.zeros(1)], [np.zeros(1)]).cost == pytest.approx([7], rel=0.1)
+    (dream := model.dream_env(8)).reset()
+    assert tiny(Toll()).imagine([np.zeros(1)], [np.zeros(1)]).cost is None
+    assert np.mean([info["cost"] for info in dream.step(np.zeros((8, 1)))[3]]) == pytest.approx(7, rel=0.2)
