@@ -32,6 +32,7 @@ nav:
       - reports.md
       - reuse.md
       - saving.md
+      - sharing.md
       - long_runs.md
       - deploy.md
       - extending.md

@@ -2,11 +2,13 @@
 
 from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.callbacks.checkpoints import ResumeCallback
+from sb3_dreamer.callbacks.evaluation import MaskableEvalCallback, evaluate_policy
 from sb3_dreamer.callbacks.heat_maps import HeatMapCallback
 from sb3_dreamer.callbacks.report import ReportCallback
 from sb3_dreamer.config import ScheduleSettings, Settings
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
+from sb3_dreamer.experiments.sharing import push_to_hub
 from sb3_dreamer.exploration import Explorer
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.policies import CnnPolicy, DreamerPolicy, MlpPolicy, MultiInputPolicy
@@ -27,6 +29,7 @@ __all__ = [
     "Explorer",
     "HeatMapCallback",
     "Imagined",
+    "MaskableEvalCallback",
     "MlpPolicy",
     "MultiInputPolicy",
     "ObservationSpec",
@@ -44,5 +47,7 @@ __all__ = [
     "Steps",
     "Windows",
     "__version__",
+    "evaluate_policy",
     "make_env",
+    "push_to_hub",
 ]

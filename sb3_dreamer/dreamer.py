@@ -49,7 +49,7 @@ from sb3_dreamer.queries import imagine as queries
 from sb3_dreamer.queries.dream_env import DreamEnv
 from sb3_dreamer.queries.imagine import Prediction
 from sb3_dreamer.queries.sequences import training_batch
-from sb3_dreamer.replay import SequenceReplayBuffer
+from sb3_dreamer.replay import SequenceReplayBuffer, Windows
 from sb3_dreamer.replay.file import read_replay, write_replay
 from sb3_dreamer.training import logs, loop, persistence, replay_setup, summary, torchrun
 from sb3_dreamer.training.collector import Collector
@@ -66,10 +66,14 @@ from sb3_dreamer.training.trainer import Trainer
 from sb3_dreamer.training.vec_normalize import (
     find_normalizer,
     links_of,
+    normalize,
+    normalizer_to_data,
     relink,
+    scales,
     warn_of_other_keys,
+    with_statistics,
 )
-from sb3_dreamer.world.specs import ObservationSpec, Sizes
+from sb3_dreamer.world.specs import Batch, ObservationSpec, Sizes
 
 _SHOWN = (
     *("learning_rate", "gamma", "batch_size", "batch_length", "buffer_size", "learning_starts", "train_ratio"),
@@ -249,6 +253,7 @@ class Dreamer(BaseAlgorithm):
         """The `VecNormalize` that is undone before a step is stored, and applied afresh to samples."""
         self.after_learning = ExitStack()
         """What a callback holds until `learn` ends, in whatever way."""
+        self._saved_starts: SequenceReplayBuffer | None = None
         self._specs: dict[str, ObservationSpec] = {}
         self._normalized_keys: list[str] = []
         traits: set[str] = set()
@@ -377,10 +382,14 @@ class Dreamer(BaseAlgorithm):
         self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
         self.replay_normalizer = find_normalizer(env)
 
-    def fitted_env(self, env: GymEnv | str) -> VecEnv:
-        """`env` as a `VecEnv` with the model's spaces, or an error that says how they differ."""
+    def fitted_env(self, env: GymEnv | str, training: bool = True) -> VecEnv:
+        """`env` as a `VecEnv` with the model's spaces, or an error that says how they differ.
+
+        If it lacks the model's `VecNormalize`, it gets a copy, whose statistics stay fixed unless `training`.
+        """
         pixels = any(spec.kind == "image" for spec in self._specs.values())
-        vec_env = fitted(as_vec_env(env, pixels), self.observation_space, self.action_space)
+        vec_env = with_statistics(as_vec_env(env, pixels), normalizer_to_data(self.replay_normalizer), training)
+        vec_env = fitted(vec_env, self.observation_space, self.action_space)
         warn_of_other_keys(vec_env, self._normalized_keys)
         return vec_env
 
@@ -575,6 +584,12 @@ class Dreamer(BaseAlgorithm):
         """
         return queries.intrinsic_reward(self.policy, observations, actions)
 
+    @property
+    def start_states(self) -> SequenceReplayBuffer:
+        """Where `adapt` and `dream_env` start: the replay, or while it is empty the rows that the model's file had."""
+        saved = self._saved_starts
+        return self.replay_buffer if saved is None or self.replay_buffer.can_sample() else saved
+
     def dream_env(self, n_envs: int = 1, length: int = 50) -> VecEnv:
         """The world model as a `VecEnv` with the environment's spaces. Its episodes start from replayed states.
 
@@ -582,20 +597,24 @@ class Dreamer(BaseAlgorithm):
         :param length: The steps after which an episode is truncated. The model's errors add up along them.
         :return: The environment.
         """
-        if self.replay_normalizer is not None or self._normalized_keys:
-            raise ValueError("dream_env cannot undo VecNormalize. Train without it: Dreamer does not need it.")
         n_envs, length = checked(n_envs, PositiveInt, "n_envs"), checked(length, PositiveInt, "length")
-        return VecMonitor(DreamEnv(self.policy, lambda: self.replay_buffer, self.learner.batch, n_envs, length))
 
-    def export(self, path: str | os.PathLike) -> None:
-        """Writes `predict(deterministic=True)`, with its conversions, as one file that runs without this package.
+        def as_batch(windows: Windows) -> Batch:
+            return self.learner.batch(normalize(windows, self.replay_normalizer))
+
+        return VecMonitor(DreamEnv(self.policy, lambda: self.start_states, as_batch, n_envs, length))
+
+    def export(self, path: str | os.PathLike, opset: int | None = None) -> None:
+        """Writes `predict(deterministic=True)`, with `VecNormalize`, as one file that runs without this package.
 
         :param path: A name that ends in ".onnx", or in ".pt2" for `torch.export`.
+        :param opset: The version of ONNX's operators, if not torch's default.
         """
-        if self._normalized_keys:
+        opset = checked(opset, PositiveInt | None, "opset")
+        if self._normalized_keys and self.replay_normalizer is None:
             warnings.warn("As `predict` does, the exported policy takes observations after VecNormalize.", stacklevel=2)
         with default_modes():
-            export(self.policy, Path(path))
+            export(self.policy, Path(path), opset, scales(self.replay_normalizer))
 
     # Putting the world model to new uses
 
@@ -618,7 +637,7 @@ class Dreamer(BaseAlgorithm):
         if "behavior" in self.settings.model_kwargs.frozen:
             raise ValueError("adapt trains the actor, which is frozen. Call thaw('behavior') first.")
         updates, rate = checked(n_updates, NonNegativeInt, "n_updates"), self.lr_schedule(1.0)
-        buffer = replay_setup.with_env(self.replay_buffer, self.env, self.policy)
+        buffer = replay_setup.with_env(self.start_states, self.env, self.policy)
         source = buffer, self.batch_size, self.replay_normalizer
         reward = queries.RewardInSpace(reward_fn, self.policy.observation_codec)
         override = RewardOverride(reward, self.policy.task_tensor(tasks))
@@ -689,7 +708,8 @@ class Dreamer(BaseAlgorithm):
 
         :param path: A path, which gets ".zip" if it has no suffix, or a binary file.
         :param exclude: Attributes to leave out.
-        :param include: Attributes to add. "replay_buffer" puts the replay into the same file.
+        :param include: Attributes to add. "replay_buffer" puts the replay into the same file. "start_states" puts in
+            its newest 16 MB, for `adapt` and `dream_env` only.
         """
         names = persistence.name_sets(exclude, include)
         with writing(path, ".zip") as archive:
@@ -710,21 +730,25 @@ class Dreamer(BaseAlgorithm):
         force_reset: bool = True,
         *,
         allow_pickle: bool = False,
+        keep_paths: bool = True,
+        new_run: bool = False,
         **kwargs: Any,
     ) -> Self:
         """Builds a model from a file. No code from the file runs unless `allow_pickle` is set.
 
-        :param path: A path, with or without ".zip", or a binary file.
+        :param path: A path, with or without ".zip", a binary file, or "hf:user/repository" on the Hugging Face Hub.
         :param env: The environment to go on training in, with any number of copies. `predict` needs none.
         :param device: "cpu", "cuda" or "auto".
         :param custom_objects: Values to use in place of the file's, such as `{"exploration": MyExplorer}`.
         :param print_system_info: Whether to print this machine's versions and those in the file.
         :param force_reset: Whether the next `learn` resets the environment.
         :param allow_pickle: Whether to unpickle your own classes, if the model has any. That can run any code.
+        :param keep_paths: Whether to keep the file's `tensorboard_log` and replay folder. One from the Hub never does.
+        :param new_run: For fine-tuning: steps and schedules start from 0, without the file's replay and paths.
         :param kwargs: Arguments of `Dreamer` to change. One that the weights would not fit is refused by name.
         :return: The model.
         """
-        saved = persistence.SavedModel(path, custom_objects or {}, kwargs, allow_pickle)
+        saved = persistence.SavedModel(path, custom_objects or {}, kwargs, allow_pickle, keep_paths, new_run)
         if print_system_info:
             saved.print_system_info()
         model = cls("MlpPolicy", None, device=device, _init_setup_model=False)
@@ -754,7 +778,8 @@ class Dreamer(BaseAlgorithm):
     def load_episodes(self, data: Any) -> None:
         """Adds recorded episodes to the replay, such as demonstrations. If one is faulty, none is added.
 
-        :param data: An `.npz` file, a folder of them, a Minari data set, "minari:<its id>", or a list of those.
+        :param data: An `.npz` file, a folder of them, a Minari data set, "minari:<its id>", an SB3 `ReplayBuffer`, a
+            dict of transitions, or a list of those.
         """
         replay_setup.load_episodes(self.replay_buffer, self.policy, data)
 

@@ -10,11 +10,11 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import get_device
-from torch import Tensor
+from torch import Tensor, nn
 
 from sb3_dreamer.agent import Agent
 from sb3_dreamer.arguments import from_plain, to_plain
-from sb3_dreamer.behavior.actor import with_task
+from sb3_dreamer.behavior.actor import Actor, with_task
 from sb3_dreamer.behavior.masks import legalized
 from sb3_dreamer.behavior.noise import disturbed
 from sb3_dreamer.config import Settings
@@ -24,7 +24,7 @@ from sb3_dreamer.learner.graphs import GraphCache, may_capture
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.nn.threads import threads_for
 from sb3_dreamer.spaces.actions import ActionCodec
-from sb3_dreamer.spaces.extractor import extractor_encoder
+from sb3_dreamer.spaces.extractor import ExtractorEncoder, extractor_encoder
 from sb3_dreamer.spaces.observations import ObservationCodec
 from sb3_dreamer.world.specs import ObservationSpec
 
@@ -76,6 +76,29 @@ class DreamerPolicy(BasePolicy):
         self.draws.generator.manual_seed(int(torch.randint(2**62, ())))
         self._stateless_calls, self._warned = 0, False
         self._graphs: dict[torch.device, GraphCache] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "features_extractor":
+            super().__setattr__(name, value)
+        elif value is not None:  # SB3's constructor assigns None.
+            raise AttributeError(
+                "features_extractor cannot be replaced. Pass policy_kwargs={'features_extractor_class': ...} to a new "
+                "model, or copy weights in with its load_state_dict()."
+            )
+
+    @property
+    def features_extractor(self) -> nn.Module:  # type: ignore[override]
+        """The encoder that trains: your `features_extractor_class`, or else the built-in one."""
+        encoder = self.agent.world.encoder
+        return encoder.extractor if isinstance(encoder, ExtractorEncoder) else encoder
+
+    @default_modes()
+    def extract_features(self, observation: Any) -> Tensor:  # type: ignore[override]
+        """The encoder's output as (environments, `sizes.embed`), for observations as `predict` takes them."""
+        world, arrays = self.agent.world, self.encode(observation)[0]
+        tensors = {key: torch.as_tensor(array, device=self.device) for key, array in arrays.items()}
+        with torch.no_grad():
+            return world.encoder(tensors if world.encodes_raw else world.inputs(tensors)).float()
 
     def reconfigure(self, settings: Settings) -> None:
         """Takes on settings that differ only in what no network is built from."""
@@ -181,13 +204,74 @@ class DreamerPolicy(BasePolicy):
     @default_modes()
     def value(self, state: State, task: ArrayLike | None = None) -> np.ndarray:
         """See `Dreamer.value`."""
+        with torch.no_grad():
+            value, centering = self.agent.critic.value(self._read(state, task)[1]), self.agent.world.centering
+            return (value if centering is None else value + centering.value_offset).cpu().numpy()
+
+    @default_modes()
+    def action_probabilities(
+        self,
+        state: State,
+        deterministic: bool = False,
+        *,
+        action_masks: ArrayLike | None = None,
+        task: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """The probability of each discrete choice of the task's actor, before any `action_noise`.
+
+        :param state: A state that `predict` returned. Give the other arguments as you gave them to `predict`.
+        :return: (environments, choices), laid out as action masks: the choices of one element after another.
+        """
+        codec = self.action_codec
+        if not codec.groups:
+            raise ValueError(f"{self.action_space} has no discrete choices. For densities, call log_prob().")
+        logits = self._distribution(state, deterministic, action_masks, task)[1][: len(codec.groups)]
+        groups = [x.softmax(1).flatten(1) for x in codec.spec.choices(torch.cat(logits, -1).float())]
+        return torch.cat(groups, -1).cpu().numpy()[:, codec.mask_order.argsort()]
+
+    @default_modes()
+    def log_prob(
+        self,
+        state: State,
+        action: Any,
+        deterministic: bool = False,
+        *,
+        action_masks: ArrayLike | None = None,
+        task: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """The log-probability of an action under the task's actor. A density is in the environment's units.
+
+        :param state: As in `action_probabilities`, and so are the arguments after `action`.
+        :param action: One action, or one for each environment. A single state takes any number of them.
+        :return: One value for each action.
+        """
+        codec, (actor, distribution) = self.action_codec, self._distribution(state, deterministic, action_masks, task)
+        encoded = torch.from_numpy(codec.encode(action)[0]).to(self.device)
+        if 1 not in (counts := (len(encoded), len(state[0]))) and counts[0] != counts[1]:
+            raise ValueError("There are {} actions, but the state is that of {} environments.".format(*counts))
+        distribution = [x.float().expand(max(counts), *x.shape[1:]) for x in distribution]
+        log_prob = actor.score(distribution, encoded.expand(max(counts), -1))[0].cpu().numpy()
+        if self.settings.policy_kwargs.action_distribution == "discretized":
+            return log_prob
+        return log_prob - np.log(codec.radius[codec.radius > 0]).sum(dtype=np.float32)
+
+    @torch.no_grad()
+    def _distribution(
+        self, state: State, deterministic: bool, masks: ArrayLike | None, task: ArrayLike | None
+    ) -> tuple[Actor, list[Tensor]]:
+        networks, (feature, read) = self.agent.settled if deterministic else self.agent, self._read(state, task)
+        if masks is None:
+            legal = networks.world.legal(feature)
+        else:
+            legal = torch.from_numpy(self.action_codec.encode_masks(masks, len(feature))).to(self.device)
+        return networks.actor, networks.actor(read, legal)
+
+    def _read(self, state: State, task: ArrayLike | None) -> tuple[Tensor, Tensor]:
+        """A checked state's features, and what actors and critics read of them."""
         count = len(state[0]) if isinstance(state, tuple | list) and state and np.ndim(state[0]) else 1
         self._check_state(state, count)
         feature = torch.as_tensor(state[0], dtype=torch.float32, device=self.device)
-        with torch.no_grad():
-            read = with_task(feature, self.task_tensor(task, count), self.settings.policy_kwargs.task_size)
-            value, centering = self.agent.critic.value(read), self.agent.world.centering
-            return (value if centering is None else value + centering.value_offset).cpu().numpy()
+        return feature, with_task(feature, self.task_tensor(task, count), self.settings.policy_kwargs.task_size)
 
     def _check_state(self, state: Any, count: int) -> None:
         found = [np.shape(part) for part in state] if isinstance(state, tuple | list) else type(state).__name__

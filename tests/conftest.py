@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 
 from sb3_dreamer import make_env
+from tests.hub import stand_in
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -29,6 +30,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
     if item.get_closest_marker("render") and (reason := why_rendering_fails()):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with stand_in(tmp_path / "hub", monkeypatch) as server:
+        yield server
 
 
 @pytest.fixture(autouse=True)

@@ -53,7 +53,9 @@ def brief(learn):
 
 
 @pytest.mark.parametrize("page", pages_with(lambda page: blocks(page, "python")))
-def test_the_snippets_run(page, tmp_path, monkeypatch):
+def test_the_snippets_run(page, tmp_path, monkeypatch, request):
+    if re.search("hf:|hub", "".join(blocks(page, "python"))):
+        request.getfixturevalue("hub")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Dreamer, "learn", brief(Dreamer.learn))
     monkeypatch.setattr(Dreamer, "learn_offline", capped(Dreamer.learn_offline, 1, "n_updates", 2))

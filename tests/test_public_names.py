@@ -12,7 +12,8 @@ from tests.support import tiny
 API = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8")
 SHOWN = {
     sb3_dreamer: """Dreamer MlpPolicy CnnPolicy MultiInputPolicy make_env ResumeCallback ReportCallback HeatMapCallback
-        Explorer Representation Sampler SequenceReplayBuffer Imagined Observed Prediction Sizes Batch""",
+        Explorer Representation Sampler SequenceReplayBuffer Imagined Observed Prediction Sizes Batch
+        evaluate_policy MaskableEvalCallback push_to_hub""",
     sb3_dreamer.Dreamer: """learn train predict save load save_replay_buffer load_replay_buffer set_env dump_logs
         learn_offline load_episodes save_episodes export dream_env imagine intrinsic_reward value adapt train_on freeze
         with_action thaw attach attached sizes""",
@@ -50,6 +51,6 @@ def test_the_named_choices_are_taken(argument):
         assert getattr(model.settings, argument) == name
 
 
-@pytest.mark.parametrize("command", ["train", "enjoy", "plot", "report", "export", "bench", "zoo"])
+@pytest.mark.parametrize("command", ["train", "enjoy", "plot", "report", "export", "push", "bench", "zoo"])
 def test_the_commands_are_there(command):
     assert re.search(rf"^ +{command}\b", cli.parser().format_help(), re.MULTILINE)

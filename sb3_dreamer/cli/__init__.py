@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from sb3_dreamer.cli import bench, enjoy, export, plot, report, train, zoo
+from sb3_dreamer.cli import bench, enjoy, export, plot, push, report, train, zoo
 from sb3_dreamer.cli.errors import explained
 from sb3_dreamer.utils.version import __version__
 
@@ -15,7 +15,7 @@ def parser() -> argparse.ArgumentParser:
     whole.add_argument("--version", action="version", version=__version__)
     whole.add_argument("--traceback", action="store_true", help="show where an error arose")
     commands = whole.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train, enjoy, plot, report, export, bench, zoo):
+    for module in (train, enjoy, plot, report, export, push, bench, zoo):
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )

@@ -4,7 +4,10 @@ import argparse
 from pathlib import Path
 
 from sb3_dreamer.dreamer import Dreamer
-from sb3_dreamer.experiments.folder import RunFolder
+from sb3_dreamer.experiments.config import Config
+from sb3_dreamer.experiments.folder import RunFolder, model_file
+from sb3_dreamer.experiments.playing import policy_name
+from sb3_dreamer.experiments.trust import check_config, check_env_id
 
 
 def whole_number(text: str, least: int = 0) -> int:
@@ -22,18 +25,34 @@ def count(text: str) -> int:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", type=Path, metavar="RUN", help="a run's folder, or a saved model")
+    parser.add_argument("source", metavar="RUN", help="a run's folder, a saved model, or hf:USER/REPOSITORY")
     parser.add_argument("--best", action="store_true", help="of a run, take the best model and not the latest")
     parser.add_argument("--allow-pickle", action="store_true", help="let the files load classes and import modules")
 
 
-def load_model(arguments: argparse.Namespace, device: str) -> Dreamer:
-    path = arguments.source
-    if path.is_dir():
-        path = RunFolder(path).best_model if arguments.best else RunFolder(path).model
-    elif arguments.best:
-        raise ValueError(f"--best needs a run's folder, and {path} is none.")
-    return Dreamer.load(path, device=device, allow_pickle=arguments.allow_pickle, verbose=0)
+def load_model(arguments: argparse.Namespace, device: str) -> tuple[Dreamer, Path]:
+    path = model_file(arguments.source, arguments.best)
+    return Dreamer.load(path, device=device, allow_pickle=arguments.allow_pickle, keep_paths=False, verbose=0), path
+
+
+def add_env(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--env", metavar="ID", help="default: the run's")
+
+
+def load_with_config(arguments: argparse.Namespace) -> tuple[Dreamer, Config]:
+    """The model, and a config from which its environment may be made."""
+    model, path = load_model(arguments, arguments.device)
+    if not (folder := RunFolder(path.parent)).record.exists():
+        if arguments.env is None:
+            raise ValueError(f"{arguments.source} is not part of a run, so its environment is not known. Pass --env.")
+        return model, Config(arguments.env, {"policy": policy_name(model)}, {})
+    record = folder.read()
+    config = Config(arguments.env or record["env"], {"policy": "MlpPolicy"} | record["given"], {})
+    if not arguments.allow_pickle:
+        check_config(config, folder.record)
+        if not arguments.env:
+            check_env_id(config.env_id, folder.record)
+    return model, config
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from sb3_dreamer.cli.arguments import add_model, load_model
+from sb3_dreamer.cli.arguments import add_model, count, load_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,8 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "output", type=Path, metavar="FILE", help="a name that ends in .onnx, or in .pt2 for torch.export"
     )
+    parser.add_argument("--opset", type=count, metavar="N", help="ONNX's opset (default: torch's)")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    load_model(arguments, "cpu").export(arguments.output)
+    load_model(arguments, "cpu")[0].export(arguments.output, arguments.opset)
     print(f"The policy is in {arguments.output}.")

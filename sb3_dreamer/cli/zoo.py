@@ -127,6 +127,8 @@ class _ReadsDreamerConfigs:
             values: dict[str, Any] = {key: OF_THE_RUN[key] for key in ("n_timesteps", "policy")}
             values |= super().read_hyperparameters()[0]  # type: ignore[misc]
 
+        if values.get("start_from"):
+            raise ValueError("start_from is read by `sb3-dreamer train` only. The zoo has --trained-agent.")
         wrappers = values.get("env_wrapper")
         if wrappers:
             values["env_wrapper"] = [*(wrappers if isinstance(wrappers, list) else [wrappers]), _LAST_WRAPPER]

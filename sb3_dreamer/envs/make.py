@@ -6,7 +6,7 @@ import os
 import secrets
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, overload
 
@@ -18,6 +18,7 @@ from sb3_dreamer.config.validation import PositiveInt, checked
 from sb3_dreamer.envs import dm_control, minigrid
 from sb3_dreamer.envs.contract import Conforming
 from sb3_dreamer.envs.distractors import background_for
+from sb3_dreamer.envs.masks import MasksFromKey
 from sb3_dreamer.envs.process import Offscreen
 from sb3_dreamer.envs.registry import adopt_specs, register_suite, specs_for_workers
 from sb3_dreamer.envs.suites import maker_for
@@ -26,6 +27,7 @@ from sb3_dreamer.spaces.readings import guess
 from sb3_dreamer.spaces.structure import adapt, leaves
 
 Quality = Literal["fast", "full"]
+Wrappers = Sequence[Callable[[gym.Env], gym.Env]]
 
 
 @overload
@@ -46,6 +48,9 @@ def make_env(
     distractors: str | os.PathLike | None = None,
     action_repeat: int | None = None,
     time_limit: int | None = None,
+    wrappers: Wrappers = (),
+    mask_key: str | None = None,
+    monitor_kwargs: Mapping[str, Any] | None = None,
     subprocess: bool = False,
     seed: int | None = None,
     **env_kwargs: Any,
@@ -65,6 +70,9 @@ def make_env(
     :param action_repeat: How often each action is taken. The default is 2 for a dm-control id or a raw dm_control
         environment, 4 for Atari, DeepMind Lab and ViZDoom, and otherwise 1.
     :param time_limit: The steps after which an episode is truncated, if it has not ended. A repeated action is one.
+    :param wrappers: Functions that wrap each copy, in this order, after all preprocessing but the flattening.
+    :param mask_key: The key in the info, or in the observation, that holds the action masks.
+    :param monitor_kwargs: For the `Monitor` of each of the `n_envs` copies.
     :param subprocess: Whether each of the `n_envs` copies runs in a process of its own.
     :param seed: The seed of the first episode. Copy i of a `VecEnv` gets `seed + i`.
     :param env_kwargs: With an id: the suite's own options, or what to pass to `gymnasium.make`.
@@ -78,9 +86,14 @@ def make_env(
         _refuse(view | {"state": False if state is False else None}, "pixels is False")
     time_limit = checked(time_limit, PositiveInt | None, "time_limit")
     action_repeat = checked(action_repeat, PositiveInt | None, "action_repeat")
-    make = functools.partial(_make_one, env, pixels, view, bool(state), action_repeat, time_limit, env_kwargs)
+    outer = list(checked(wrappers, Sequence[Callable], "wrappers"))
+    if time_limit is not None:
+        outer.insert(0, functools.partial(gym.wrappers.TimeLimit, max_episode_steps=time_limit))
+    if mask_key is not None:
+        outer.append(functools.partial(MasksFromKey, key=checked(mask_key, str, "mask_key")))
+    make = functools.partial(_make_one, env, pixels, view, bool(state), action_repeat, outer, env_kwargs)
     if n_envs is None:
-        _refuse({"subprocess": subprocess or None}, "n_envs is not given")
+        _refuse({"subprocess": subprocess or None, "monitor_kwargs": monitor_kwargs}, "n_envs is not given")
         single = make()
         if seed is not None:
             single.reset(seed=seed)
@@ -98,7 +111,7 @@ def make_env(
             adopt_specs(specs)
         return Conforming(make())
 
-    return make_vec_env(make_copy, int(n_envs), seed, vec_env_cls=kind)
+    return make_vec_env(make_copy, int(n_envs), seed, vec_env_cls=kind, monitor_kwargs=dict(monitor_kwargs or {}))
 
 
 def _is_factory(source: Any) -> bool:
@@ -118,11 +131,11 @@ def _make_one(
     view: dict[str, Any],
     state: bool,
     repeat: int | None,
-    time_limit: int | None,
+    outer: Wrappers,
     env_kwargs: dict[str, Any],
 ) -> gym.Env:
     if (make := maker_for(source)) is not None:
-        return _finished(make(source, _size(view["image_size"]), repeat, **env_kwargs), time_limit)
+        return _finished(make(source, _size(view["image_size"]), repeat, **env_kwargs), outer)
     source = source() if _is_factory(source) else source
     given = _plain(source, env_kwargs)
     if dm_control.is_raw(source) or (isinstance(source, str) and source.startswith(dm_control.PREFIX)):
@@ -131,13 +144,15 @@ def _make_one(
     conforming = Conforming(given)
     # Actions repeat inside the rendering, so that skipped frames are not drawn.
     env = repeated(conforming, repeat or 1)
-    env = _finished(_with_pixels(env, state, **view) if pixels else env, time_limit)
+    env = _finished(_with_pixels(env, state, **view) if pixels else env, outer)
     # An instance that needs no preprocessing is returned as it is.
     return given if given is source and env is conforming else env
 
 
-def _finished(env: gym.Env, time_limit: int | None) -> gym.Env:
-    return adapt(env if time_limit is None else gym.wrappers.TimeLimit(env, time_limit))
+def _finished(env: gym.Env, outer: Wrappers) -> gym.Env:
+    for wrap in outer:
+        env = wrap(env)
+    return adapt(env)
 
 
 def _plain(source: Any, env_kwargs: dict[str, Any]) -> gym.Env:

@@ -1,11 +1,15 @@
 """The entry of a zoo-style file for one environment, with the changes given on the command line."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import gymnasium as gym
+from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_dreamer.arguments import resolve
@@ -21,10 +25,12 @@ from sb3_dreamer.config.validation import (
     suggestion,
     unknown_keys,
 )
+from sb3_dreamer.envs.suites import suite_of
 from sb3_dreamer.experiments.document import MAX_BYTES, ConfigError, Document
 from sb3_dreamer.experiments.entries import check_slips, entry_for
 from sb3_dreamer.experiments.keys import ARGUMENTS, OF_THE_COMMAND, OF_THE_RUN, OF_THE_ZOO, home_of
 from sb3_dreamer.training.persistence import SETTINGS
+from sb3_dreamer.utils.imports import named_class
 
 SHIPPED = Path(__file__).parents[1] / "hyperparams"
 # Without --config, the entry comes from the first of these that has one.
@@ -37,6 +43,7 @@ _RUN_TYPES = {
     "env_kwargs": Mapping[str, Any],
     "eval_env_kwargs": Mapping[str, Any],
     "deterministic_eval": bool,
+    "start_from": str | None,
 }
 
 
@@ -61,12 +68,24 @@ class Config:
         return arguments
 
     def env_options(self, evaluation: bool = False) -> dict[str, Any]:
-        """For `make_env`."""
+        """For `make_env`. It imports the modules that `env_wrapper` names."""
         return (
             {"pixels": self["policy"] == "CnnPolicy"}
+            | ({"wrappers": self.wrappers()} if self["env_wrapper"] else {})
             | self["env_kwargs"]
             | (self["eval_env_kwargs"] if evaluation else {})
         )
+
+    def wrapper_entries(self) -> list[Any]:
+        """As in the zoo, each is a class's dotted name, or a dict from one such name to its arguments."""
+        entries = self["env_wrapper"] or []
+        return entries if isinstance(entries, list) else [entries]
+
+    def wrappers(self) -> list[Callable[[gym.Env], gym.Env]]:
+        try:
+            return [_wrapper(entry, self.env_id) for entry in self.wrapper_entries()]
+        except (ValueError, TypeError) as error:
+            raise SettingError(str(error), "env_wrapper") from error
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -105,6 +124,18 @@ class Config:
             inside = f" in {label(fault.keys[:-1])}" if fault.keys[:-1] else ""
             message = f"Misplaced key {key!r}{inside}. It belongs {home}."
         return f"{place}: {message}" if place else message
+
+
+def _wrapper(entry: Any, env_id: str) -> Callable[[gym.Env], gym.Env]:
+    name, options = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, None)
+    kind = named_class(name, gym.Wrapper, "env_wrapper")
+    if issubclass(kind, AtariWrapper | gym.wrappers.AtariPreprocessing) and suite_of(env_id) == "atari":
+        raise ValueError(f"make_env has skipped and resized the frames already. Leave out {name}, and see env_kwargs.")
+    try:
+        inspect.signature(kind).bind(None, **(options or {}))
+    except TypeError as error:
+        raise ValueError(f"env_wrapper {name} cannot take the arguments {options or {}}: {error}.") from None
+    return functools.partial(kind, **(options or {}))
 
 
 def _every_key(values: Mapping[str, Any]) -> Iterator[Keys]:
@@ -169,6 +200,8 @@ def _faults(config: Config, for_zoo: bool) -> list[Fault]:
     types = _RUN_TYPES | {"n_timesteps": NonNegativeInt if config["offline_updates"] else PositiveInt}
     if for_zoo:
         types["policy"] = str  # It may be the path of a class.
+    else:
+        types["monitor_kwargs"] = Mapping[Literal["info_keywords"], Sequence[str]]
     sources = config["episodes"] if isinstance(config["episodes"], list) else [config["episodes"]]
     if (config["offline_updates"] or sources != [None]) and not (sources and all(isinstance(x, str) for x in sources)):
         message = f"episodes must be a path, 'minari:<id>' or a list of those, but is {config['episodes']!r}."
@@ -182,7 +215,9 @@ def _faults(config: Config, for_zoo: bool) -> list[Fault]:
             faults.append(Fault((key,), f"{key} is read by `sb3-dreamer zoo` only. {OF_THE_ZOO[key]}"))
         try:
             checked(value, types.get(key, Any), key)
-            Config(config.env_id, {key: value}, {}).arguments()
+            (alone := Config(config.env_id, {key: value}, {})).arguments()
+            if not for_zoo:
+                alone.wrappers()
         except SettingError as error:
             faults += error.faults
     return faults + [

@@ -17,6 +17,7 @@ from stable_baselines3.common.logger import KVWriter, filter_excluded_keys
 
 from sb3_dreamer.io import migrate
 from sb3_dreamer.io.files import Damaged, check_header, header, replacing
+from sb3_dreamer.io.hub import local_file
 
 _PACKAGES = ("sb3-dreamer", "stable-baselines3", "torch", "gymnasium", "numpy", "mujoco", "dm-control", "minigrid")
 
@@ -88,6 +89,16 @@ class RunFolder:
         for folder in (self.path, self.videos, self.reports, self.path / "episodes"):
             for leftover in folder.glob(f".*.{'[0-9a-f]' * 8}.tmp"):
                 leftover.unlink()
+
+
+def model_file(source: str, best: bool = False) -> Path:
+    """`source` is a run's folder, a saved model, or a name on the Hub."""
+    path = Path(local_file(source))
+    if path.is_dir():
+        return RunFolder(path).best_model if best else RunFolder(path).model
+    if best:
+        raise ValueError(f"--best needs a run's folder, and {source} is none.")
+    return path
 
 
 def abandoned(log: Path) -> Path:

@@ -32,7 +32,10 @@ OF_THE_RUN = {
     "n_envs": 1,
     "env_kwargs": {},
     "eval_env_kwargs": {},
+    "env_wrapper": None,
+    "monitor_kwargs": {},
     "deterministic_eval": True,
+    "start_from": None,
     "episodes": None,
     "offline_updates": 0,
 }
@@ -41,8 +44,8 @@ ARGUMENTS = _parameters(Dreamer, "policy", *OF_THE_COMMAND)
 OF_THE_ZOO = {
     "normalize": "Leave it out: observations and returns are scaled already.",
     "frame_stack": "Leave it out: the model is recurrent.",
-    **dict.fromkeys(("env_wrapper", "vec_env_wrapper"), "For preprocessing, see make_env and env_kwargs."),
-    **dict.fromkeys(("callback", "monitor_kwargs"), "Leave it out, or call learn from a script."),
+    "vec_env_wrapper": "For preprocessing, see env_wrapper and env_kwargs.",
+    "callback": "Leave it out, or call learn from a script.",
     **dict.fromkeys(("noise_type", "noise_std"), "Set action_noise, with its kind and amount."),
 }
 
@@ -57,7 +60,7 @@ def _fields(cls: type, keys: Keys) -> Iterator[Keys]:
 @functools.cache
 def _paths() -> list[Keys]:
     nested = {
-        "env_kwargs": _parameters(make_env, "env", "n_envs", "seed"),
+        "env_kwargs": _parameters(make_env, "env", "n_envs", "seed", "wrappers", "monitor_kwargs"),
         "replay_buffer_kwargs": BUFFER_OPTIONS,
         "exploration_kwargs": ["intrinsic_weight", "task_weight", "shared_behavior"],
     }

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
+import imageio.v2 as imageio
 import numpy as np
 from PIL import Image
 
@@ -17,10 +18,12 @@ from sb3_dreamer.io.files import replacing
 from sb3_dreamer.spaces.episode import Episode
 
 _MOST_FRAMES, _LONGEST_SIDE = 500, 240
+# Every evaluation meets the same episodes, whose seeds no training environment is likely to have.
+EVALUATION_SEED = 2**30
 
 
 class Camera(gym.Wrapper):
-    """Films the first frames of an episode as a GIF, when asked to."""
+    """Films the first frames of an episode as a GIF or an MP4, when asked to."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
@@ -62,14 +65,26 @@ class Camera(gym.Wrapper):
 
     def _finish(self) -> None:
         path, frames, self._path, self._frames = self._path, self._frames, None, []
-        if path is not None and frames:
-            duration = max(20, round(1000 / (self.metadata.get("render_fps") or 25)))
+        if path is None or not frames:
+            return
+        duration = max(20, round(1000 / (self.metadata.get("render_fps") or 25)))
+        if path.suffix == ".mp4":
+            # H.264 needs even sides.
+            width, height = (side + side % 2 for side in frames[0].size)
+            arrays: list[Any] = [np.asarray(frame.convert("RGB").crop((0, 0, width, height))) for frame in frames]
+            imageio.mimwrite(path, arrays, fps=1000 / duration, macro_block_size=2)
+        else:
             with replacing(path) as file:
                 frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=duration, loop=0)
 
 
 def filmable(env_id: str, options: Mapping[str, Any]) -> gym.Env:
     return Camera(make_env(env_id, **{key: x for key, x in options.items() if key != "subprocess"}))
+
+
+def policy_name(model: Dreamer) -> str:
+    """A config's `policy` under which an id gives the model's kind of observations."""
+    return "CnnPolicy" if any(spec.kind == "image" for spec in model.sizes.observations.values()) else "MlpPolicy"
 
 
 def play(
@@ -90,6 +105,8 @@ def play(
     while not done:
         if (legal := masks()) is not None:
             allowed.append(policy.action_codec.encode_masks(legal, 1)[0])
+        if model.replay_normalizer is not None:
+            observation = model.replay_normalizer.normalize_obs(observation)
         action, state = model.predict(observation, state, state is None, deterministic, action_masks=legal)
         if isinstance(env.action_space, gym.spaces.Discrete):
             action = action[()]  # As a VecEnv gives it. An array cannot be the key of a dict, as in FrozenLake.

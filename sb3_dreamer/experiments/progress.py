@@ -16,7 +16,7 @@ from sb3_dreamer.callbacks.report import ReportCallback
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import RunFolder, abandoned, append_line, each_line
-from sb3_dreamer.experiments.playing import play
+from sb3_dreamer.experiments.playing import EVALUATION_SEED, play
 from sb3_dreamer.io.episodes import write_episode
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.queries.open_loop import shortened
@@ -24,8 +24,6 @@ from sb3_dreamer.spaces.episode import Episode
 from sb3_dreamer.training.logs import passed
 from sb3_dreamer.utils.signals import HeldSignals
 
-# Every evaluation meets the same episodes, whose seeds no training environment is likely to have.
-_EVALUATION_SEED = 2**30
 _REPORTED_EPISODES, _REPORTED_STEPS = 5, 200
 
 
@@ -62,7 +60,7 @@ class RunCheckpoints(CheckpointFolder):
         with HeldSignals():
             super().save(model)
             if not ranks.rank():
-                model.save(self.latest)
+                model.save(self.latest, include=["start_states"])
 
 
 class Progress(BaseCallback):
@@ -83,6 +81,7 @@ class Progress(BaseCallback):
         self.folder, self.env, self.options = folder, env, options
         self.total, self.deterministic = config["n_timesteps"], config["deterministic_eval"]
         self.resume, self.clock = resume, clock
+        self.info_keys = config["monitor_kwargs"].get("info_keywords", ())
         self.reports = ReportCallback(sys.maxsize, folder.reports)
         # What was learned offline is evaluated at step 0.
         self.evaluated_at, self.logged_at = -1 if config["offline_updates"] else 0, 0
@@ -119,6 +118,10 @@ class Progress(BaseCallback):
         return bool(self.resume.signals.received)
 
     def _log(self) -> None:
+        for key in self.info_keys:
+            values = [info.get(key) for info in self.model.ep_info_buffer or ()]
+            if numbers := [float(x) for x in values if isinstance(x, int | float | np.number | np.bool_)]:
+                self.logger.record(f"rollout/ep_{key}_mean", float(np.mean(numbers)))
         self.logger.record("time/memory_mb", round(resident_mb()))
         self.logger.record("time/seconds", round(self.clock.seconds(), 1))
         self.model.dump_logs()
@@ -131,7 +134,7 @@ class Progress(BaseCallback):
             self.training_env.env_method("film_next_episode", folder.videos / f"train_{steps}.gif", indices=0)
         returns, lengths, costs, reported = [], [], [], list[Episode]()
         for i in range(options.eval_episodes):
-            episode = play(model, self.env, _EVALUATION_SEED + i, self.deterministic, abandon=self._stopping)
+            episode = play(model, self.env, EVALUATION_SEED + i, self.deterministic, abandon=self._stopping)
             if self._stopping():
                 return
             returns.append(float(episode.reward.sum(dtype=float)))
@@ -162,7 +165,7 @@ class Progress(BaseCallback):
             self.logger.record("eval/mean_cost", row["mean_cost"])
         if self._merit(row) > self.best:
             self.best = self._merit(row)
-            self.model.save(self.folder.best_model)
+            self.model.save(self.folder.best_model, include=["start_states"])
         append_line(self.folder.evaluations, row | {"returns": returns, "lengths": lengths})
         self.logger.record("eval/mean_reward", mean)
         self.logger.record("eval/mean_ep_length", float(np.mean(lengths)))

@@ -17,7 +17,7 @@ from sb3_dreamer.config.validation import merged
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments import offline
 from sb3_dreamer.experiments.config import Config
-from sb3_dreamer.experiments.folder import LinesOutput, RunFolder
+from sb3_dreamer.experiments.folder import LinesOutput, RunFolder, model_file
 from sb3_dreamer.experiments.playing import filmable
 from sb3_dreamer.experiments.progress import Options, Progress, RunCheckpoints
 from sb3_dreamer.experiments.workers import training_env
@@ -99,12 +99,21 @@ def _model(config: Config, folder: RunFolder, env: VecEnv, checkpoints: RunCheck
     if model is not None:
         offline.refuse_late_changes(model, checkpoints.notes["given"], config)
     if model is None:
-        model = Dreamer(config["policy"], env, seed=options.seed, **common, **config.arguments())
+        model = _new_model(config, env, {"seed": options.seed, "reward_fn": None} | common | config.arguments())
     elif model.num_timesteps >= config["n_timesteps"] and not offline.updates_left(model, config):
         _refuse_changes(folder, checkpoints.notes, config, options.seed, changed)
     elif model.verbose:
         print(f"Resuming at step {model.num_timesteps:,}." + (f" Changed: {changed}" if changed else ""))
     checkpoints.notes |= {"given": config.values, "seed": options.seed}
+    return model
+
+
+def _new_model(config: Config, env: VecEnv, arguments: dict[str, Any]) -> Dreamer:
+    if config["start_from"] is None:
+        return Dreamer(config["policy"], env, **arguments)
+    model = Dreamer.load(model_file(config["start_from"]), env, new_run=True, **arguments)
+    if model.replay_normalizer is not None:
+        raise ValueError(f"{config['start_from']} was trained under VecNormalize. Call its learn() from a script.")
     return model
 
 
@@ -178,7 +187,8 @@ def train(config: Config, folder: RunFolder, options: Options) -> bool:
             if left or not folder.record.exists():
                 folder.write(config.env_id, options.seed, config.values, _resolved(config, model), model.num_timesteps)
             if not left and not offline.updates_left(model, config):
-                model.save(folder.model)  # A crash may have come between the last checkpoint and its copy.
+                # A crash may have come between the last checkpoint and its copy.
+                model.save(folder.model, include=["start_states"])
             folder.rewind(model.num_timesteps)
             model.set_logger(stack.enter_context(closing(_logger(folder, model.num_timesteps, options.quiet))))
             callbacks.append(Progress(folder, held_out, config, options, resume, checkpoints))

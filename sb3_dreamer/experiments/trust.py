@@ -15,6 +15,7 @@ import yaml
 
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
+from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.utils.extras import require
 
 _ADVICE = "Pass --allow-pickle if you trust the run."
@@ -41,6 +42,14 @@ def check_env_id(env_id: str, source: Path) -> None:
             f"{source} names the environment {env_id!r}, and importing a module can run any code. If you trust the "
             f"run, pass --env {env_id} or --allow-pickle."
         )
+
+
+def check_config(config: Config, source: Path) -> None:
+    """For all of a run's config that goes into making its environment."""
+    for group in ("env_kwargs", "eval_env_kwargs"):
+        check_env_options(config[group], source)
+    if named := [entry for entry in config.wrapper_entries() if _may_run_code(entry)]:
+        raise ValueError(f"{source} has env_wrapper: {named!r}, and loading that can run any code. {_ADVICE}")
 
 
 def check_env_options(options: Mapping[str, Any], source: Path) -> None:

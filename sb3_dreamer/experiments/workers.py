@@ -3,7 +3,7 @@
 import functools
 import multiprocessing.connection
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -26,8 +26,24 @@ class _Worker(gym.Wrapper):
             signal.signal(number, lambda *_: None)  # SIG_IGN would pass on to the simulators that it starts.
 
 
-def _worker(env_id: str, options: dict[str, Any]) -> gym.Env:
-    return _Worker(filmable(env_id, options))
+class _RequiringInfo(gym.Wrapper):
+    """A `Monitor` would raise a bare `KeyError`."""
+
+    def __init__(self, env: gym.Env, keys: Sequence[str]) -> None:
+        super().__init__(env)
+        self._keys = keys
+
+    def step(self, action: Any) -> Any:
+        *_, terminated, truncated, info = result = self.env.step(action)
+        if (terminated or truncated) and (missing := [key for key in self._keys if key not in info]):
+            raise ValueError(f"monitor_kwargs names {missing}, but an episode's last info has only {list(info)}.")
+        return result
+
+
+def _copy(env_id: str, options: dict[str, Any], info_keys: Sequence[str], subprocess: bool) -> gym.Env:
+    env = filmable(env_id, options)
+    env = _RequiringInfo(env, info_keys) if info_keys else env
+    return _Worker(env) if subprocess else env
 
 
 def _lost(detail: str) -> ChildProcessError:
@@ -37,10 +53,11 @@ def _lost(detail: str) -> ChildProcessError:
 @contextmanager
 def training_env(config: Config) -> Iterator[VecEnv]:
     subprocess = config["env_kwargs"].get("subprocess", False)
-    make = functools.partial(_worker if subprocess else filmable, config.env_id, config.env_options())
+    monitor = config["monitor_kwargs"]
+    make = functools.partial(_copy, config.env_id, config.env_options(), monitor.get("info_keywords", ()), subprocess)
     try:
         with config.making_env():
-            env = make_env(make, n_envs=config["n_envs"], subprocess=subprocess)
+            env = make_env(make, n_envs=config["n_envs"], subprocess=subprocess, monitor_kwargs=monitor)
     except LOST_WORKER as error:
         if not subprocess:
             raise

@@ -1,4 +1,4 @@
-"""Recorded episodes: `.npz` files of ours, those of other Dreamers, and Minari data sets. Nothing is unpickled."""
+"""Recorded episodes: files of ours and of other Dreamers, Minari data sets and transitions. Nothing is unpickled."""
 
 import json
 import os
@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_dreamer.io.dreamer_files import Rows, read_rows, streams
 from sb3_dreamer.io.files import check_fits, opened, replacing
+from sb3_dreamer.io.transitions import buffer_transitions, episode_records, flattened
 from sb3_dreamer.spaces.actions import ActionCodec
 from sb3_dreamer.spaces.episode import Arrays, Episode
 from sb3_dreamer.spaces.observations import ObservationCodec
@@ -47,18 +49,38 @@ def _named(name: str, leaves: Arrays, bare: bool) -> Arrays:
 
 
 def read_episodes(data: Any, policy: "DreamerPolicy") -> Iterator[Episode]:
-    """The episodes of a file, a folder, a Minari data set or "minari:<its id>", or of a list of those."""
+    """The episodes of anything that `Dreamer.load_episodes` takes."""
     for on_disk, group in groupby(_sources(data), lambda source: isinstance(source, Path)):
         if on_disk:
             for files in streams(list(group)):
                 yield from _stream_episodes(files, policy)
         else:
-            for episode in (episode for data_set in group for episode in data_set.iterate_episodes()):
-                with _blaming(f"Episode {episode.id} of the Minari data set"):
-                    parts = _ours(vars(episode), policy.observation_codec, policy.action_codec)
-                    # Minari's first info is that of the reset.
-                    costs = (getattr(episode, "infos", None) or {}).get("cost")
-                    yield _episode(*parts, None if costs is None else costs[-len(episode.rewards) :], policy)
+            for source in group:
+                yield from _episodes_in_memory(source, policy)
+
+
+def _episodes_in_memory(source: Any, policy: "DreamerPolicy") -> Iterator[Episode]:
+    if isinstance(source, ReplayBuffer):
+        with _blaming("The ReplayBuffer"):
+            for record in buffer_transitions(source):
+                yield from _record_episodes(record, policy)
+    elif isinstance(source, Mapping):
+        with _blaming("The dict of arrays"):
+            yield from _record_episodes(flattened(source), policy)
+    else:
+        for episode in source.iterate_episodes():
+            with _blaming(f"Episode {episode.id} of the Minari data set"):
+                parts = _ours(vars(episode), policy.observation_codec, policy.action_codec)
+                # Minari's first info is that of the reset.
+                costs = (getattr(episode, "infos", None) or {}).get("cost")
+                yield _episode(*parts, None if costs is None else costs[-len(episode.rewards) :], policy)
+
+
+def _record_episodes(arrays: Arrays, policy: "DreamerPolicy") -> Iterator[Episode]:
+    observations, actions = policy.observation_codec, policy.action_codec
+    for record in episode_records(arrays):
+        episode = _episode(*_ours(record, observations, actions), record.get("costs"), policy)
+        yield _with_masks(episode, record, actions)
 
 
 @contextmanager
@@ -82,13 +104,13 @@ def _minari_data_set(name: str) -> Any:
 
 
 def _sources(data: Any) -> Iterator[Any]:
-    """The paths of files, and Minari data sets."""
+    """The paths of files, and the sources that are in memory."""
     if isinstance(data, str) and data.startswith(_MINARI):
         data = _minari_data_set(data.removeprefix(_MINARI))
     if isinstance(data, list | tuple):
         for part in data:
             yield from _sources(part)
-    elif hasattr(data, "iterate_episodes"):
+    elif isinstance(data, Mapping | ReplayBuffer) or hasattr(data, "iterate_episodes"):
         yield data
     elif isinstance(data, str | os.PathLike):
         path = Path(data)
@@ -98,7 +120,8 @@ def _sources(data: Any) -> Iterator[Any]:
         yield from files
     else:
         raise TypeError(
-            f"data must be a path, a Minari data set, 'minari:<its id>' or a list of those, not {data!r:.80}."
+            "data must be a path, a Minari data set, 'minari:<its id>', an SB3 ReplayBuffer, a dict of arrays or a "
+            f"list of those, not {data!r:.80}."
         )
 
 
@@ -110,8 +133,7 @@ def _stream_episodes(files: list[Path], policy: "DreamerPolicy") -> Iterator[Epi
         with _blaming(file):
             record = _arrays(file)
             if "rewards" in record or "reward" not in record:
-                episode = _episode(*_ours(record, observations, actions), record.get("costs"), policy)
-                yield _with_masks(episode, record, actions)
+                yield from _record_episodes(record, policy)
                 continue
             rows = read_rows(record, file.name, observations.specs, actions)
             parts = (rows if unfinished is None else unfinished.followed_by(rows)).episodes()

@@ -2,24 +2,33 @@
 
 import copy
 import io
+import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from sb3_dreamer.behavior.masks import legalized
 from sb3_dreamer.io.files import replacing
 from sb3_dreamer.nn.layers import Precision, set_precision
+from sb3_dreamer.spaces.readings import value_range
 from sb3_dreamer.utils.extras import require
+from sb3_dreamer.utils.version import __version__
 
 if TYPE_CHECKING:
     from sb3_dreamer.policies import DreamerPolicy
+
+# The oldest that torch writes. ONNX converts from it to any other.
+_TORCH_OPSET = 18
+# By observation key: the mean and the deviation of a `VecNormalize`, and the bound to which it clips.
+Scales = Mapping[str, tuple[np.ndarray, np.ndarray, float]]
 
 
 def _dtype(dtype: Any) -> torch.dtype:
@@ -39,8 +48,9 @@ class Standalone(nn.Module):
     finite is skipped: the state stays, and the last action is repeated.
     """
 
-    def __init__(self, policy: "DreamerPolicy") -> None:
+    def __init__(self, policy: "DreamerPolicy", scales: Scales) -> None:
         super().__init__()
+        self.scales = scales
         self.agent = copy.deepcopy(policy.agent).cpu().requires_grad_(False)
         set_precision(self.agent, Precision())
         # Else the file would carry their weights.
@@ -66,9 +76,24 @@ class Standalone(nn.Module):
         bare = self.actions.leaves.get("action") is self.actions.space
         return [*(key if bare else f"action/{key}" for key in self.actions.leaves), "next_state"]
 
+    def metadata(self) -> dict[str, str]:
+        """The spaces are JSON, under the names of the inputs and the outputs."""
+        seen = [self.observations.leaves[key] for key in self.observations.specs]
+        return {
+            "sb3_dreamer_version": __version__,
+            "observation_space": json.dumps(dict(zip(self.example(), map(_described, seen), strict=False))),
+            "action_space": json.dumps(
+                dict(zip(self.output_names(), map(_described, self.actions.leaves.values()), strict=False))
+            ),
+            "state_size": str(sum(self.widths)),
+        }
+
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         codec, observation = self.observations, {}
         for (key, spec), x in zip(codec.specs.items(), inputs, strict=False):
+            if key in self.scales:
+                mean, deviation, bound = self.scales[key]
+                x = ((x.double() - torch.tensor(mean)) / torch.tensor(deviation)).float().clamp(-bound, bound)
             low = torch.tensor(np.array(codec.ranges[key][0], np.int64)) if key in codec.ranges else None
             observation[key] = x.to(getattr(torch, spec.dtype or "float32")) if low is None else x.long() - low
         state, is_first, *masks = inputs[len(observation) :]
@@ -104,10 +129,34 @@ class Standalone(nn.Module):
         ]
 
 
+def _plain_bound(bound: np.ndarray) -> Any:
+    """None where there is none, and one number if all elements have the same."""
+    values = bound.astype(object)
+    values[~np.isfinite(bound)] = None
+    return values.flat[0] if (bound == bound.flat[0]).all() else values.tolist()
+
+
+def _described(space: spaces.Space) -> dict[str, Any]:
+    low, high = map(_plain_bound, value_range(space))
+    shape = [int(side) for side in space.shape or ()]
+    return {"type": type(space).__name__, "shape": shape, "dtype": str(space.dtype), "low": low, "high": high}
+
+
 def _log1p(x: Tensor) -> Tensor:
     """ONNX has no log1p, and log(1 + x) would round a small x away."""
     small = x.clamp(-0.01, 0.01)
     return torch.where(x == small, small * (1 - small * (1 / 2 - small / 3)), torch.log(1 + x))
+
+
+def _split(x: Tensor, sizes: int | list[int], dim: int = 0) -> list[Tensor]:
+    """ONNX cannot convert its Split to an older opset."""
+    if isinstance(sizes, int):
+        sizes = [min(sizes, x.shape[dim] - start) for start in range(0, x.shape[dim], sizes)]
+    return [x.narrow(dim, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
+
+
+def _chunk(x: Tensor, chunks: int, dim: int = 0) -> list[Tensor]:
+    return _split(x, -(-x.shape[dim] // chunks), dim)
 
 
 @contextmanager
@@ -123,25 +172,42 @@ def _quiet_onnx_exporter() -> Iterator[None]:
         logger.removeFilter(is_relevant)
 
 
-def export(policy: "DreamerPolicy", path: Path) -> None:
+def _as_onnx(
+    program: torch.export.ExportedProgram, opset: int | None, metadata: dict[str, str], **options: Any
+) -> bytes:
+    onnx, aten = require("onnx", "export"), torch.ops.aten
+    splits: Any = {aten.split.Tensor: _split, aten.split_with_sizes.default: _split, aten.chunk.default: _chunk}
+    with _quiet_onnx_exporter():
+        program = program.run_decompositions({aten.log1p.default: _log1p} | splits)
+        converted = torch.onnx.export(program, opset_version=opset and _TORCH_OPSET, verbose=False, **options)
+    assert converted is not None
+    model = converted.model_proto
+    if opset is not None:
+        try:
+            model = onnx.version_converter.convert_version(model, opset)
+        except RuntimeError as error:
+            raise ValueError(f"ONNX cannot convert this policy to opset {opset}. Try {_TORCH_OPSET}. {error}") from None
+    onnx.helper.set_model_props(model, metadata)
+    return model.SerializeToString()
+
+
+def export(policy: "DreamerPolicy", path: Path, opset: int | None, scales: Scales) -> None:
     if path.suffix not in (".onnx", ".pt2"):
         raise ValueError(f"The name {path.name!r} must end in .onnx, or in .pt2 for torch.export.")
     if path.suffix == ".onnx":
         require("onnxscript", "export")
-    module = Standalone(policy).eval()
+    elif opset is not None:
+        raise ValueError(f"opset={opset} would be ignored, because {path.name!r} is not an .onnx file.")
+    module = Standalone(policy, scales).eval()
     example, batch = module.example(), torch.export.Dim("batch", min=1)
     shapes = (tuple({0: batch} for _ in example),)
     with torch.no_grad():  # By which a user's extractor knows that it acts.
         program = torch.export.export(module, tuple(example.values()), dynamic_shapes=shapes, strict=False)
     if path.suffix == ".pt2":
-        torch.export.save(program, buffer := io.BytesIO())
+        torch.export.save(program, buffer := io.BytesIO(), extra_files=module.metadata())
         data = buffer.getvalue()
     else:
         names: Any = {"input_names": list(example), "output_names": module.output_names()}
-        with _quiet_onnx_exporter():
-            program = program.run_decompositions({torch.ops.aten.log1p.default: _log1p})
-            converted = torch.onnx.export(program, dynamic_shapes=shapes, verbose=False, **names)
-        assert converted is not None
-        data = converted.model_proto.SerializeToString()
+        data = _as_onnx(program, opset, module.metadata(), dynamic_shapes=shapes, **names)
     with replacing(path) as file:
         file.write(data)

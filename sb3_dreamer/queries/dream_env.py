@@ -40,7 +40,8 @@ class DreamEnv(VecEnv):
     ) -> None:
         if not replay().can_sample():
             raise ValueError(
-                "dream_env starts from replayed states, but the replay holds none. Call load_replay_buffer()."
+                "dream_env starts from replayed states, but the replay holds none. Call load_replay_buffer(), or save "
+                "the model with include=['start_states']."
             )
         self.policy, self.world, self.length = policy, policy.agent.settled.world, length
         self.replay, self.as_batch = replay, as_batch

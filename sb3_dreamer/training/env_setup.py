@@ -60,6 +60,14 @@ def offers_masks(env: VecEnv) -> bool:
         return False
 
 
+def require_masks(settings: Settings, env: VecEnv) -> None:
+    if settings.policy_kwargs.action_masks and not offers_masks(env):
+        raise ValueError(
+            "The model learns action masks, but the environment has no method action_masks(). If they are in its info "
+            "or its observation, pass make_env(env, mask_key=...)."
+        )
+
+
 class EnvDescription(NamedTuple):
     """All that a new model is built from."""
 

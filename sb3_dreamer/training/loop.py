@@ -12,7 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.training import logs, summary
 from sb3_dreamer.training.collector import Acting, Collected, Collector
-from sb3_dreamer.training.env_setup import offers_masks
+from sb3_dreamer.training.env_setup import require_masks
 from sb3_dreamer.training.forecast import Forecast
 from sb3_dreamer.training.real_time import RealTimeCollector
 from sb3_dreamer.training.vec_normalize import fit_to_replay, refuse_clipped_replay
@@ -29,8 +29,7 @@ def prepare(model: "Dreamer", steps: int, reset_num_timesteps: bool) -> None:
     """Checks that a run of this many steps can be made, before SB3 sets it up."""
     if model.env is None:
         raise ValueError("The model has no environment. Pass one to Dreamer.load(path, env), or call set_env(env).")
-    if model.settings.policy_kwargs.action_masks and not offers_masks(model.env):
-        raise ValueError("The model learns action masks, but the environment has no method action_masks().")
+    require_masks(model.settings, model.env)
     if model._n_updates and not model.replay_buffer.size():
         warn(
             "The model continues with an empty replay, and may forget what it learned. Save the replay with "

@@ -2,8 +2,10 @@
 
 import dataclasses
 import inspect
+import json
 import zipfile
 from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,16 +21,21 @@ from sb3_dreamer.config.validation import NonNegativeInt, SettingError, check_ke
 from sb3_dreamer.io.archive import read_contents, write_contents
 from sb3_dreamer.io.data import is_data
 from sb3_dreamer.io.files import Damaged, File, read_member, reading
+from sb3_dreamer.io.hub import is_downloaded, local_file
 from sb3_dreamer.io.schedules import schedule_from_data, schedule_to_data
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.policies import DreamerPolicy, saved_specs
 from sb3_dreamer.replay import SequenceReplayBuffer
-from sb3_dreamer.replay.file import read_replay, write_replay
+from sb3_dreamer.replay.file import describe, read_replay, write_replay, write_rows
+from sb3_dreamer.replay.hindsight import HindsightReplayBuffer
 from sb3_dreamer.training.action_noise import NoiseProcess
 from sb3_dreamer.training.collector import Collector
+from sb3_dreamer.training.env_setup import as_vec_env
 from sb3_dreamer.training.own_reward import own_reward, saved_reward
+from sb3_dreamer.training.replay_setup import new_buffer
 from sb3_dreamer.training.trainer import Trainer
+from sb3_dreamer.training.vec_normalize import find_normalizer, normalizer_to_data, with_statistics
 from sb3_dreamer.utils.user_warnings import warn
 from sb3_dreamer.world.model import WorldModel
 
@@ -49,10 +56,14 @@ OPTIONS = {
 _REBUILT = {
     *("policy", "policy_class", "learner", "trainer", "_collector", "replay_buffer", "settings", "_specs"),
     *("observation_space", "action_space", "_learning_rate", "lr_schedule", "n_envs"),
-    *("replay_normalizer", "action_noise", "after_learning"),
+    *("replay_normalizer", "action_noise", "after_learning", "_saved_starts"),
 }
 # Attributes that may hold anything, and that a loaded model can do without.
 _DISPENSABLE = {"policy_kwargs", "ep_info_buffer", "ep_success_buffer", "_last_obs", "_last_original_obs"}
+# The trainer's counters that a new run starts again.
+_OF_A_RUN = ("lifetime_steps", "n_updates", "update_credit", "updates_due", "rollout_steps", "rollout_episodes")
+# Start states are the newest rows that fit into this many bytes, and at least this many windows of each environment.
+_START_BYTES, _START_WINDOWS = 2**24, 4
 
 
 class Parts(NamedTuple):
@@ -80,7 +91,13 @@ def name_sets(exclude: Iterable[str] | None, include: Iterable[str] | None) -> t
     return set(exclude or ()), set(include or ())
 
 
-def write(archive: zipfile.ZipFile, model: BaseAlgorithm, parts: Parts, exclude: set[str], include: set[str]) -> None:
+def without_paths(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """New values for the attributes that say where a model writes."""
+    options = dict(attributes.get("replay_buffer_kwargs") or {})
+    return {"tensorboard_log": None, "replay_buffer_kwargs": {key: x for key, x in options.items() if key != "folder"}}
+
+
+def write(archive: zipfile.ZipFile, model: "Dreamer", parts: Parts, exclude: set[str], include: set[str]) -> None:
     """Involves no other rank."""
     attachments, noise = parts.trainer.learner.attachments, parts.collector.noise_process(model.action_noise)
     data = parts.policy.description() | {
@@ -91,6 +108,7 @@ def write(archive: zipfile.ZipFile, model: BaseAlgorithm, parts: Parts, exclude:
         "attached": {name: attachment.snapshot() for name, attachment in attachments.items()},
         "detached": [name for name, attachment in attachments.items() if attachment.detach],
         "action_noise": noise and noise.to_data(),
+        "normalizer": normalizer_to_data(model.replay_normalizer),
         "attributes": _attributes(model, exclude, include),
         "trainer": parts.trainer.state_dict(),
         "reward_fn": parts.trainer.own_reward and parts.trainer.own_reward.name,
@@ -103,6 +121,18 @@ def write(archive: zipfile.ZipFile, model: BaseAlgorithm, parts: Parts, exclude:
     write_contents(archive, "model", data, model.get_parameters())
     if "replay_buffer" in include:
         write_replay(parts.buffer, archive, "replay/")
+    starts = model.start_states
+    wanted = "start_states" in include or (starts is not parts.buffer and "start_states" not in exclude)
+    if wanted and starts.can_sample():
+        _write_newest_rows(starts, archive, "starts/")
+
+
+def _write_newest_rows(buffer: SequenceReplayBuffer, archive: zipfile.ZipFile, folder: str) -> None:
+    """As the replay would be if it had dropped all older rows."""
+    fitting = _START_BYTES // sum(column.bytes for column in buffer.packed_columns.values())
+    rows = buffer.rows[-max(fitting, _START_WINDOWS * buffer.n_envs * (buffer.batch_length + 1)) :]
+    archive.writestr(f"{folder}header.json", json.dumps(describe(buffer) | {"rows": [rows.start, rows.stop]}))
+    write_rows(buffer, archive, np.array(rows), buffer.columns, folder)
 
 
 def _attributes(model: BaseAlgorithm, exclude: set[str], include: set[str]) -> dict[str, Any]:
@@ -129,10 +159,16 @@ class SavedModel:
     """A model's file, with the changes that `Dreamer.load` was given."""
 
     def __init__(
-        self, path: File, custom_objects: Mapping[str, Any], arguments: Mapping[str, Any], allow_pickle: bool
+        self,
+        path: File,
+        custom_objects: Mapping[str, Any],
+        arguments: Mapping[str, Any],
+        allow_pickle: bool,
+        keep_paths: bool,
+        new_run: bool,
     ) -> None:
         check_keys(arguments, [*SETTINGS, *OPTIONS, "reward_fn"], "the arguments of Dreamer.load")
-        self.path, given = path, {**custom_objects, **arguments}
+        self.path, given = local_file(path), {**custom_objects, **arguments}
         self._allow_pickle, self._supplied = allow_pickle, set(custom_objects)
         self._changes = {key: value for key, value in given.items() if key in SETTINGS}
         self._options = {OPTIONS[key]: value for key, value in given.items() if key in OPTIONS}
@@ -144,9 +180,18 @@ class SavedModel:
             self._changes["action_noise"] = NO_NOISE
         replaced = {**custom_objects, **self._options} | ({"action_noise": None} if "action_noise" in given else {})
         replaced.pop("reward_fn", None)
-        with default_modes(), reading(path, ".zip", "model") as archive:
+        with default_modes(), reading(self.path, ".zip", "model") as archive:
             self._data, self._params = read_contents(archive, "model", replaced, allow_pickle)
             self._system_info = read_member(archive, "system_info.txt").decode()
+            self._has_starts = "starts/header.json" in archive.namelist()
+        attributes = self._data["attributes"]
+        if new_run or not keep_paths or is_downloaded(self.path):
+            attributes |= {key: x for key, x in without_paths(attributes).items() if key not in replaced}
+        if new_run:
+            attributes |= {"num_timesteps": 0, "_episode_num": 0, "_current_progress_remaining": 1.0}
+            attributes |= dict.fromkeys(("ep_info_buffer", "ep_success_buffer", "_last_obs"))
+            self._data["trainer"] |= dict.fromkeys(_OF_A_RUN, 0)
+            self._data["has_replay"] = False
         if "_n_updates" in custom_objects:
             self._data["trainer"]["n_updates"] = custom_objects["_n_updates"]
         # The zoo replaces the last two in the files of every algorithm.
@@ -168,6 +213,11 @@ class SavedModel:
     def load_into(self, model: "Dreamer", env: GymEnv | str | None, force_reset: bool) -> None:
         """Sets up a model that has no environment and no parts yet."""
         self._describe(model)
+        if (saved := self._data.get("normalizer")) is not None:
+            # It serves a model without an environment, and `fitted_env` takes the statistics from it.
+            spaces = SimpleNamespace(observation_space=model.observation_space, action_space=model.action_space)
+            normalizer = find_normalizer(with_statistics(as_vec_env(spaces), saved))
+            model.replay_normalizer = model._vec_normalize_env = normalizer
         if (env := model.env if env is None else env) is not None:
             model._use_env(model.fitted_env(env))
         continues = not (env is not None and force_reset) and model.n_envs == self._data["n_envs"]
@@ -207,7 +257,7 @@ class SavedModel:
         )
 
     @default_modes()
-    def _restore(self, model: BaseAlgorithm, parts: Parts, continues: bool) -> None:
+    def _restore(self, model: "Dreamer", parts: Parts, continues: bool) -> None:
         """Fills the parts. `continues` says whether the environments go on with the episodes that were under way."""
         data, action = self._data, parts.policy.action_codec.spec
         self._refuse_changes_to_the_start(parts.trainer)
@@ -242,6 +292,12 @@ class SavedModel:
         if data["has_replay"]:
             with reading(self.path, ".zip", "model") as archive:
                 read_replay(parts.buffer, archive, continues, "replay/")
+        if self._has_starts:
+            # Relabelling goals would need an environment.
+            relabels = isinstance(parts.buffer, HindsightReplayBuffer)
+            model._saved_starts = new_buffer(parts.policy, 1, None, {}) if relabels else model._new_buffer()
+            with reading(self.path, ".zip", "model") as archive:
+                read_replay(model._saved_starts, archive, False, "starts/")
 
     def _refuse_changes_to_the_start(self, trainer: Trainer) -> None:
         schedule = trainer.settings.schedule_kwargs

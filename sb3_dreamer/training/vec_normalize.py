@@ -1,7 +1,7 @@
 """`VecNormalize`, whose statistics drift: the replay stores original values, and samples are normalised afresh."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from sb3_dreamer.io.export import Scales
 from sb3_dreamer.replay import SequenceReplayBuffer, Windows
 from sb3_dreamer.replay.hindsight import HindsightReplayBuffer
 from sb3_dreamer.spaces.structure import BARE_KEY
@@ -16,6 +17,7 @@ from sb3_dreamer.utils.user_warnings import warn
 from sb3_dreamer.world.goals import DESIRED
 
 _CHANGE_NO_VALUE = (vec_env.VecCheckNan, vec_env.VecMonitor, vec_env.VecTransposeImage, vec_env.VecVideoRecorder)
+_OPTIONS = ("training", "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
 
 
 def find_normalizer(env: VecEnv) -> VecNormalize | None:
@@ -44,6 +46,43 @@ def _statistics(normalizer: VecNormalize | None) -> dict[str, RunningMeanStd]:
     return normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {BARE_KEY: normalizer.obs_rms}
 
 
+def normalizer_to_data(normalizer: VecNormalize | None) -> dict[str, Any] | None:
+    if normalizer is None:
+        return None
+    return {
+        "options": {name: getattr(normalizer, name) for name in _OPTIONS},
+        "observations": {key: _moments(statistics) for key, statistics in _statistics(normalizer).items()},
+        "returns": _moments(normalizer.ret_rms),
+    }
+
+
+def _moments(statistics: RunningMeanStd) -> list[Any]:
+    return [np.array(statistics.mean), np.array(statistics.var), statistics.count]
+
+
+def with_statistics(env: VecEnv, saved: Mapping[str, Any] | None, training: bool = True) -> VecEnv:
+    """`env`, inside a new normaliser if it has none. One that has seen no step yet gets the `saved` statistics."""
+    if saved is None:
+        return env
+    if (normalizer := vec_env.unwrap_vec_normalize(env)) is None:
+        env = normalizer = VecNormalize(env, **{name: saved["options"][name] for name in _OPTIONS})
+        normalizer.training &= training
+    own, observations = _statistics(normalizer), saved["observations"]
+    fits = {key: x.mean.shape for key, x in own.items()} == {key: x[0].shape for key, x in observations.items()}
+    if fits and normalizer.ret_rms.count < 1:
+        for key, statistics in own.items():
+            statistics.mean, statistics.var, statistics.count = observations[key]
+        normalizer.ret_rms.mean, normalizer.ret_rms.var, normalizer.ret_rms.count = saved["returns"]
+    return env
+
+
+def scales(normalizer: VecNormalize | None) -> Scales:
+    if normalizer is None:
+        return {}
+    epsilon, bound = normalizer.epsilon, float(normalizer.clip_obs)
+    return {key: (x.mean, np.sqrt(x.var + epsilon), bound) for key, x in _statistics(normalizer).items()}
+
+
 def warn_of_other_keys(env: VecEnv, trained_with: list[str]) -> None:
     if (keys := normalized_keys(vec_env.unwrap_vec_normalize(env))) != trained_with:
         warn(
@@ -52,8 +91,10 @@ def warn_of_other_keys(env: VecEnv, trained_with: list[str]) -> None:
         )
 
 
-def normalize(windows: Windows, normalizer: VecNormalize) -> Windows:
+def normalize(windows: Windows, normalizer: VecNormalize | None) -> Windows:
     """Replayed values as the normaliser would give them now."""
+    if normalizer is None:
+        return windows
     observation: Any = windows.observation
     if normalizer.norm_obs and isinstance(normalizer.obs_rms, dict):
         observation = normalizer.normalize_obs(observation)

@@ -1,14 +1,17 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_dreamer import make_env
+from sb3_dreamer import Dreamer, __version__, make_env
 from tests.behavior.test_masks import Rules
 from tests.support import Samples, tiny
 
@@ -92,6 +95,40 @@ def test_the_exported_policy_matches_predict_without_this_package(tmp_path, make
 def test_an_unknown_format_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"must end in \.onnx"):
         tiny().export(tmp_path / "policy.pt")
+    with pytest.raises(ValueError, match="would be ignored"):
+        tiny().export(tmp_path / "policy.pt2", opset=18)
+
+
+@pytest.mark.slow
+@pytest.mark.medium
+def test_a_file_has_its_opset_its_spaces_and_the_normalisers_statistics(tmp_path):
+    seen = spaces.Dict({"gear": spaces.Discrete(3, start=-1), "heat": spaces.Box(np.float32([90, 0]), np.inf)})
+    plain = make_env(lambda: Samples(seen, spaces.Box(-2, 6, (2,))), n_envs=2, seed=0)
+    model = tiny(env := VecNormalize(plain, norm_obs_keys=["heat"], clip_obs=1)).learn(20)
+    with torch.no_grad():
+        for parameter in model.policy.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+    model.save(tmp_path / "model")
+    Dreamer.load(tmp_path / "model").export(path := tmp_path / "policy.onnx", opset=15)
+    assert {x.domain: x.version for x in onnx.load(path).opset_import}[""] == 15
+    session = onnxruntime.InferenceSession(path)
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert metadata["sb3_dreamer_version"] == __version__
+    assert json.loads(metadata["observation_space"]) == {
+        "observation/gear": {"type": "Discrete", "shape": [], "dtype": "int64", "low": -1, "high": 1},
+        "observation/heat": {"type": "Box", "shape": [2], "dtype": "float32", "low": [90, 0], "high": None},
+    }
+    assert json.loads(metadata["action_space"])["action"]["high"] == 6
+    observation = {"gear": np.array([-1, 1]), "heat": np.float32([[91, 0.8], [99, 1.2]])}
+    start = {"state": np.zeros((2, int(metadata["state_size"])), np.float32), "episode_start": np.ones(2, bool)}
+    state = session.run(None, {f"observation/{key}": x for key, x in observation.items()} | start)[1]
+    wanted = model.predict(env.normalize_obs(observation), deterministic=True)[1]
+    np.testing.assert_allclose(state, np.concatenate(wanted, -1), atol=1e-4)
+    model.export(tmp_path / "policy.pt2")
+    torch.export.load(tmp_path / "policy.pt2", extra_files=(found := dict.fromkeys(metadata)))
+    assert found == metadata
+    with pytest.raises(ValueError, match="cannot convert this policy to opset 5"):
+        model.export(path, opset=5)
 
 
 @pytest.mark.slow
