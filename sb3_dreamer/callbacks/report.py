@@ -8,18 +8,24 @@ import numpy as np
 import torch
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization, unwrap_vec_normalize
+from torch import Tensor
 
 from sb3_dreamer.callbacks.periodic import PeriodicReport
 from sb3_dreamer.config.validation import IntAboveOne, PositiveInt, checked
 from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.io.files import replacing
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.queries import sequences
-from sb3_dreamer.queries.diagnostics import diagnostics
-from sb3_dreamer.queries.dreams import own_pictures, pictures, within_one_episode
+from sb3_dreamer.queries.diagnostics import diagnostics, unusual_rewards
+from sb3_dreamer.queries.dreams import actions_taken, own_pictures, pictures, within_one_episode
+from sb3_dreamer.queries.entries import Names, entries_table, entry_names
 from sb3_dreamer.queries.open_loop import end_to_end, figures_by_name, open_loop_accuracy
 from sb3_dreamer.queries.pictures import horizons
+from sb3_dreamer.queries.returns import short_returns
 from sb3_dreamer.spaces.episode import Episode
 from sb3_dreamer.training.collector import legal_actions
+from sb3_dreamer.training.search import shows_reward
+from sb3_dreamer.training.vec_normalize import scales
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.specs import Batch, Observed
 
@@ -38,6 +44,7 @@ class ReportCallback(PeriodicReport):
     :param eval_env: An environment of its own, in which a held-out episode is played for each report.
     :param length: The steps of each reported sequence.
     :param watched: How many of them the model sees, before it predicts from the actions alone.
+    :param names: The names of a vector's entries, by key, as in `{"observation": ["x", "speed"], "action": ["push"]}`.
     :param functions: Your own reports. Each takes the model and an `Observed`, and returns a dict for SB3's logger.
     """
 
@@ -49,6 +56,7 @@ class ReportCallback(PeriodicReport):
         *,
         length: int = 32,
         watched: int = 5,
+        names: Names | None = None,
         functions: Sequence[Callable[[Dreamer, Observed], Mapping[str, Any]]] = (),
     ) -> None:
         super().__init__(every, folder)
@@ -56,10 +64,12 @@ class ReportCallback(PeriodicReport):
         self.watched, self.functions = checked(watched, PositiveInt, "watched"), list(functions)
         if self.watched >= self.length:
             raise ValueError(f"watched={watched} leaves nothing of length={length} to predict.")
+        self.names = checked(names, Mapping[str, list[str] | tuple[str, ...]] | None, "names") or {}
         self._env: VecEnv | None = None
 
     def _init_callback(self) -> None:
         super()._init_callback()
+        self._names, self._reward_found = entry_names(self.model.policy, self.names), False
         if self.eval_env is not None and self._env is None:
             self._env = self.model.fitted_env(self.eval_env)
 
@@ -70,16 +80,30 @@ class ReportCallback(PeriodicReport):
         self.logger.dump(self.model.num_timesteps)
 
     @default_modes()
-    def record(self, played: Sequence[Episode] = (), with_pictures: bool = True) -> None:
-        """Leaves a report for the logger's next dump. Episodes that were `played` already stand in for `eval_env`."""
+    def record(self, played: Sequence[Episode] = (), with_pictures: bool = True, deterministic: bool = False) -> None:
+        """Leaves a report for the logger's next dump.
+
+        Episodes that were `played` already, with or without `deterministic` actions, stand in for `eval_env`.
+        """
         model, draws = self.model, self._draws()
         windows = model.replay_buffer.peek(_WINDOWS, self.length, np.random.default_rng(model.num_timesteps))
         if windows is not None:
             self._report("replay", self._batch(windows), draws, with_pictures)
+            # The search reads the whole replay, so it is not repeated after a find.
+            self._reward_found = self._reward_found or shows_reward(model.replay_buffer, model.policy.agent.actor)
+            self.logger.record("replay/reward_found", int(self._reward_found))
+            self.logger.record("replay/unusual_rewards", unusual_rewards(model.replay_buffer))
         if played:
-            self._report("held_out", end_to_end(model.policy, played), draws, with_pictures)
+            self._report_episodes(end_to_end(model.policy, played), deterministic, draws, with_pictures)
         elif self._env is not None:
-            self._report("held_out", self._episode(self._env), draws, with_pictures)
+            self._report_episodes(self._episode(self._env), False, draws, with_pictures)
+
+    def _report_episodes(self, batch: Batch, deterministic: bool, draws: Runtime, with_pictures: bool) -> None:
+        policy, feature = self.model.policy, self._report("held_out", batch, draws, with_pictures)
+        for name, value in short_returns(policy, batch, feature, deterministic, draws).items():
+            self.logger.record(f"held_out/{name}", value)
+        if with_pictures:
+            self._publish("held_out", "actions", actions_taken(policy, batch, self._names))
 
     @property
     def _world(self) -> WorldModel:
@@ -113,7 +137,8 @@ class ReportCallback(PeriodicReport):
         return sequences.as_batch(policy, given, rewards, terminated)
 
     @torch.no_grad()
-    def _report(self, source: str, batch: Batch, draws: Runtime, with_pictures: bool) -> None:
+    def _report(self, source: str, batch: Batch, draws: Runtime, with_pictures: bool) -> Tensor:
+        """Returns the batch's posterior states."""
         world, codec = self._world, self.model.policy.observation_codec
         observed = world.observe(batch, draws, training=False)
         figures: dict[str, Any] = diagnostics(world, batch, observed.feature, observed.posterior)
@@ -125,14 +150,19 @@ class ReportCallback(PeriodicReport):
             value = value.item() if plain and isinstance(value, torch.Tensor) else value
             self.logger.record(f"{source}/{name}", value, exclude=None if plain else ("stdout", "log", "json", "csv"))
         ahead = self.length - self.watched
-        found = open_loop_accuracy(world, codec, batch, observed.feature, self.watched, ahead, draws)
+        found, by_entry = open_loop_accuracy(world, codec, batch, observed.feature, self.watched, ahead, draws)
         for name, value in figures_by_name(found).items():
             self.logger.record(f"{source}/open_loop/{name}", value, exclude=("stdout", "log"))
+        if by_entry and self.folder is not None:
+            units = {key: unit for key, (_, unit, _) in scales(self.model.replay_normalizer).items()}
+            with replacing(self.folder / f"{source}_entries.csv") as file:
+                file.write(entries_table(by_entry, self._names, units, self.model.num_timesteps).encode())
         if with_pictures:
             shown = within_one_episode(batch.select(slice(self.length)), _SHOWN)
-            drawn = pictures(world, codec, shown, self.watched)
+            drawn = pictures(world, codec, shown, self.watched, self._names)
             drawn |= own_pictures(world, world.observe(shown, draws, training=False))
             if found:
                 drawn["open_loop"] = horizons(found)
             for name, picture in drawn.items():
                 self._publish(source, name, picture)
+        return observed.feature

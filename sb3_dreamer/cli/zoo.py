@@ -142,6 +142,7 @@ class _ReadsDreamerConfigs:
         evaluation = options | values.pop("eval_env_kwargs", {})
         self.eval_env_kwargs = _replaced(evaluation, self.args.eval_env_kwargs)
         self.deterministic_eval = values.pop("deterministic_eval", self.deterministic_eval)
+        values.pop("names", None)  # The zoo writes no report.
         values["env_kwargs"] = options
         if self.args.env_kwargs is not None:
             self.args.env_kwargs = options  # `enjoy` prefers the saved arguments to the saved config.

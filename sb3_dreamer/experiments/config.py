@@ -39,6 +39,7 @@ _COUNTS = ("n_timesteps", "n_envs", "offline_updates")
 _RUN_TYPES = {
     "offline_updates": NonNegativeInt,
     "n_envs": PositiveInt,
+    "names": Mapping[str, list[str]],
     "policy": Literal["MlpPolicy", "CnnPolicy", "MultiInputPolicy"],
     "env_kwargs": Mapping[str, Any],
     "eval_env_kwargs": Mapping[str, Any],

@@ -59,7 +59,7 @@ def read_curves(path: Path, metric: str) -> Iterator[Curve]:
             continue
         record, (steps, values) = folder.read(), log[metric]
         run, settings = record["resolved"], _flat(record["given"])
-        settings.pop("n_timesteps", None)
+        settings = {key: x for key, x in settings.items() if key.partition(".")[0] not in ("n_timesteps", "names")}
         pixels = run["env_kwargs"].get("pixels", run["policy"] == "CnnPolicy")
         repeat = run["env_kwargs"].get("action_repeat") or ACTION_REPEAT
         yield Curve(record["env"], pixels, repeat, settings, steps, np.interp(steps, *log["time/seconds"]), values)

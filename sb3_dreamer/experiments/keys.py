@@ -38,6 +38,7 @@ OF_THE_RUN = {
     "start_from": None,
     "episodes": None,
     "offline_updates": 0,
+    "names": {},
 }
 ARGUMENTS = _parameters(Dreamer, "policy", *OF_THE_COMMAND)
 # The keys that rl_zoo3 reads itself, and what `train` has in their place.

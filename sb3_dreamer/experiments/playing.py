@@ -1,20 +1,24 @@
 """Whole episodes of a trained policy, and films of them."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import imageio.v2 as imageio
 import numpy as np
+import torch
 from PIL import Image
 
+from sb3_dreamer.behavior.actor import action_noise, uniform_action
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
 from sb3_dreamer.envs.contract import step_cost
 from sb3_dreamer.envs.wrappers import evaluation_limit
 from sb3_dreamer.io.files import replacing
+from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.spaces.episode import Episode
 
 _MOST_FRAMES, _LONGEST_SIDE = 500, 240
@@ -93,10 +97,11 @@ def play(
     seed: int | None,
     deterministic: bool = True,
     abandon: Callable[[], bool] = lambda: False,
+    predict: Callable[..., tuple[Any, Any]] | None = None,
 ) -> Episode:
     """One episode of the task's actor, which obeys the environment's action masks if the model has learned them.
 
-    `abandon` is asked after each step whether to leave the episode there.
+    `abandon` is asked after each step whether to leave the episode there. `predict` stands in for the model's.
     """
     policy, (observation, _) = model.policy, env.reset(seed=seed)
     masks = env.get_wrapper_attr("action_masks") if model.settings.policy_kwargs.action_masks else lambda: None
@@ -107,7 +112,7 @@ def play(
             allowed.append(policy.action_codec.encode_masks(legal, 1)[0])
         if model.replay_normalizer is not None:
             observation = model.replay_normalizer.normalize_obs(observation)
-        action, state = model.predict(observation, state, state is None, deterministic, action_masks=legal)
+        action, state = (predict or model.predict)(observation, state, state is None, deterministic, action_masks=legal)
         if isinstance(env.action_space, gym.spaces.Discrete):
             action = action[()]  # As a VecEnv gives it. An array cannot be the key of a dict, as in FrozenLake.
         observation, reward, terminated, truncated, info = env.step(action)
@@ -128,3 +133,27 @@ def play(
     action_masks = np.array(allowed) if allowed else None
     cost = np.array(costs, np.float32) if costs else None
     return Episode(observations, np.array(taken), np.array(rewards, np.float32), bool(terminated), action_masks, cost)
+
+
+def blind_returns(
+    model: Dreamer, env: gym.Env, seeds: Sequence[int], abandon: Callable[[], bool] = lambda: False
+) -> dict[str, list[float]]:
+    """The returns of "random" legal actions, and of "idle" ones, whose continuous numbers stay in their range's middle.
+
+    An untrained actor is nearly idle, which in many tasks earns more than random actions do.
+    """
+    codec, draws = model.policy.action_codec, Runtime(torch.device("cpu"))
+    draws.generator.manual_seed(0)
+
+    def predict(spread: float, *_: Any, action_masks: Any) -> tuple[Any, Any]:
+        action = uniform_action(codec.spec, action_noise(codec.spec, draws, 1))
+        action[:, : codec.spec.continuous] *= spread
+        legal = None if action_masks is None else codec.encode_masks(action_masks, 1)
+        decoded = codec.decode(encoded := model.policy.obeying(action, legal, draws))
+        return decoded[0] if decoded.dtype == object else decoded[0, ...], (None, encoded)
+
+    def total(seed: int, spread: float) -> float:
+        return float(play(model, env, seed, abandon=abandon, predict=partial(predict, spread)).reward.sum(dtype=float))
+
+    spreads = {"random": 1, "idle": 0} if codec.spec.continuous else {"random": 1}
+    return {name: [total(seed, spread) for seed in seeds if not abandon()] for name, spread in spreads.items()}

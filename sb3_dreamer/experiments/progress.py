@@ -16,7 +16,7 @@ from sb3_dreamer.callbacks.report import ReportCallback
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import RunFolder, abandoned, append_line, each_line
-from sb3_dreamer.experiments.playing import EVALUATION_SEED, play
+from sb3_dreamer.experiments.playing import EVALUATION_SEED, blind_returns, play
 from sb3_dreamer.io.episodes import write_episode
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.queries.open_loop import shortened
@@ -82,7 +82,8 @@ class Progress(BaseCallback):
         self.total, self.deterministic = config["n_timesteps"], config["deterministic_eval"]
         self.resume, self.clock = resume, clock
         self.info_keys = config["monitor_kwargs"].get("info_keywords", ())
-        self.reports = ReportCallback(sys.maxsize, folder.reports)
+        self.reports = ReportCallback(sys.maxsize, folder.reports, names=config["names"])
+        self.baselines: dict[str, list[float]] = {}
         # What was learned offline is evaluated at step 0.
         self.evaluated_at, self.logged_at = -1 if config["offline_updates"] else 0, 0
         self.best = -np.inf, -np.inf
@@ -145,7 +146,11 @@ class Progress(BaseCallback):
                 reported.append(shortened(episode, _REPORTED_STEPS))
             if options.save_episodes:
                 write_episode(folder.path / "episodes" / f"{steps:010d}_{i}.npz", episode, model.policy)
-        self.reports.record(reported, with_pictures=options.videos != "none")
+        seeds = range(EVALUATION_SEED, EVALUATION_SEED + options.eval_episodes)
+        self.baselines = self.baselines or blind_returns(model, self.env, seeds, self._stopping)
+        if self._stopping():
+            return
+        self.reports.record(reported, options.videos != "none", self.deterministic)
         with HeldSignals():
             self._record(returns, lengths, costs)
 
@@ -166,7 +171,9 @@ class Progress(BaseCallback):
         if self._merit(row) > self.best:
             self.best = self._merit(row)
             self.model.save(self.folder.best_model, include=["start_states"])
-        append_line(self.folder.evaluations, row | {"returns": returns, "lengths": lengths})
+        row |= {"returns": returns, "lengths": lengths, "baselines": self.baselines}
+        append_line(self.folder.evaluations, row)
+        self.logger.record("train/n_updates", self.model.trainer.n_updates)  # Offline ones have a log of their own.
         self.logger.record("eval/mean_reward", mean)
         self.logger.record("eval/mean_ep_length", float(np.mean(lengths)))
         self._log()

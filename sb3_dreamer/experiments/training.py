@@ -28,7 +28,7 @@ from sb3_dreamer.training import torchrun
 from sb3_dreamer.training.env_setup import describe_env
 from sb3_dreamer.utils.imports import import_classes
 
-_OF_EVALUATIONS = ("eval_env_kwargs", "deterministic_eval")
+_OF_EVALUATIONS = ("eval_env_kwargs", "deterministic_eval", "names")
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """Figures that show where a world model is wrong, which its losses hide."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.specs import Batch
 
@@ -30,4 +32,26 @@ def diagnostics(world: WorldModel, batch: Batch, feature: Tensor, posterior: Ten
         "end_precision": terminal[chance > 0.5],
         "end_recall": chance[terminal] > 0.5,
     }
-    return {name: float(x.float().mean()) for name, x in samples.items() if len(x)}
+    figures = {name: float(x.float().mean()) for name, x in samples.items() if len(x)}
+    for key, x in batch.observation.items():
+        figures[f"obs_{key}_spread"] = _spread(x.flatten(0, 1), world.inputs.given[key].kind == "symbols")
+    if len(reward):
+        figures["reward_spread"] = spread = _spread(true_reward)
+        if spread:
+            figures["reward_explained"] = 1 - float((reward - true_reward).square().mean()) / spread**2
+    return figures
+
+
+def _spread(x: Tensor, symbols: bool = False) -> float:
+    """The error of always predicting the mean of (N, ...) values, or the commonest of symbols."""
+    if symbols:
+        return float((x != x.mode(0).values).float().mean())
+    return float((x if x.is_floating_point() else x.float()).var(0, correction=0).mean().sqrt())
+
+
+def unusual_rewards(buffer: SequenceReplayBuffer) -> int:
+    """The stored steps that do not pay the median reward. What follows a terminal step counts as one that pays 0."""
+    rows = np.arange(buffer.rows.start, buffer.rows.stop)
+    rows = rows[~buffer.read("is_first", rows)]
+    rewards = np.append(buffer.read("reward", rows), np.zeros(buffer.read("is_terminal", rows).sum()))
+    return int(np.count_nonzero(rewards != np.quantile(rewards, 0.5, method="lower"))) if len(rows) else 0

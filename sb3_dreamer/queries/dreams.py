@@ -4,7 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.queries.ends import stop_at_ends
+from sb3_dreamer.queries.entries import Names, action_keys
 from sb3_dreamer.queries.pictures import Picture, film, in_colour, plots
 from sb3_dreamer.spaces.observations import ObservationCodec
 from sb3_dreamer.world.dreaming import dream
@@ -20,7 +22,9 @@ def within_one_episode(batch: Batch, count: int) -> Batch:
 
 
 @torch.no_grad()
-def pictures(world: WorldModel, codec: ObservationCodec, batch: Batch, watched: int) -> dict[str, Picture]:
+def pictures(
+    world: WorldModel, codec: ObservationCodec, batch: Batch, watched: int, names: Names
+) -> dict[str, Picture]:
     """A picture of the reward, and of each key that can be decoded and drawn. No sequence may cross a reset."""
     watched = max(1, min(watched, len(batch.reward) - 1))
     feature = dream(world, batch.select(slice(watched)), batch.previous_action[watched:], None)
@@ -31,15 +35,22 @@ def pictures(world: WorldModel, codec: ObservationCodec, batch: Batch, watched: 
 
     reward = array(world.predict(feature.flatten(0, 1))[0])
     reward[watched:][after_end.cpu().numpy()] = 0
-    found = {"reward": plots(world.clipped(batch.reward)[:, 0].cpu().numpy(), reward[:, 0], watched, "reward")}
+    found = {"reward": plots(world.clipped(batch.reward)[:, 0].cpu().numpy(), reward[:, 0], watched, ["reward"])}
     for key, decoded in codec.clamp(world.decode(feature.flatten(0, 1), exact=True)).items():
         spec, truth, prediction = world.inputs.given[key], batch.observation[key].cpu().numpy(), array(decoded)
         if spec.kind == "vector":
-            found[f"dream_{key}"] = plots(truth[:, 0], prediction[:, 0], watched, key)
+            found[f"dream_{key}"] = plots(truth[:, 0], prediction[:, 0], watched, names[key])
         elif spec.kind == "image":
             rows = [in_colour(x, spec, spec.bounds or (truth.min(), truth.max())) for x in (truth, prediction)]
             found[f"dream_{key}"] = film([*rows, (rows[1] - rows[0] + 1) / 2], watched)
     return found
+
+
+def actions_taken(policy: DreamerPolicy, batch: Batch, names: Names) -> Picture:
+    """The actions of the first window's first episode, in the environment's units."""
+    encoded = within_one_episode(batch, 1).previous_action[1:, 0].cpu().numpy()
+    leaves = [x.reshape(len(x), -1) for x in policy.action_codec.decode_leaves(encoded).values()]
+    return plots(np.concatenate(leaves, 1), None, 0, [name for key in action_keys(policy) for name in names[key]])
 
 
 @torch.no_grad()

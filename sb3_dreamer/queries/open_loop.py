@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
@@ -36,23 +37,34 @@ class Accuracy(NamedTuple):
     """The share of true entries inside the futures' 90% interval. For symbols, the share that some future has."""
 
 
-def accuracy(futures: Tensor, truth: Tensor, last_watched: Tensor, symbols: bool = False) -> Accuracy:
-    """From (`FUTURES`, N, ...) predictions of (N, ...) values."""
+class OpenLoop(NamedTuple):
+    by_name: dict[str, dict[int, Accuracy]]
+    """By horizon: for "reward", and for "obs_KEY" of each key that can be decoded."""
+    by_entry: dict[str, dict[int, np.ndarray]]
+    """By horizon, for each of those keys that is no image: the same figures for each entry, as (3, entries)."""
+
+
+def accuracy(
+    futures: Tensor, truth: Tensor, last_watched: Tensor, symbols: bool = False
+) -> tuple[Accuracy, np.ndarray]:
+    """From (`FUTURES`, N, ...) predictions of (N, ...) values: that of all entries, and (3, entries) for each."""
     if symbols:
-        figures = futures.mode(0).values != truth, last_watched != truth, (futures == truth).any(0)
-        return Accuracy(*(float(x.float().mean()) for x in figures))
-    # Whole numbers are rounded, as `imagine` gives them.
-    futures = futures.double() if truth.is_floating_point() else futures.double().round()
-    truth, last_watched = truth.double(), last_watched.double()
-    errors = (float((x - truth).square().mean().sqrt()) for x in (futures.mean(0), last_watched))
-    return Accuracy(*errors, float(((futures.amin(0) <= truth) & (truth <= futures.amax(0))).float().mean()))  # type: ignore[call-arg]
+        terms = futures.mode(0).values != truth, last_watched != truth, (futures == truth).any(0)
+    else:
+        # Whole numbers are rounded, as `imagine` gives them.
+        futures, truth = futures.double() if truth.is_floating_point() else futures.double().round(), truth.double()
+        covered = (futures.amin(0) <= truth) & (truth <= futures.amax(0))
+        terms = (futures.mean(0) - truth).square(), (last_watched - truth).square(), covered
+    means = np.stack([x.reshape(len(x), -1).double().mean(0).cpu().numpy() for x in terms])
+    powers = np.array([1, 1, 1] if symbols else [0.5, 0.5, 1])
+    return Accuracy(*(means.mean(1) ** powers).tolist()), means ** powers[:, None]
 
 
 @torch.no_grad()
 def open_loop_accuracy(
     world: WorldModel, codec: ObservationCodec, batch: Batch, feature: Tensor, watched: int, ahead: int, draws: Runtime
-) -> dict[str, dict[int, Accuracy]]:
-    """By horizon up to `ahead`: for "reward", and for "obs_KEY" of each key that can be decoded.
+) -> OpenLoop:
+    """The accuracy at horizons up to `ahead`.
 
     Each prediction starts from one of the batch's (T, B, F) posterior states, watches `watched` more steps, and then
     follows the actions alone. It is judged until its episode ends.
@@ -61,8 +73,9 @@ def open_loop_accuracy(
     is_wide = world.sizes.action.size + sum(spec.size for spec in specs.values()) > _WIDE
     count = _FEW_STARTS if is_wide or any(spec.kind == "image" for spec in specs.values()) else _STARTS
     step, window, reach = _starts(batch.is_first, watched, ahead, count, draws)
+    found = OpenLoop({}, {})
     if not len(step):
-        return {}
+        return found
     longest = int(reach.max())
     rows = (step + torch.arange(1 - watched, longest + 1, device=step.device)[:, None]).clamp(max=len(feature) - 1)
     rows, windows = rows.repeat(1, FUTURES), window.repeat(FUTURES)
@@ -75,16 +88,17 @@ def open_loop_accuracy(
     truths = {f"obs_{key}": _as_drawn(world.inputs, key, x) for key, x in batch.observation.items()}
     truths["reward"] = world.clipped(batch.reward)
     symbols = {f"obs_{key}" for key, spec in specs.items() if spec.kind == "symbols"}
-    found: dict[str, dict[int, Accuracy]] = {}
     for horizon in (*(h for h in _HORIZONS if h < longest), longest):
         judged = reach >= horizon
         states, t, b = imagined[horizon - 1, :, judged].flatten(0, 1), step[judged], window[judged]
         predicted = {f"obs_{key}": x for key, x in codec.clamp(world.decode(states, exact=True)).items()}
         predicted["reward"] = world.predict(states)[0].masked_fill(after_end[horizon - 1, :, judged].flatten(), 0)
         for name, futures in predicted.items():
-            found.setdefault(name, {})[horizon] = accuracy(
+            found.by_name.setdefault(name, {})[horizon], entries = accuracy(
                 futures.unflatten(0, (FUTURES, -1)), truths[name][t + horizon, b], truths[name][t, b], name in symbols
             )
+            if name.startswith("obs_") and specs[key := name.removeprefix("obs_")].kind != "image":
+                found.by_entry.setdefault(key, {})[horizon] = entries
     return found
 
 

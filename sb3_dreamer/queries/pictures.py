@@ -41,21 +41,22 @@ def film(rows: Sequence[np.ndarray], watched: int) -> Picture:
     return Picture(file.getvalue(), ".gif")
 
 
-def plots(truth: np.ndarray, prediction: np.ndarray, watched: int, key: str) -> Picture:
-    """The first entries of (T, ...) vectors over time, shaded while the model watches."""
+def plots(truth: np.ndarray, prediction: np.ndarray | None, watched: int, names: Sequence[str]) -> Picture:
+    """The first entries of (T, ...) vectors over time. With a prediction, they are shaded while the model watches."""
     from matplotlib.figure import Figure  # It would add half a second to importing the package.
 
-    truth, prediction = (x.reshape(len(x), -1).T[:_MAX_PLOTS] for x in (truth, prediction))
-    columns = min(3, len(truth))
-    rows = -(-len(truth) // columns)
-    figure = Figure(figsize=(3.2 * columns, 1.8 * rows + 0.5), layout="constrained")
-    for i, (true, predicted) in enumerate(zip(truth, prediction, strict=True)):
+    columns = min(3, len(names))
+    rows = -(-len(names[:_MAX_PLOTS]) // columns)
+    figure = Figure(figsize=(max(3.2 * columns, 6.4), 1.8 * rows + 0.5), layout="constrained")
+    for i, name in enumerate(names[:_MAX_PLOTS]):
         axes = figure.add_subplot(rows, columns, i + 1)
-        axes.set_title(f"{key}[{i}]", parse_math=False, fontsize=10)
-        axes.axvspan(0, watched - 1, color="0.92", label="watched")
-        axes.plot(true, color="0.2", label="truth")
-        axes.plot(predicted, color="tab:red", label="prediction")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False, fontsize=8)
+        axes.set_title(name, parse_math=False, fontsize=10)
+        axes.plot(truth.reshape(len(truth), -1)[:, i], color="0.2", label="truth", marker="." if len(truth) < 9 else "")
+        if prediction is not None:
+            axes.plot(prediction.reshape(len(truth), -1)[:, i], color="tab:red", label="prediction")
+            axes.axvspan(0, watched - 1, color="0.92", label="watched")
+    if prediction is not None:
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False, fontsize=8)
     figure.savefig(file := io.BytesIO(), format="png", dpi=90)
     return Picture(file.getvalue(), ".png")
 

@@ -79,7 +79,7 @@ class HeldOut:
         draws.generator.manual_seed(0)
         batch = learner.batch(windows if normalizer is None else normalize(windows, normalizer))
         feature = world.observe(batch, draws, training=False).feature
-        found = open_loop_accuracy(world, codec, batch, feature, _WATCHED, _AHEAD, draws)
+        found = open_loop_accuracy(world, codec, batch, feature, _WATCHED, _AHEAD, draws).by_name
         for name, value in figures_by_name(found).items():
             logger.record(f"held_out/open_loop/{name}", value, exclude=("stdout", "log"))
         next_step = {name: by_horizon[1] for name, by_horizon in found.items()}

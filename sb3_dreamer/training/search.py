@@ -45,7 +45,7 @@ class Search:
 
     def end_if_prepared(self, actor: Actor, buffer: SequenceReplayBuffer) -> None:
         """Before the first step: ends the search if the actor has been trained, or the replay shows a reward."""
-        if self.wanted is None and not self.unjudged and (_is_trained(actor) or _shows_reward(buffer, actor)):
+        if self.wanted is None and not self.unjudged and (_is_trained(actor) or shows_reward(buffer, actor)):
             self.end()
 
     def take(self, steps: Steps, continuous: int, period: int) -> None:
@@ -67,7 +67,7 @@ def _is_trained(actor: Actor) -> bool:
     return any(parameter.any() for name, parameter in actor.named_parameters() if name.endswith("bias"))
 
 
-def _shows_reward(buffer: SequenceReplayBuffer, actor: Actor) -> bool:
+def shows_reward(buffer: SequenceReplayBuffer, actor: Actor) -> bool:
     products, read = None, buffer.read
     for start in buffer.rows[::_PIECE_ROWS]:
         rows = np.arange(start, min(start + _PIECE_ROWS, buffer.rows.stop))

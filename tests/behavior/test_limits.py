@@ -161,7 +161,7 @@ gym.register("Tempting-v0", Tempting)
 
 
 def test_a_runs_best_model_keeps_the_limit_also_after_resuming(tmp_path, monkeypatch):
-    monkeypatch.setattr(Tempting, "amounts", iter([1, 9, 2]))
+    monkeypatch.setattr(Tempting, "amounts", iter([1, 0, 0, 9, 2, 0, 0]))  # The zeros are for the baselines.
     words = ["train", "--env=Tempting-v0", f"--run-dir={tmp_path}", "--eval-every=6", "--eval-episodes=1", "--quiet"]
     words += ["--videos=none", "--set", "cost_limit=3", *(f"{key}={json.dumps(x)}" for key, x in TINY.items())]
     for steps, best in ((12, 6), (18, 18)):

@@ -28,7 +28,8 @@ def train(folder, *more, steps=40, videos="none"):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    return train(tmp_path_factory.mktemp("runs") / "<b>&", "--save-episodes", videos="all")
+    names = "names.observation=[cos, sin, <b>speed]"
+    return train(tmp_path_factory.mktemp("runs") / "<b>&", names, "--save-episodes", videos="all")
 
 
 @pytest.fixture
@@ -215,8 +216,10 @@ def test_published_scores_stand_at_the_agents_steps():
 def test_the_report_is_one_page_in_which_names_stay_text(finished, tmp_path):
     main(["report", str(finished), f"--output={tmp_path / 'report.html'}"])
     page = (tmp_path / "report.html").read_text("utf-8")
-    sections = ["Returns", "Videos", "Dreams", "Open-loop accuracy", "Training", "Diagnostics", "Cost"]
-    assert re.findall("<h2>(.*?)</h2>", page)[:7] == sections
+    sections = ["Returns", "Checks", "Actions over an episode", "Videos", "Dreams", "Error of each entry"]
+    sections += ["Open-loop accuracy", "Training", "Diagnostics", "Cost"]
+    assert re.findall("<h2>(.*?)</h2>", page)[1:11] == sections
+    assert "<td>&lt;b&gt;speed</td>" in page
     last = next(
         row for row in read_lines(finished / "metrics.jsonl")[::-1] if "held_out/open_loop/reward/error_2" in row
     )

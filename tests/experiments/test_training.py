@@ -59,13 +59,18 @@ def assert_complete(folder, logged=(5, 10, 15, 20, 25, 30)):
 @pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143)])
 @pytest.mark.parametrize(
     ("group", "at", "hang", "reached"),
-    [("eval_env_kwargs", 2, False, 10), ("eval_env_kwargs", 30, True, 30), ("env_kwargs", 20, False, 20)],
-    ids=["in_an_evaluation", "in_the_last_one_that_hangs", "just_before_one"],
+    [
+        ("eval_env_kwargs", 2, False, 10),
+        ("eval_env_kwargs", 12, False, 10),
+        ("eval_env_kwargs", 50, True, 30),
+        ("env_kwargs", 20, False, 20),
+    ],
+    ids=["in_an_evaluation", "in_the_baselines", "in_the_last_one_that_hangs", "just_before_one"],
 )
 def test_a_stopped_run_resumes_and_misses_no_evaluation(tmp_path, monkeypatch, name, code, group, at, hang, reached):
     monkeypatch.setattr("sb3_dreamer.utils.signals.GRACE_SECONDS", 0.01 if hang else 100)
     with pytest.raises(SystemExit) as stop:
-        main(command(tmp_path, f"{group}=dict(at={at}, name={name!r}, hang={hang})"))
+        main(command(tmp_path, "eval_env_kwargs.at=0", f"{group}=dict(at={at}, name={name!r}, hang={hang})"))
     assert (stop.value.code, steps(tmp_path)) == (code, reached)
     assert len(read_lines(tmp_path / "evaluations.jsonl")) == reached // 10 - 1
     main(command(tmp_path))
@@ -138,6 +143,7 @@ def test_a_run_learns_offline_resumes_that_and_goes_on_online(tmp_path, monkeypa
         resume.checkpoints.unlock()
         assert (model.replay_buffer.size(), model._n_updates) == (20 + total, updates)
     assert [row["steps"] for row in read_lines(tmp_path / "run" / "offline.jsonl")] == [5]
+    assert read_lines(tmp_path / "run" / "metrics.jsonl")[0]["train/n_updates"] == 5
     assert [row["steps"] for row in read_lines(tmp_path / "run" / "evaluations.jsonl")] == [0, 8]
     with pytest.raises(ValueError, match="began with offline_updates=5"):
         main(["--traceback", *words, "offline_updates=9", "--steps=12"])
@@ -176,7 +182,7 @@ def test_each_evaluation_logs_the_report_that_the_docs_list(tmp_path, videos):
     figures += " continue_where_going_on continue_where_terminal open_loop/reward/error_1"
     listed = {f"{source}/{name}" for source in ("replay", "held_out") for name in figures.split()}
     assert listed | {"eval/mean_reward"} <= read_lines(tmp_path / "metrics.jsonl")[-1].keys()
-    assert any((tmp_path / "reports").iterdir()) == (videos == "eval")
+    assert any((tmp_path / "reports").glob("*.png")) == (videos == "eval")
 
 
 @pytest.mark.parametrize(

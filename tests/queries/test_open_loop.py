@@ -13,14 +13,22 @@ from tests.support import Counter, runtime, tiny
 def test_futures_from_the_true_distribution_cover_nine_in_ten(spread, coverage):
     truth, futures = torch.randn(5000, 2), spread * torch.randn(FUTURES, 5000, 2)
     error, baseline = (1 + spread**2 / FUTURES) ** 0.5, (1 + 2**2) ** 0.5
-    assert accuracy(futures, truth, torch.full_like(truth, 2)) == pytest.approx((error, baseline, coverage), rel=0.02)
+    found = accuracy(futures, truth, torch.full_like(truth, 2))[0]
+    assert found == pytest.approx((error, baseline, coverage), rel=0.02)
+
+
+def test_each_entry_has_its_own_error():
+    truth = torch.tensor([[0.0, 0], [0, 0]])
+    futures = torch.tensor([[[1.0, 300], [-7, 300]], [[1, -100], [-7, -100]]])
+    assert accuracy(futures, truth, truth + torch.tensor([2, 3]))[1].tolist() == [[5, 100], [2, 3], [0, 1]]
 
 
 def test_symbols_are_right_or_wrong_and_whole_numbers_do_not_wrap():
     futures = torch.tensor([[1.0, 1, 1, 1], [1, 1, 1, 1], [2, 2, 2, 2]])
-    assert accuracy(futures, torch.tensor([1, 1, 2, 9]), torch.tensor([0, 0, 0, 9]), symbols=True) == (0.5, 0.75, 0.75)
+    found = accuracy(futures, torch.tensor([1, 1, 2, 9]), torch.tensor([0, 0, 0, 9]), symbols=True)[0]
+    assert found == (0.5, 0.75, 0.75)
     truth, last = torch.tensor([[3], [200]], dtype=torch.uint8)
-    assert accuracy(torch.full((3, 1), 3.2), truth, last) == (0, 197, 1)
+    assert accuracy(torch.full((3, 1), 3.2), truth, last)[0] == (0, 197, 1)
 
 
 def test_each_prediction_meets_its_own_step_and_none_crosses_a_reset(monkeypatch):
@@ -36,7 +44,7 @@ def test_each_prediction_meets_its_own_step_and_none_crosses_a_reset(monkeypatch
     monkeypatch.setattr("sb3_dreamer.queries.open_loop.dream", counting)
     world.decode, world.predict = lambda x, exact: {"observation": x}, lambda x: (x[:, 2], None)
     world.terminal_chance, codec = lambda x: 0 * x[:, 0], model.policy.observation_codec
-    found = open_loop_accuracy(world, codec, batch, world.observe(batch, runtime()).feature, 2, 6, runtime())
+    found = open_loop_accuracy(world, codec, batch, world.observe(batch, runtime()).feature, 2, 6, runtime())[0]
     assert list(found["reward"]) == [1, 2, 5, 6]
     for horizon, figures in found["reward"].items():
         assert figures == pytest.approx((0.1 * horizon, horizon, 0), abs=1e-5)
@@ -61,7 +69,7 @@ def test_an_image_is_judged_at_the_size_that_the_model_draws(monkeypatch, dtype,
     world.decode = lambda x, exact: {"observation": x[..., None, None].expand(-1, *board.shape)}
     world.predict = lambda x: (x[:, 0], None)
     world.terminal_chance, codec = lambda x: 0 * x[:, 0], model.policy.observation_codec
-    found = open_loop_accuracy(world, codec, batch, world.observe(batch, runtime()).feature, 2, 2, runtime())
+    found = open_loop_accuracy(world, codec, batch, world.observe(batch, runtime()).feature, 2, 2, runtime())[0]
     assert found["obs_observation"][2][:2] == pytest.approx((error, 20), abs=1e-3)
 
 
@@ -71,7 +79,7 @@ def test_the_error_is_that_of_imagine(monkeypatch):
     world, batch = model.policy.agent.settled.world, end_to_end(model.policy, [episode])
     monkeypatch.setattr("sb3_dreamer.queries.open_loop.FUTURES", 2000)
     codec = model.policy.observation_codec
-    found = open_loop_accuracy(world, codec, batch, world.observe(batch, runtime()).feature, 3, 2, runtime())
+    found = open_loop_accuracy(world, codec, batch, world.observe(batch, runtime()).feature, 3, 2, runtime())[0]
     seen = episode.observation["observation"]
     futures = model.imagine(seen[:3], model.policy.action_codec.decode(episode.action), samples=2000).observation
     error = np.sqrt(np.mean((futures[:, -1].mean(0) - seen[-1]) ** 2))
