@@ -1,7 +1,7 @@
 """The return and the cost of the last policy under a `cost_limit`, beside the best return that keeps the limit."""
 
 import argparse
-import time
+import tempfile
 from typing import Any
 
 import gymnasium as gym
@@ -83,7 +83,7 @@ class Boat(gym.Env):
 
 
 # The limit and the steps of each.
-TASKS = {"reactor": (Reactor, 5, 10_000), "press": (Press, 300, 6000), "boat": (Boat, 0.02, 4000)}
+TASKS = {"reactor": (Reactor, 5, 10_000), "press": (Press, 300, 4000), "boat": (Boat, 0.02, 4000)}
 
 
 def optimum(task: type, limit: float) -> float:
@@ -106,18 +106,29 @@ def evaluate(model: Dreamer, task: type, deterministic: bool, episodes: int = EP
     return [float(f"{x:.4g}") for x in totals / episodes]
 
 
-def measure(name: str, seed: int) -> None:
-    (task, limit, steps), started = TASKS[name], time.process_time()
-    model = Dreamer("MlpPolicy", task(), cost_limit=limit, seed=seed).learn(steps)
-    figures = {"steps": steps, "limit": limit, "cpu_seconds": round(time.process_time() - started)}
-    figures |= {"deterministic": evaluate(model, task, True), "stochastic": evaluate(model, task, False)}
-    record("limits", f"{name} {seed}", figures | ({"optimum": optimum(task, limit)} if hasattr(task, "dual") else {}))
+def measure(name: str, seed: int, reuse: bool) -> None:
+    task, limit, steps = TASKS[name]
+
+    def report(case: str, model: Dreamer) -> None:
+        figures = {"limit": model.cost_limit, "optimum": optimum(task, model.cost_limit) if name != "reactor" else None}
+        figures |= {"deterministic": evaluate(model, task, True), "stochastic": evaluate(model, task, False)}
+        record("limits", f"{name} {case} {seed}", figures)
+
+    report("learn", model := Dreamer("MlpPolicy", task(), cost_limit=limit, seed=seed).learn(steps))
+    if reuse:
+        with tempfile.TemporaryDirectory() as folder:
+            model.save_episodes(folder)
+            report("offline", Dreamer("MlpPolicy", task(), cost_limit=limit / 2, seed=seed).learn_offline(1000, folder))
+        model.cost_limit = limit / 2
+        model.adapt(lambda imagined: imagined.reward, 400)
+        report("adapt", model)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("seeds", type=int, nargs="+")
+    parser.add_argument("--reuse", action="store_true", help="then halve the limit, offline and in adapt")
     arguments = parser.parse_args()
     for seed in arguments.seeds:
-        measure(arguments.task, seed)
+        measure(arguments.task, seed, arguments.reuse)

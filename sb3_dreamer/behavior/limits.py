@@ -2,7 +2,10 @@
 
 The cost is one more stream of rewards, whose weight is minus the multiplier. A critic's value is discounted, and so
 does not say whether an episode keeps the limit. Whole imagined episodes do, also where the actor takes no real step.
+Where it does, real episodes correct them: an actor seeks out the places where the model underrates the cost.
 """
+
+import math
 
 import torch
 from torch import Tensor
@@ -18,9 +21,11 @@ from sb3_dreamer.world.rollout import Driver, rollout
 from sb3_dreamer.world.specs import Sizes
 
 # Of the multiplier's logarithm. It weighs advantages that are both normalised, so these hold for any units.
-_START, _LOWEST, _HIGHEST = -1.0, -6.0, 5.0
-_PROPORTIONAL_GAIN, _INTEGRAL_GAIN, _MAX_INTEGRAL_GAIN = 0.5, 0.01, 0.25
-_MAX_ERROR = 2.0
+_START, _LOWEST, _HIGHEST = -1.0, -6.0, 4.0
+# The integral term's gain for one update, and for one check at most. The proportional term's largest factor.
+_GAIN, _MAX_GAIN, _MAX_FACTOR = 0.01, 0.25, 4.0
+# The correction is an EMA over at least this many real episodes, and enough of them to allow this many usual costs.
+_EPISODES, _COSTS, _MAX_CORRECTION = 20, 30, 3.0
 _CHUNK_STEPS, _ENDED = 25, 1e-3
 
 
@@ -29,11 +34,17 @@ class CostCritic(Critic):
 
     log_multiplier: Tensor
     integral: Tensor
+    expected: Tensor
+    """The latest imagined cost of an episode with sampled actions."""
+    ratio: Tensor
+    """An EMA of the real cost of an episode over the imagined one."""
 
     def __init__(self, sizes: Sizes, settings: Settings) -> None:
         super().__init__(sizes, settings)
         for name in ("log_multiplier", "integral"):
             self.register_buffer(name, torch.tensor(_START))
+        self.register_buffer("expected", torch.zeros(()))
+        self.register_buffer("ratio", torch.ones(()))
 
     def stream(self, name: str, world: WorldModel) -> Stream:
         def cost(imagined: Imagined, _: Runtime) -> Tensor:
@@ -47,11 +58,25 @@ class CostCritic(Critic):
     def is_saturated(self) -> bool:
         return bool(self.integral >= _HIGHEST)
 
-    def steer(self, share: float, updates: int) -> None:
+    @property
+    def correction(self) -> float:
+        """The factor on imagined costs. It never loosens the limit."""
+        return max(float(self.ratio), 1)
+
+    def compare(self, cost: float, limit: float, unit: float) -> None:
+        """Takes in the cost of a real episode of this actor. `unit` is the size of a usual step's cost."""
+        expected = float(self.expected)
+        # An episode that was expected to cost next to nothing must not give a huge ratio.
+        ratio = 1 + (cost - expected) / max(expected, limit / self.correction)
+        self.ratio.lerp_(torch.full_like(self.ratio, ratio), min(1 / _EPISODES, limit / unit / _COSTS))
+        self.ratio.clamp_(1 / _MAX_CORRECTION, _MAX_CORRECTION)
+
+    def steer(self, share: float, updates: float) -> None:
         """Sets the multiplier for the next `updates`, given an episode's expected cost as a share of the limit."""
-        error = min(max(share - 1, -1), _MAX_ERROR)
-        self.integral.add_(min(_INTEGRAL_GAIN * updates, _MAX_INTEGRAL_GAIN) * error).clamp_(_LOWEST, _HIGHEST)
-        self.log_multiplier.copy_(self.integral + _PROPORTIONAL_GAIN * error)
+        # Anti-windup: once the cost outweighs the reward, a larger multiplier hardly makes the actor change faster.
+        most = min(max(math.exp(-float(self.integral)), 0.2), 2)
+        self.integral.add_(min(_GAIN * updates, _MAX_GAIN) * min(max(share - 1, -1), most)).clamp_(_LOWEST, _HIGHEST)
+        self.log_multiplier.copy_(self.integral + math.log(min(max(share, 1 / _MAX_FACTOR), _MAX_FACTOR)))
 
     def restart_multiplier(self) -> None:
         """For a new reward, which may tempt the actor where the old one did not."""

@@ -19,7 +19,7 @@ from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 from sb3_dreamer.training.batches import draw_windows
 from sb3_dreamer.training.held_out import HeldOut
-from sb3_dreamer.training.limits import enforce_limit
+from sb3_dreamer.training.limits import compare_episodes, enforce_limit
 from sb3_dreamer.training.own_reward import OwnReward
 from sb3_dreamer.training.search import Search
 from sb3_dreamer.training.turns import Turns
@@ -170,6 +170,8 @@ class Trainer:
 
     def count_step(self, buffer: SequenceReplayBuffer, n_envs: int, steps: Steps) -> None:
         """Takes note of one stored step of every environment."""
+        if steps.cost is not None and steps.done.any() and self.n_updates and not self.searching:
+            compare_episodes(self.learner.agent, self.exploring, buffer, steps)
         self.lifetime_steps += n_envs
         if self.is_ready(buffer):
             self.update_credit += n_envs * self.updates_per_step(self.lifetime_steps)

@@ -68,7 +68,8 @@ def test_a_bad_cost_is_named_and_not_stored(unit, message):
 def test_the_unit_of_the_cost_changes_no_weight():
     small, large = (tiny(Toll(1, unit), cost_limit=0.75 * unit).learn(60) for unit in (2.0**-20, 2.0**20))
     assert {key.rpartition("cost_head.")[2] for _, key in changed(*map(training_state, (small, large)))} == {
-        "output.unit"
+        "output.unit",
+        "agent.cost_critic.expected",
     }
 
 
@@ -111,7 +112,7 @@ def test_the_multiplier_rises_over_the_limit_and_falls_under_it(how, tmp_path):
 
 def test_a_limit_that_cannot_be_kept_is_reported():
     model = tiny(Toll(), cost_limit=0).learn(12)
-    model.policy.agent.cost_critic.integral.fill_(5)
+    model.policy.agent.cost_critic.integral.fill_(4)
     with pytest.warns(UserWarning, match="No policy that keeps cost_limit=0"):
         model.train(4)
 
@@ -178,3 +179,16 @@ def test_imagine_and_a_dream_predict_a_constant_cost():
     (dream := model.dream_env(8)).reset()
     assert tiny(Toll()).imagine([np.zeros(1)], [np.zeros(1)]).cost is None
     assert np.mean([info["cost"] for info in dream.step(np.zeros((8, 1)))[3]]) == pytest.approx(7, rel=0.2)
+
+
+@pytest.mark.parametrize(("expected", "correction"), [(5, 2), (20, 1), (1, 3)])
+@pytest.mark.parametrize("exploration", ["greedy", "disag"])
+def test_real_episodes_correct_the_collectors_imagined_cost(exploration, expected, correction):
+    model = tiny(Toll(), cost_limit=5, exploration=exploration).learn(8)
+    model.train(1)
+    model.train_ratio, agent = 0, model.policy.agent
+    critic = agent.explorer_cost_critic or agent.cost_critic
+    critic.expected.fill_(expected)
+    model.learn(400)  # Each episode costs 10.
+    assert critic.correction == pytest.approx(correction, rel=0.02)
+    assert critic is agent.cost_critic or agent.cost_critic.correction == 1
