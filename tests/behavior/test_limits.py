@@ -14,6 +14,7 @@ from sb3_dreamer import Dreamer, cli, make_env
 from sb3_dreamer.behavior.limits import episode_costs
 from sb3_dreamer.experiments.folder import read_lines
 from tests.support import TINY, changed, runtime, stored, tiny, training_state
+from tests.test_learning import small
 
 
 class Toll(gym.Env):
@@ -192,3 +193,40 @@ def test_real_episodes_correct_the_collectors_imagined_cost(exploration, expecte
     model.learn(400)  # Each episode costs 10.
     assert critic.correction == pytest.approx(correction, rel=0.02)
     assert critic is agent.cost_critic or agent.cost_critic.correction == 1
+
+
+class Throttle(Toll):
+    """Pays the action, and costs its square. In 10 steps, a cost of 2.5 allows a return of 5."""
+
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": float(action[0]) ** 2}
+
+
+def outcome(model):
+    """The return and the cost of a deterministic episode."""
+    env, state, totals = Throttle(10), None, np.zeros(2)
+    seen = env.reset()[0]
+    for _ in range(10):
+        action, state = model.predict(seen, state, state is None, deterministic=True)
+        seen, reward, _, _, info = env.step(action)
+        totals += reward, info["cost"]
+    return totals
+
+
+@pytest.mark.slow
+@pytest.mark.medium
+def test_the_last_policy_is_near_the_best_that_keeps_the_limit():
+    paid, cost = outcome(small(lambda: Throttle(10), cost_limit=2.5).learn(2400))
+    assert paid > 4
+    assert cost < 3.2
+
+
+@pytest.mark.slow
+@pytest.mark.medium
+def test_a_penalty_that_adapt_has_taught_lasts_through_learn():
+    """The best policy has a return of -5 with the penalty, and of 10 without."""
+    model = small(lambda: Throttle(10)).learn(400)
+    model.adapt(lambda imagined: imagined.reward - (imagined.action[..., 0] + 1).square(), 150, keep=True)
+    assert outcome(model.learn(600))[0] < -3
+    model.reward_fn = None
+    assert outcome(model.learn(600))[0] > 5
