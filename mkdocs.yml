@@ -28,6 +28,7 @@ nav:
       - pixels.md
       - exploration.md
       - goals.md
+      - costs.md
       - offline.md
       - reports.md
       - reuse.md

@@ -20,7 +20,8 @@ TRAITS = ["continuous", "discrete", "discrete flat", "flat wide", "discrete flat
 # The settings that the page opens with, by group.
 COMMON = {
     "settings": (
-        "learning_rate buffer_size learning_starts batch_size batch_length train_ratio train_freq horizon gamma"
+        "learning_rate buffer_size learning_starts batch_size batch_length train_ratio train_freq horizon gamma "
+        "cost_limit"
     ),
     "settings.policy_kwargs": (
         "units observations standardize image_shrink features_extractor_class features_extractor_kwargs action_masks "
