@@ -8,12 +8,12 @@ import pytest
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_dreamer import Dreamer, cli, make_env
 from sb3_dreamer.behavior.limits import episode_costs
 from sb3_dreamer.experiments.folder import read_lines
-from tests.support import TINY, changed, runtime, stored, tiny, training_state
+from tests.support import TINY, Samples, changed, runtime, stored, tiny, training_state
 from tests.test_learning import small
 
 
@@ -193,6 +193,32 @@ def test_real_episodes_correct_the_collectors_imagined_cost(exploration, expecte
     model.learn(400)  # Each episode costs 10.
     assert critic.correction == pytest.approx(correction, rel=0.02)
     assert critic is agent.cost_critic or agent.cost_critic.correction == 1
+
+
+class Costly(Samples):
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": 1}
+
+
+@pytest.mark.filterwarnings("ignore:An episode has terminated")
+@pytest.mark.parametrize(
+    ("env", "arguments"),
+    [
+        (Costly, {"preset": "v1"}),
+        (Costly, {"preset": "v2", "exploration": "random"}),
+        (Costly, {"preset": "v3", "model_kwargs": {"blocks": 2}, "reward_fn": lambda imagined: imagined.cost}),
+        (Costly, {"buffer_size": 9, "policy_kwargs": {"task_size": 1}}),
+        (lambda: Costly(length=99), {"buffer_size": 9}),
+        (lambda: Costly(spaces.Discrete(3)), {}),
+        (lambda: Costly(spaces.Box(0, 255, (16, 16, 3), np.uint8)), {}),
+        (lambda: VecNormalize(DummyVecEnv([Costly])), {}),
+    ],
+)
+def test_a_limit_goes_with_other_features(env, arguments):
+    model = tiny(env(), cost_limit=1, **arguments).learn(28)
+    model.adapt(lambda imagined: imagined.reward, 4, [[1]] if "policy_kwargs" in arguments else None)
+    assert model.policy.agent.cost_critic.expected > 0
+    assert all(x.isfinite().all() for x in model.policy.state_dict().values())
 
 
 class Throttle(Toll):
