@@ -1,5 +1,7 @@
 """Actors: states to encoded actions."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +16,8 @@ from sb3_dreamer.world.specs import ActionSpec, Sizes
 
 # The logit of an illegal action. With minus infinity, its term of the entropy would be NaN.
 _NEVER = -1e9
+# The share of its uniform probability below which an action meets the barrier.
+_BARRIER = 0.1
 
 
 def action_noise(spec: ActionSpec, runtime: Runtime, *shape: int) -> Tensor:
@@ -89,6 +93,14 @@ class Actor(nn.Module):
             log_prob = log_prob + (chosen * log_probs).sum(-1)
             entropy = entropy - (log_probs.exp() * log_probs).sum(-1)
         return log_prob, torch.stack([spread, entropy], -1)
+
+    def barrier(self, distribution: list[Tensor]) -> Tensor | None:
+        """(...): the nats by which legal discrete actions are too unlikely, averaged over each variable's classes."""
+        terms = []
+        for (classes, variables), logits in zip(self.spec.groups, distribution, strict=False):
+            log_probs = logits.unflatten(-1, (classes, variables)).log_softmax(-2).flatten(-2)
+            terms.append((math.log(_BARRIER / classes) - log_probs).relu() * (logits > _NEVER) / classes)
+        return torch.cat(terms, -1).sum(-1) if terms else None
 
 
 def uniform_action(spec: ActionSpec, noise: Tensor) -> Tensor:

@@ -97,6 +97,8 @@ def actor_loss(
             choices = None if legal is None else max_entropy(actor.spec, legal)
             runtime.defer(actor.temperature.track, entropy, targets.actor_weight, choices)
             objective = objective + actor.temperature(entropy)
+            if imagined.barrier is not None and (scale := settings.actor_critic_kwargs.barrier_scale):
+                objective = objective - scale * imagined.barrier[:steps]
         objectives.append((targets.actor_weight * objective).mean())
     return -torch.stack(objectives).sum()
 

@@ -11,6 +11,7 @@ from sb3_dreamer.nn.distributions import normal_entropy, normal_log_prob, one_ho
 from sb3_dreamer.nn.layers import Linear
 
 _EDGE = 1 - 1e-6
+_STRETCH = 1.4
 
 
 def _cdf(x: Tensor) -> Tensor:
@@ -146,6 +147,19 @@ class SquashedNormal(BoundedNormal):
         return log_prob - _log_tanh_slope(before).sum(-1), entropy + (left + 4 * centre + right).sum(-1) / 6
 
 
+class StretchedNormal(SquashedNormal):
+    """A `SquashedNormal` that reaches beyond the bounds, where it is cut. It is scored as it was before the stretch.
+
+    The best action often lies on a bound. A plain tanh gets there only at an entropy far below any useful target.
+    """
+
+    def sample(self, parameters: list[Tensor], noise: Tensor | None) -> Tensor:
+        return _STRETCH * super().sample(parameters, noise)
+
+    def score(self, parameters: list[Tensor], action: Tensor) -> tuple[Tensor, Tensor]:
+        return super().score(parameters, action / _STRETCH)
+
+
 class Discretized(nn.Module):
     """Each number is a categorical over evenly spaced values from -1 to 1, with a straight-through gradient."""
 
@@ -175,5 +189,6 @@ DISTRIBUTIONS: dict[str, type[BoundedNormal | Discretized]] = {
     "normal": Normal,
     "tanh_normal": TanhNormal,
     "squashed_normal": SquashedNormal,
+    "stretched_normal": StretchedNormal,
     "discretized": Discretized,
 }

@@ -12,7 +12,7 @@ from sb3_dreamer.nn.layers import dropped, frozen
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.rollout import Driver, rollout
-from sb3_dreamer.world.rssm import Carry
+from sb3_dreamer.world.rssm import Carry, bounded
 from sb3_dreamer.world.specs import ActionSpec
 
 
@@ -39,6 +39,8 @@ class Imagined(NamedTuple):
     decode: Callable[[Tensor], dict[str, Tensor]]
     cost: Tensor | None = None
     """With a `cost_limit`, the expected cost of arriving at state t + 1."""
+    barrier: Tensor | None = None
+    """With discrete actions, `Actor.barrier`."""
 
     @property
     def observation(self) -> dict[str, Tensor]:
@@ -113,9 +115,8 @@ def score_rollout(
     reward, discount = (x.view(len(feature), -1) for x in predictions)
     log_prob, entropy = actor.score(distribution, action)
     survival = discount[:-1].detach().cumprod(0)
-    return Imagined(
-        feature, action, log_prob, entropy, reward[1:], discount[1:], survival, reward[0], task, world.decode, cost
-    )
+    steps = bounded(action), log_prob, entropy, reward[1:], discount[1:], survival
+    return Imagined(feature, *steps, reward[0], task, world.decode, cost, actor.barrier(distribution))
 
 
 def _choose(

@@ -38,6 +38,9 @@ class ActorCriticSettings(Group):
     """If given, the entropy bonus is tuned to keep this many nats per continuous action dimension, as in SAC."""
     target_choice_entropy: Fraction | None = None
     """The target entropy of discrete actions, as a share of the maximum."""
+    barrier_scale: NonNegativeFloat = 0.0
+    """Weight of a log barrier on discrete actions with under a tenth of their uniform probability. Without it, a
+    saturated softmax gets no gradient, and keeps an early mistake."""
     start_stride: PositiveInt = 1
     """Imagination starts from one in this many steps of each replayed window."""
     continued_share: Annotated[FractionBelowOne, FIXED] = 0.0

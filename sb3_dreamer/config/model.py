@@ -37,6 +37,8 @@ class ModelSettings(Group):
     """Dense layers in front of a plain or layer-normed GRU."""
     memory_steps: Annotated[PositiveInt, FIXED] = 1
     """Chrono initialisation: half of a light cell's units start with time constants of up to this many steps."""
+    memory_scale: Annotated[NonNegativeFloat, FIXED] = 0.0
+    """Weight of a loss that keeps an EMA of about the last 100 observations in an eighth of the deterministic state."""
     latent: Annotated[Literal["categorical", "normal", "tanh_normal", "observation"], FIXED] = "categorical"
     """The kind of the stochastic state. `observation` is the observed symbol itself, with transition counts. `auto`
     is that where the spaces, the representation and the encoder allow it, and else `normal`."""

@@ -22,7 +22,14 @@ Reading = Literal["vector", "symbols", "image", "image_channels_first", "image_c
 Readings = Annotated[Mapping[str, Reading], AfterValidator(FrozenDict)]
 Activation = Literal["silu", "elu", "relu"]
 Distribution = Literal[
-    "bounded_normal", "clipped_normal", "truncated_normal", "normal", "tanh_normal", "squashed_normal", "discretized"
+    "bounded_normal",
+    "clipped_normal",
+    "truncated_normal",
+    "normal",
+    "tanh_normal",
+    "squashed_normal",
+    "stretched_normal",
+    "discretized",
 ]
 
 
@@ -70,6 +77,9 @@ class PolicySettings(Group):
     """The activation in the image networks, if not `activation`."""
     image_shrink: Annotated[PositiveInt, FIXED] = 1
     """Images are averaged down by this factor before the networks, if at least 32 pixels a side remain."""
+    salience_grid: Annotated[NonNegativeInt, FIXED] = 0
+    """The side of coarse maps of where an image differs from the mean image. They are encoded and reconstructed with
+    it, which keeps small objects in the state. 0 is off."""
     encoder_kernels: Annotated[tuple[PositiveInt, ...], FIXED] = (4, 4, 4, 4)
     """The kernel of each convolution in a `strided` or `grid` encoder."""
     decoder_kernels: Annotated[tuple[IntAboveOne, ...], FIXED] = (5, 5, 6, 6)
@@ -89,7 +99,7 @@ class PolicySettings(Group):
     min_std: PositiveFloat = 0.1
     """Minimum standard deviation of a continuous action, on a scale of -1 to 1."""
     max_std: PositiveFloat = 1.0
-    """Maximum standard deviation of a bounded, clipped, truncated or squashed normal."""
+    """Maximum standard deviation of a bounded, clipped, truncated, squashed or stretched normal."""
     initial_std: Annotated[PositiveFloat, FIXED] = 5.0
     """The deviation at which `normal` and `tanh_normal` start."""
     action_bins: Annotated[IntAboveOne, FIXED] = 5

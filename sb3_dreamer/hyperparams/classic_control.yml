@@ -24,7 +24,6 @@ MountainCar-v0: &mountain_car
     latent: categorical
     shared_noise: 0
     overfit_decay: 0
-    memory_steps: 1
   schedule_kwargs:
     search_after: 0
 

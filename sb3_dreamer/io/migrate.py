@@ -41,9 +41,11 @@ _SETTINGS_1: Data = {
         "features_extractor_kwargs": {},
         "normalize_images": True,
         "action_limit": 1e30,
+        "salience_grid": 0,
     },
     "model_kwargs": {
         "memory_steps": 1,
+        "memory_scale": 0.0,
         "shared_noise": 0,
         "recurrent_decay": 0.0,
         "overfit_decay": 0.0,
@@ -53,6 +55,7 @@ _SETTINGS_1: Data = {
     },
     "actor_critic_kwargs": {
         "continued_share": 0.0,
+        "barrier_scale": 0.0,
         "average_updates": 0,
         "offline_scale": 0.0,
         "explorer_rate": 1.0,

@@ -10,6 +10,7 @@ from sb3_dreamer.config import PolicySettings
 from sb3_dreamer.nn.layers import MLP, Linear, Style
 from sb3_dreamer.world.image_networks import IMAGE_NETWORKS
 from sb3_dreamer.world.inputs import flat_width, group_shape, image_groups
+from sb3_dreamer.world.salience import Salience
 from sb3_dreamer.world.specs import ObservationSpec
 
 
@@ -26,7 +27,8 @@ class Encoder(nn.Module):
             width = settings.units if settings.encoder_layers else width
         network = IMAGE_NETWORKS[settings.image_network][0]
         self.images = nn.ModuleList(network(group_shape(group), settings) for group in self.image_groups)
-        width += sum(cast(int, image.size) for image in self.images)
+        self.salience = Salience(specs, settings.salience_grid)
+        width += sum(cast(int, image.size) for image in self.images) + self.salience.size
         self.projection = None if settings.embed_size is None else Linear(width, settings.embed_size)
         self.size = settings.embed_size or width
 
@@ -35,6 +37,7 @@ class Encoder(nn.Module):
         parts = [self.mlp(_joined([inputs[key] for key in self.flat_specs]))] if self.flat_specs else []
         for group, network in zip(self.image_groups, self.images, strict=True):
             parts.append(network(_joined([inputs[key] for key in group])).flatten(1))
+        parts += [self.salience(inputs)] if self.salience.size else []
         return _joined(parts) if self.projection is None else self.projection(_joined(parts))
 
 

@@ -19,6 +19,7 @@ from sb3_dreamer.world.decoder_free import Inverse, Nothing, Redundancy
 from sb3_dreamer.world.encoder import Encoder
 from sb3_dreamer.world.goals import GoalEncoder, GoalRSSM
 from sb3_dreamer.world.inputs import Inputs, flat_width
+from sb3_dreamer.world.memory import Memory
 from sb3_dreamer.world.overfitting import Overfitting
 from sb3_dreamer.world.reconstruction import Reconstruction
 from sb3_dreamer.world.representation import Representation
@@ -92,6 +93,7 @@ class WorldModel(nn.Module):
         self.skips_continue_head = False
         """The learner sets this while `centering` would mask that head's output anyway."""
         self.overfitting = Overfitting(model.overfit_decay) if model.overfit_decay else None
+        self.memory = Memory(sizes, model.deter) if model.memory_scale else None
         choice = settings.representation
         representation = REPRESENTATIONS[choice] if isinstance(choice, str) else choice
         self.representation: Representation = representation(sizes, settings, **settings.representation_kwargs)
@@ -212,6 +214,10 @@ class WorldModel(nn.Module):
             metrics["centering_due"] = self.centering.is_due(self.clipped(batch.reward), batch.is_first)
         metrics |= self.representation.track(observed, metrics["kl"], runtime)
         losses |= self.rssm.window_losses(observed, self.inputs, runtime)
+        if self.memory is not None and not is_frozen(self.rssm.cell):
+            errors, *statistics = self.memory.loss(observed)
+            losses["memory"] = s.memory_scale * errors
+            runtime.defer(self.memory.track, *statistics)
         if self.mask_head is not None and (legal := batch.action_masks) is not None:
             errors = F.binary_cross_entropy_with_logits(self.mask_head(read), legal.float(), reduction="none")
             losses["masks"] = errors.sum(-1) * legal.any(-1)

@@ -3,11 +3,15 @@
 from torch import Tensor
 
 from sb3_dreamer.config import Settings
+from sb3_dreamer.nn.layers import MLP
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.world.decoder import Decoder
 from sb3_dreamer.world.inputs import flat_width
 from sb3_dreamer.world.representation import Representation
+from sb3_dreamer.world.salience import Salience
 from sb3_dreamer.world.specs import Observed, Sizes
+
+_SALIENCE_SCALE = 2
 
 
 class Reconstruction(Representation):
@@ -16,15 +20,22 @@ class Reconstruction(Representation):
         self.decoder = Decoder(sizes, settings, kl_budget=settings.model_kwargs.kl_budget)
         self.decode_terminals = settings.model_kwargs.decode_terminals
         self.width = sum(map(flat_width, sizes.observations.values()))
+        self.salience = Salience(sizes.observations, settings.policy_kwargs.salience_grid)
+        size = self.salience.size
+        self.salience_head = MLP(sizes.feature, sizes.units, 1, sizes.style, size) if size else None
 
     def losses(self, observed: Observed, runtime: Runtime) -> dict[str, Tensor]:
         inputs = {key: x.flatten(0, 1) for key, x in observed.inputs.items()}
-        errors = runtime.run_rows(
-            self.decoder.errors, observed.feature.flatten(0, 1), inputs, floats_per_row=self.width
-        )
+        errors = runtime.run_rows(self._errors, observed.feature.flatten(0, 1), inputs, floats_per_row=self.width)
         if not self.decode_terminals:
             errors = {key: error * ~observed.batch.is_terminal.flatten() for key, error in errors.items()}
-        return {f"decode_{key}": error.view_as(observed.batch.reward) for key, error in errors.items()}
+        return {name: error.view_as(observed.batch.reward) for name, error in errors.items()}
+
+    def _errors(self, feature: Tensor, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        errors = {f"decode_{key}": error for key, error in self.decoder.errors(feature, inputs).items()}
+        if self.salience_head is not None:
+            errors["salience"] = _SALIENCE_SCALE * (self.salience_head(feature) - self.salience(inputs)).square().sum(1)
+        return errors
 
     def track(self, observed: Observed, kl: Tensor, runtime: Runtime) -> dict[str, Tensor]:
         if (budget := self.decoder.budget) is None:
