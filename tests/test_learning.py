@@ -253,10 +253,16 @@ def test_only_disagreement_opens_the_lock(exploration, solved):
 
 @pytest.mark.parametrize(
     ("task", "steps", "least"),
-    [("CalmBattery", 2500, 0.7), ("Offset", 2000, 0.7), ("Outlier", 1200, 0.8)],
+    [
+        ("CalmBattery", 2500, 0.7),
+        ("Offset", 2000, 0.7),
+        ("Outlier", 1200, 0.8),
+        ("Catch", 3000, 0.5),
+        ("Recall", 8000, 0.5),
+    ],
 )
 def test_the_defaults_learn_a_task_of_the_wide_suite(task, steps, least):
-    """An actor that hoards its charge scores 0.4, and one that an offset or an outlier blinds about 0."""
+    """An actor that hoards its charge scores 0.4. One that misses an offset, an outlier, a ball or a cue, about 0."""
     trial = scores.wide_trial(f"sb3_dreamer/{task}-v0")._replace(steps=steps)
     assert scores.scored_curve(trial, SEED, {})[-1]["score"] > least
 

@@ -63,3 +63,12 @@ def test_the_squashed_normals_entropy_is_that_of_its_samples(mean, std):
     log_prob, entropy = head.score(parameters, samples)
     torch.testing.assert_close(log_prob[500:-500], theirs.log_prob(samples[500:-500, 0]), atol=0.01, rtol=0)
     assert entropy[0].item() == pytest.approx(-log_prob.mean().item(), abs=0.04)
+
+
+def test_the_stretched_normal_reaches_a_bound_at_the_entropy_where_the_squashed_one_falls_short():
+    squashed, stretched = make("squashed_normal")[0], make("stretched_normal")[0]
+    parameters = [torch.full((COUNT, 1), x) for x in (1.0, 0.4)]
+    assert squashed.sample(parameters, None).max() < 0.8
+    assert stretched.sample(parameters, None).min() > 1
+    scores = [head.score(parameters, head.sample(parameters, NOISE)) for head in (squashed, stretched)]
+    torch.testing.assert_close(*scores, atol=1e-3, rtol=0)

@@ -76,6 +76,7 @@ ELSEWHERE = (
     "overfit_decay",
     "kl_budget",
     "outlier_limit",
+    "barrier_scale",
     "features_extractor_class",
     "features_extractor_kwargs",
     "normalize_images",

@@ -1,0 +1,31 @@
+import pytest
+import torch
+
+from sb3_dreamer.world.salience import Salience
+from sb3_dreamer.world.specs import ObservationSpec
+
+SALIENCE = Salience({"image": ObservationSpec("image", (32, 48, 3))}, 4)
+
+
+def maps(*boxes):
+    """By channel, for boxes given as channel, top, left, side and difference from the mean image."""
+    image = torch.zeros(1, 32, 48, 3)
+    for channel, top, left, side, value in boxes:
+        image[0, top : top + side, left : left + side, channel] = value
+    return SALIENCE({"image": image}).view(4, 4, 4)
+
+
+@pytest.mark.parametrize("value", [10, -10])
+def test_a_small_object_has_the_map_of_a_large_one_whatever_other_colours_show(value):
+    small, large = maps((0, 20, 2, 1, value), (1, 0, 30, 12, 10))[0], maps((0, 18, 0, 5, 10))[0]
+    assert divmod(small.argmax().item(), 4) == (2, 0)
+    assert (small - large).norm() < 0.1 * (small - maps((0, 2, 40, 1, 10))[0]).norm()
+
+
+def test_maps_differ_more_the_further_an_object_has_moved():
+    distances = torch.stack([(maps((0, 9, x, 1, 10)) - maps((0, 9, 0, 1, 10))).norm() for x in range(0, 40, 2)])
+    assert (distances.diff() > 0).all()
+
+
+def test_faint_noise_in_an_empty_channel_is_not_magnified():
+    assert (maps((0, 20, 2, 1, 0.05)) - maps()).norm() < 0.1 * (maps((0, 20, 2, 1, 10)) - maps()).norm()
