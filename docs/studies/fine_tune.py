@@ -11,7 +11,8 @@ from docs.studies.records import record
 from sb3_dreamer import Dreamer, make_env
 from sb3_dreamer.benchmarks.evaluation import model_returns
 
-STEPS, HEAVIER, EPISODES = 20_000, 1.3, 3
+STEPS, TUNING_STEPS, FRESH_STEPS = 20_000, 10_000, 6000
+HEAVIER, EPISODES = 1.3, 3
 
 
 def cheetah(scale: float) -> gym.Env:
@@ -51,9 +52,7 @@ if __name__ == "__main__":
             Dreamer("MlpPolicy", cheetah(1), seed=seed).learn(STEPS).save(path)
         goal = score(source := Dreamer.load(path), 1)
         record("fine_tune", f"old model, seed {seed}", {"old_body": goal, "heavier_body": score(source, HEAVIER)})
-        Dreamer.load(path, cheetah(HEAVIER), new_run=True).learn(STEPS / 2, tuned := UntilReturn(goal, 500))
+        Dreamer.load(path, cheetah(HEAVIER), new_run=True).learn(TUNING_STEPS, tuned := UntilReturn(goal, 500))
         record("fine_tune", f"fine-tuned, seed {seed}", tuned.curve)
-        # Long enough to tell whether it needs three times the steps.
-        steps = min(STEPS, 3 * tuned.num_timesteps)
-        Dreamer("MlpPolicy", cheetah(HEAVIER), seed=seed).learn(steps, fresh := UntilReturn(goal, 1500))
+        Dreamer("MlpPolicy", cheetah(HEAVIER), seed=seed).learn(FRESH_STEPS, fresh := UntilReturn(goal, 2000))
         record("fine_tune", f"fresh, seed {seed}", fresh.curve)
