@@ -645,7 +645,7 @@ class Dreamer(BaseAlgorithm):
         if keep:
             self.reward_fn = reward_fn
         if updates:
-            self.trainer.search.end()
+            self.trainer.turns.end_search()
 
     def freeze(self, *parts: Part) -> None:
         """Stops parts from training. Their weights stay bit-identical, and gradients still pass through them.

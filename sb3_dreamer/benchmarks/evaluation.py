@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 from stable_baselines3.common.type_aliases import PolicyPredictor
 
-from sb3_dreamer.benchmarks import tasks, wide  # noqa: F401  (registers them)
+from sb3_dreamer.benchmarks import exploration, tasks, wide  # noqa: F401  (registers them)
 from sb3_dreamer.envs import make_env
 from sb3_dreamer.envs.wrappers import evaluation_limit
 

@@ -1,4 +1,4 @@
-"""Returns on the wide suite as scores, from 0 for random actions to 1 for the reference."""
+"""Returns on the suites wide and exploration as scores, from 0 for random actions to 1 for the reference."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -18,9 +18,9 @@ def score(task: str, seed: int, algorithm: str = "Dreamer", **arguments: Any) ->
 
 
 def wide_trial(task: str) -> Trial:
-    trials = {trial.task: trial for trial in SUITES["wide"]}
+    trials = {trial.task: trial for trial in SUITES["wide"] + SUITES["exploration"]}
     if task not in trials:
-        raise ValueError(f"The suite wide has no task {task}. {suggestion(task, trials)}")
+        raise ValueError(f"The suites wide and exploration have no task {task}. {suggestion(task, trials)}")
     return trials[task]
 
 

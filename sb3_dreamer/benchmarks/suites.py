@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 from typing import NamedTuple
 
-from sb3_dreamer.benchmarks import tasks, wide  # noqa: F401  (registers them)
+from sb3_dreamer.benchmarks import exploration, tasks, wide  # noqa: F401  (registers them)
 
 
 class Trial(NamedTuple):
@@ -16,7 +16,7 @@ class Trial(NamedTuple):
     optimum: float | None = None
     """The expected return of the best policy, where it is known."""
     kind: str = ""
-    """In the wide suite, whose trials are scored."""
+    """In the suites wide and exploration, whose trials are scored."""
     reference: float | None = None
     """The return that scores 1, unless the environment has a `reference_action`."""
 
@@ -80,6 +80,13 @@ _WIDE = [
     *_own("pixels", Catch=(3000, 400), Bounce=(4000, 400), Reach=(4000, 200), ReachDistracted=(4000, 200)),
 ]
 
+_EXPLORATION = [
+    *_own("discrete", DeepSea=(4000, 100), Maze=(4000, 9), MazeTV=(4000, 9)),
+    Trial("MiniGrid-DoorKey-6x6-v0", 8000, 50, kind="discrete", reference=0.965),
+    *_own("continuous", MazeContinuous=(4000, 9), MazeContinuousTV=(4000, 9)),
+    *_own("pixels", MazePixels=(4000, 9), MazePixelsTV=(4000, 9)),
+]
+
 SUITES = {
     "quick": [*_SMALL, *_control("cartpole-swingup cheetah-run", 10_000)],
     "full": [
@@ -96,6 +103,7 @@ SUITES = {
         Trial("LunarLander-v3", 50_000),
     ],
     "wide": _WIDE,
+    "exploration": _EXPLORATION,
     # No choice of the defaults may rest on these.
     "held-out": [
         Trial("Blackjack-v1", 5000, 2000),

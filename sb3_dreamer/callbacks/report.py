@@ -24,7 +24,7 @@ from sb3_dreamer.queries.pictures import horizons
 from sb3_dreamer.queries.returns import short_returns
 from sb3_dreamer.spaces.episode import Episode
 from sb3_dreamer.training.collector import legal_actions
-from sb3_dreamer.training.search import shows_reward
+from sb3_dreamer.training.finds import shows_reward
 from sb3_dreamer.training.vec_normalize import scales
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.specs import Batch, Observed

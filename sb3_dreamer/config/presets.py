@@ -14,8 +14,6 @@ from typing import Any
 from sb3_dreamer.config import recipes
 from sb3_dreamer.config.validation import merged
 
-_ENSEMBLES = ("disag", "disag_info", "disag_noise")
-
 
 def _explorer(rate: float, **options: Any) -> dict[str, Any]:
     """At the world model's learning rate, an explorer overfits to noise and rewards it as novelty or empowerment."""
@@ -68,6 +66,7 @@ _FAST: recipes.Layers = {
             "shared_noise": 4,
         },
         "schedule_kwargs": {
+            "search_after": 100,
             "long_every": 4,
             "long_length": 32,
             "ratio_falls_after": 50_000,
@@ -94,21 +93,19 @@ _FAST: recipes.Layers = {
         "model_kwargs": {"latent": "categorical", "variables": 16, "overfit_decay": 0.003},
     },
     # Normal variables model chance better.
-    "flat": {"model_kwargs": {"latent": "normal"}, "schedule_kwargs": {"search_after": 1000}},
-    # With discrete actions in a grid, such as turning or picking up, holding them finds less.
+    "flat": {"model_kwargs": {"latent": "normal"}},
     # The decay stands in for the norms that layers have with any discrete actions.
-    "continuous": {"model_kwargs": {"recurrent_decay": 0.07}, "schedule_kwargs": {"search_after": 1000}},
+    "continuous": {"model_kwargs": {"recurrent_decay": 0.07}},
     # The state has no room for so many numbers, if they are noisy.
     "flat wide": {"model_kwargs": {"kl_budget": 16}},
     # At 0.99 it pays to sprint and then fall, if the fall is 200 steps away.
     "long": {"gamma": 0.995},
     "tabular": {"model_kwargs": {"latent": "auto"}},
     "explorer": {"schedule_kwargs": {"task_every": 3}},
-    **dict.fromkeys(_ENSEMBLES, _explorer(0.3, members=5, layers=2)),
+    # The next deterministic state holds no noise that the members could overfit to.
+    "disag": _explorer(0.3, members=5, layers=2, target="deter", distill=True),
+    "disag_noise": _explorer(0.3, members=5, layers=2),
     "disag_info": _explorer(0.3, members=5, layers=2, samples=5, relative=True),
-    # An ensemble soon agrees that an action which mostly does nothing, such as picking up, never does anything.
-    **{f"discrete {name}": {"schedule_kwargs": {"explorer_epsilon": 0.4}} for name in _ENSEMBLES},
-    **{f"flat {name}": {"schedule_kwargs": {"explorer_epsilon": 0}} for name in _ENSEMBLES},
     **dict.fromkeys(("empow_step", "empow_open", "empow_state"), _explorer(0.1, resolution=0.25)),
     "separation": {
         "representation_kwargs": {

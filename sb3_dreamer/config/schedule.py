@@ -23,8 +23,8 @@ class ScheduleSettings(Group):
     random_start: bool = False
     """Whether uniform random actions collect until `learning_starts`, in place of the untrained actor."""
     search_after: NonNegativeInt = 0
-    """εz-greedy: if this many steps find no reward, repeated random actions collect in turns with the actor. 0 means
-    never. It is off with goals, in real time, and beside an explorer without `task_weight="auto"`."""
+    """εz-greedy: if an actor's turn of at least this many steps finds no reward, held random actions have the next one.
+    0 means never, and also turns off the episodic counts, by which a search and `disag` avoid repeats."""
     initial_updates: NonNegativeInt = 0
     """Updates made at once when learning starts."""
     ratio_falls_after: NonNegativeInt = 0
@@ -44,9 +44,6 @@ class ScheduleSettings(Group):
     task_every: PositiveInt = 1
     """While an explorer's own actor collects, the task's actor trains once in this many updates. With an explorer,
     `fast` has 3."""
-    explorer_epsilon: Fraction = 0.0
-    """The probability of a uniform action while an explorer's own actor collects, except in real time. `fast` has 0.4
-    for the `disag` explorers with discrete actions and an image or a grid."""
     pipelined: bool = False
     """Whether actors and critics learn from the previous batch's states, so that a second core can train them."""
     held_out: Annotated[float, Field(ge=0, le=0.5), NUMBER] = 0.0

@@ -16,6 +16,8 @@ class Explorer(nn.Module, ABC):
 
     trains_actor = False
     """Set this if `losses` are to move the actor too."""
+    seeks_novelty = False
+    """Set this if an action that led nowhere new in an episode is to give way to a random one."""
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()

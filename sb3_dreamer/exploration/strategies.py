@@ -23,7 +23,7 @@ Behaviors = dict[str, tuple[Actor, list[Stream]]]
 class Strategy(nn.Module):
     """`greedy`, and the base of the others: the task's actor collects, and nothing is added to an update."""
 
-    explores = has_own_actor = False
+    explores = has_own_actor = seeks_novelty = False
     trains_actor = False
     """Whether `losses` have a gradient for an actor."""
     shares_actor = True
@@ -96,7 +96,7 @@ class Intrinsic(Strategy):
         shared = options.pop("shared_behavior")
         self.has_own_actor, self.shares_actor = not shared, shared
         self.explorer = explorer(sizes, **options)
-        self.trains_actor = self.explorer.trains_actor
+        self.trains_actor, self.seeks_novelty = self.explorer.trains_actor, self.explorer.seeks_novelty and not shared
         self.standardizer = Standardizer()
         self.critic = Critic(sizes, settings)
         self.actor = None if shared else Actor(sizes, settings)

@@ -68,14 +68,13 @@ _SETTINGS_1: Data = {
         "long_every": 0,
         "long_length": 64,
         "task_every": 1,
-        "explorer_epsilon": 0.0,
         "held_out": 0.0,
         "real_time_hz": None,
         "pipelined": False,
     },
 }
 _OPTIONS_1: Data = {
-    "exploration": {"disag_info": {"relative": False}},
+    "exploration": {"disag": {"distill": False}, "disag_info": {"relative": False}},
     "representation": {"separation": {"image_weight": 1.0, "reward_weight": 1.0}},
 }
 # A `dtype` of None rounds to float32 before all else, and has no origin.
@@ -85,8 +84,6 @@ _COUNTERS_1: Data = {
     **dict.fromkeys(("lifetime_steps", "n_updates", "updates_due", "skipped_in_a_row", "updates_to_check"), 0),
     **{"update_credit": 0.0, "started": False, "rollout_steps": 0, "rollout_episodes": 0, "turns": {}, "search": {}},
 }
-# The size of each regression of the reward up to which its terms are still the same, whatever the action space.
-_SAME_TERMS_1 = {"turns": 131, "search": 259}
 
 
 def _has_dynamics_gradient(data: Data) -> bool:
@@ -112,6 +109,7 @@ def policy(data: Data) -> Data:
     if data["format_version"] > 1:
         return data
     settings = _filled(data["settings"], _SETTINGS_1)
+    settings["schedule_kwargs"].pop("explorer_epsilon", None)
     for part, options in _OPTIONS_1.items():
         if isinstance(name := settings[part], str):  # A user's own class is a pickle here.
             settings = _filled(settings, {f"{part}_kwargs": options.get(name, {})})
@@ -125,9 +123,9 @@ def model(data: Data, members: Collection[str]) -> Data:
     data = policy(data)
     settings, attributes, replaced = dict(data["settings"]), dict(data["attributes"]), []
     trainer = {name: attributes.pop(f"_{name}", start) for name, start in _COUNTERS_1.items()}
-    for name, most in _SAME_TERMS_1.items():
-        if (products := trainer[name].get("products")) and products["arguments"][1][0] > most:
-            trainer[name] = trainer[name] | {"products": None}
+    # One record now holds the turns of the search too, and the regression starts again with each turn.
+    turns = trainer["turns"] | {"wanted": trainer.pop("search").get("wanted"), "products": None}
+    trainer |= {"turns": turns, "repeats": {}}
     for group, key, value, uses_it in REPLACED_1:
         if settings["preset"] == "fast" and settings[group][key] != value and uses_it(data):
             replaced.append([group, key, settings[group][key]])

@@ -9,6 +9,7 @@ import torch
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from sb3_dreamer.behavior.actor import action_noise, uniform_action
 from sb3_dreamer.behavior.noise import disturbed, held, shifted
 from sb3_dreamer.envs.contract import finite_rewards, step_cost, vec_step
 from sb3_dreamer.envs.vector import ONLY_RESET, FromVectorEnv, prompt_ends
@@ -20,11 +21,13 @@ from sb3_dreamer.spaces.episode import Arrays
 from sb3_dreamer.training.action_noise import NoiseProcess
 from sb3_dreamer.training.env_lock import env_lock
 from sb3_dreamer.training.env_setup import innermost
+from sb3_dreamer.training.repeats import Repeats
 from sb3_dreamer.training.replay_setup import stored_state
 from sb3_dreamer.training.resets import ResetWatch
 from sb3_dreamer.training.vec_normalize import step_with_original_infos
 from sb3_dreamer.utils.user_warnings import warn
 
+_CANDIDATES = 16
 _UNSEEN_ENDS = (
     "An episode has terminated, but these settings do not predict termination, so the agent will neither seek nor "
     "avoid it. Pass model_kwargs={'continue_head': True}."
@@ -73,6 +76,7 @@ class Acting(NamedTuple):
     searching: bool
     lifetime_steps: int
     noise: ActionNoise | None
+    repeats: Repeats | None = None
 
 
 class Collector:
@@ -142,7 +146,7 @@ class Collector:
         # In real time an update may be using the global generators, and no seed reproduces the run anyway.
         may_draw = wait is None and self.policy.settings.policy_kwargs.has_extractor
         with global_draws_from(self.draws.generator, self.policy.device) if may_draw else nullcontext():
-            packed, action = self._act(arrays, starts, acting, legal)
+            packed, action = self._act(arrays, stored, starts, acting, legal)
         actions = self.policy.action_codec.decode(action)
         if wait is not None:
             wait()
@@ -179,17 +183,24 @@ class Collector:
 
     @default_modes()
     def _act(
-        self, observation: Arrays, starts: np.ndarray, acting: Acting, legal: np.ndarray | None
+        self, observation: Arrays, stored: Arrays, starts: np.ndarray, acting: Acting, legal: np.ndarray | None
     ) -> tuple[Arrays, np.ndarray]:
-        """The latent state as the replay keeps it, and the encoded action."""
+        """The latent state as the replay keeps it, and the encoded action. `stored` is not normalised."""
         policy = self.policy
         state = self.state
         if state is None or np.count_nonzero(starts) == len(starts):
             state = policy.initial_state(len(starts))
         feature, action = policy.step(observation, state, starts, self.draws, acting.explore, legal=legal)
         action = policy.obeying(self._disturbed(action, state[1], acting, starts), legal, self.draws)
+        if acting.repeats is not None:
+            action = acting.repeats.avoided(stored, action, lambda env: self._candidates(legal, env))
         self.state = feature, action
         return stored_state(policy, feature), action
+
+    def _candidates(self, legal: np.ndarray | None, env: int) -> np.ndarray:
+        """Uniform actions that are legal in this environment."""
+        spec, own = self.policy.action_codec.spec, None if legal is None else legal[[env] * _CANDIDATES]
+        return self.policy.obeying(uniform_action(spec, action_noise(spec, self.draws, _CANDIDATES)), own, self.draws)
 
     def _disturbed(self, chosen: np.ndarray, previous: np.ndarray, acting: Acting, starts: np.ndarray) -> torch.Tensor:
         action, spec, noise = torch.from_numpy(chosen), self.policy.action_codec.spec, self.policy.settings.action_noise
@@ -197,12 +208,6 @@ class Collector:
             return held(torch.from_numpy(previous), torch.as_tensor(starts), spec, self.draws)
         if acting.uniform:
             return disturbed(action, spec, "random", 1, self.draws)
-        if acting.explore and self.policy.agent.exploration.has_own_actor:
-            schedule = self.policy.settings.schedule_kwargs
-            # Uniform actions ignore a cost limit, and in real time could saturate a robot's actuators.
-            is_free = schedule.real_time_hz is None and self.policy.settings.cost_limit is None
-            epsilon = schedule.explorer_epsilon if is_free else 0
-            action = disturbed(action, spec, "epsilon", epsilon, self.draws)
         if (process := self.noise_process(acting.noise)) is not None:
             action = shifted(action, torch.from_numpy(process(starts)))
         return disturbed(action, spec, noise.kind, noise.amount_at(acting.lifetime_steps), self.draws)

@@ -38,7 +38,7 @@ def prepare(model: "Dreamer", steps: int, reset_num_timesteps: bool) -> None:
     summary.check_memory(model.replay_buffer, steps)
     fit_to_replay(model.replay_normalizer, model.replay_buffer)
     if model.trainer.may_search:
-        model.trainer.search.end_if_prepared(model.policy.agent.actor, model.replay_buffer)
+        model.trainer.turns.end_search_if_prepared(model.policy.agent.actor, model.replay_buffer)
     model.trainer.plan(model.trainer.updates_in_run(steps))
     if model.verbose >= 1:
         print(summary.COMPILATION[model.learner.planned_level])
@@ -123,8 +123,8 @@ def _collect_step(model: "Dreamer", source: Source) -> Collected:
     """Stores one step of every environment."""
     env, normalizer, trainer, starts = model.env, model.replay_normalizer, model.trainer, model._last_episode_starts
     assert env is not None
-    uniform = trainer.acts_uniformly(model.replay_buffer)
-    acting = Acting(trainer.exploring, uniform, trainer.searching, trainer.lifetime_steps, model.action_noise)
+    uniform, repeats = trainer.acts_uniformly(model.replay_buffer), trainer.repeats if trainer.avoids_repeats else None
+    acting = Acting(trainer.exploring, uniform, trainer.searching, trainer.lifetime_steps, model.action_noise, repeats)
     try:
         collected = source.step(env, normalizer, model._last_obs, starts, acting, model.num_timesteps)
         _store_step(model, source, collected)
@@ -156,7 +156,7 @@ def offline_updates(model: "Dreamer", made: int, count: int, every: int | None) 
     """The updates of `learn_offline(count)` after the first `made`. The caller may save or stop after each."""
     refuse_clipped_replay(model.replay_normalizer, model.replay_buffer)
     if count:
-        model.trainer.search.end()
+        model.trainer.turns.end_search()
     with model.trainer.running(count - made), model.trainer.going_offline(model.replay_buffer) as held_out:
         for done in range(made + 1, count + 1):
             model._current_progress_remaining = 1 - (done - 1) / count

@@ -21,7 +21,7 @@ from sb3_dreamer.training.batches import draw_windows
 from sb3_dreamer.training.held_out import HeldOut
 from sb3_dreamer.training.limits import compare_episodes, enforce_limit
 from sb3_dreamer.training.own_reward import OwnReward
-from sb3_dreamer.training.search import Search
+from sb3_dreamer.training.repeats import Repeats
 from sb3_dreamer.training.turns import Turns
 from sb3_dreamer.utils.allocator import keeping_freed_memory
 from sb3_dreamer.utils.signals import HeldSignals
@@ -29,7 +29,7 @@ from sb3_dreamer.world.specs import Batch
 
 _MAX_SKIPPED_UPDATES = 10
 _MOST_FALL = 16
-_RECORDS = {"turns": Turns, "search": Search}
+_RECORDS = {"turns": Turns, "repeats": Repeats}
 # A replay, a batch's rows in it, and what normalises them.
 _Source = tuple[SequenceReplayBuffer, np.ndarray, VecNormalize | None]
 COUNTERS = (
@@ -60,7 +60,7 @@ class Trainer:
         self.updates_to_check = 0
         """Until the actors are next checked against `cost_limit`."""
         self.own_reward: OwnReward | None = None
-        self.turns, self.search = Turns(), Search()
+        self.turns, self.repeats = Turns(), Repeats()
         self.offline = False
         """Whether the updates are those of `learn_offline`."""
         self._held_out: HeldOut | None = None
@@ -104,18 +104,30 @@ class Trainer:
         return self._may_explore and has_auto_weight(self.settings)
 
     @property
+    def _allows_random_actions(self) -> bool:
+        """Not in real time: they can saturate a robot's actuators."""
+        schedule = self.settings.schedule_kwargs
+        return schedule.search_after > 0 and schedule.real_time_hz is None
+
+    @property
     def may_search(self) -> bool:
         """Not beside an explorer, unless it takes turns. Nor if relabelled goals or `reward_fn` give rewards."""
-        agent, schedule = self.learner.agent, self.settings.schedule_kwargs
-        if schedule.real_time_hz is not None:
-            return False  # Bursts of random actions can saturate a robot's actuators.
+        agent = self.learner.agent
         has_goals = any(spec.is_goal for spec in agent.sizes.observations.values())
         seeks_reward = self.takes_turns or not agent.exploration.explores
-        return schedule.search_after > 0 and seeks_reward and not has_goals and self.own_reward is None
+        return self._allows_random_actions and seeks_reward and not has_goals and self.own_reward is None
 
     @property
     def searching(self) -> bool:
-        return self.search.has_turn and self.may_search
+        return self.turns.searching and self.may_search
+
+    @property
+    def avoids_repeats(self) -> bool:
+        """While a search is stalled, or an explorer seeks novelty. The counts know nothing of `cost_limit`."""
+        if not self._allows_random_actions or self.settings.cost_limit is not None:
+            return False
+        seeks_novelty = self.exploring and self.learner.agent.exploration.seeks_novelty
+        return seeks_novelty or (self.turns.stalled and self.may_search)
 
     def updates_per_step(self, step: int) -> float:
         """At this step of the model's life."""
@@ -182,12 +194,14 @@ class Trainer:
             self.rollout_steps = self.rollout_episodes = 0
 
     def count_rewards(self, steps: Steps) -> None:
-        """Takes note of that step's rewards, once callbacks have shaped them."""
-        continuous = self.learner.agent.sizes.action.continuous
-        if self.takes_turns:
-            self.turns.take(steps, continuous)
-        if self.search.wanted != 0 and self.may_search:
-            self.search.take(steps, continuous, self.settings.schedule_kwargs.search_after)
+        """Decides who collects after that step, once callbacks have shaped its rewards."""
+        if self.avoids_repeats:
+            self.repeats.take(steps)
+        else:
+            self.repeats.counts.clear()
+        shortest = self.settings.schedule_kwargs.search_after if self.may_search else 0
+        if self.takes_turns or (shortest and self.turns.wanted != 0):
+            self.turns.take(steps, self.learner.agent.sizes.action.continuous, shortest, self.takes_turns)
 
     def catch_up(self, buffer: SequenceReplayBuffer, train: Callable[[int], None], hurried: Callable[[], bool]) -> None:
         """Has `train` make the updates that the steps so far have earned, and carries the fraction over.

@@ -107,8 +107,10 @@ class Separation(Representation):
         if self.relative:
             error = torch.minimum(error, 0.5 * reward.square().mean())
 
-        members = self.rssm.draw_members(runtime, *observed.batch.reward.shape)
-        kl, _ = runtime.run(self.rssm.losses, distractor, posterior, None if members is None else members.flatten())
+        shape = observed.batch.reward.shape
+        draws = self.rssm.draw_members(runtime, *shape), self.rssm.draw_shared(runtime, *shape)
+        rows = distractor, posterior, *(x if x is None else x.flatten(0, 1) for x in draws)
+        kl, _ = runtime.run(self.rssm.losses, *rows)
         losses = runtime.run(self._errors, observed.feature.flatten(0, 1), distractor, inputs)
         losses |= {f"distractor_{name}": self.distractor_kl_scale * loss for name, loss in kl.items()}
         losses = {name: loss.view_as(observed.batch.reward) for name, loss in losses.items()}

@@ -20,7 +20,7 @@ KINDS = [
 ] + [["discrete", "flat", "tabular"], ["discrete", "masked"]]
 # These do nothing without an explorer.
 OF_EXPLORERS = {"exploration", "exploration_kwargs", "explorer_rate", "explorer_optimizer_kwargs"}
-OF_EXPLORERS |= {"task_every", "explorer_epsilon"}
+OF_EXPLORERS |= {"task_every"}
 
 
 def leaves(values, path=()):
@@ -116,7 +116,7 @@ def test_every_explorer_trains_on_the_observed_symbol(name):
     ],
 )
 def test_a_setting_that_does_not_apply_has_no_effect(seen, of_the_model):
-    others = {"policy_kwargs": {"image_depth": 3, "min_std": 0.5}, "schedule_kwargs": {"explorer_epsilon": 1}}
+    others = {"policy_kwargs": {"image_depth": 3, "min_std": 0.5}, "schedule_kwargs": {"task_every": 5}}
     plain = tiny(Samples(seen)).learn(24)
     model = tiny(Samples(seen), model_kwargs=of_the_model, **others).learn(24)
     assert not changed(training_state(plain), training_state(model))

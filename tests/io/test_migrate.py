@@ -82,10 +82,10 @@ def test_the_continue_head_keeps_the_discount_that_it_has_learned(learns, learne
     assert Dreamer.load(file, device="cpu", gamma=0.3).policy.agent.world.head_gamma == learned
 
 
-@pytest.mark.parametrize(("size", "kept"), [(5, True), (303, False)])
-def test_sums_for_a_wide_action_start_again_because_they_have_other_terms_now(size, kept):
-    file = edited(SECOND, lambda data: data["attributes"]["_search"].update(products=to_data(np.eye(size))))
-    assert (Dreamer.load(file, device="cpu").trainer.search.products is not None) == kept
+@pytest.mark.parametrize("wanted", [0, 2])
+def test_a_search_that_has_ended_stays_so(wanted):
+    file = edited(SECOND, lambda data: data["attributes"]["_search"].update(wanted=wanted, products=to_data(np.eye(5))))
+    assert Dreamer.load(file, device="cpu").trainer.turns.wanted == wanted
 
 
 def test_a_replaced_setting_is_named_unless_it_is_given_or_has_no_effect():

@@ -15,51 +15,55 @@ from sb3_dreamer.behavior.noise import held
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.replay import Steps
 from sb3_dreamer.training.finds import add_products, is_explained
-from sb3_dreamer.training.search import Search
+from sb3_dreamer.training.turns import Turns
 from sb3_dreamer.world.specs import ActionSpec
 from tests.support import CPU, stored, tiny
 
 RARELY_TRAINED = {"train_ratio": 0.05}
 
 
-def turns(reward, steps, envs=1, numbers=2, ends_every=None):
+def turns(reward, steps, envs=1, numbers=2, length=50, terminates=False):
     """Whether the search had each step. `reward` takes an action and the step."""
-    search, generator, had = Search(), np.random.default_rng(0), []
+    search, generator, had = Turns(), np.random.default_rng(0), []
     for t in range(steps):
-        had.append(search.has_turn)
+        had.append(search.searching)
         action = generator.uniform(-1, 1, (envs, numbers)).astype(np.float32)
-        done = np.full(envs, bool(ends_every) and t % ends_every == ends_every - 1)
+        done = np.full(envs, t % length == length - 1)
         paid = np.float32([reward(a, t) for a in action])
-        search.take(Steps({}, np.zeros(envs, bool), {}, action, {}, paid, done, done), numbers, 500)
+        search.take(Steps({}, np.zeros(envs, bool), {}, action, {}, paid, done, done & terminates), numbers, 100, False)
     return np.array(had)
 
 
 @pytest.mark.parametrize("reward", [lambda *_: 0, lambda *_: -1, lambda a, _: 5 - 0.1 * a[0] ** 2 - abs(a[1])])
 def test_it_has_every_second_turn_while_doing_nothing_is_the_best_that_is_known(reward):
-    assert turns(reward, 4500).tolist() == [False] * 500 + ([True] * 1000 + [False] * 1000) * 2
+    assert turns(reward, 600).tolist() == ([False] * 100 + [True] * 100) * 3
 
 
 @pytest.mark.parametrize(
     ("reward", "options"),
     [
-        (lambda _, t: 1e-3 * (t == 400), {}),
+        (lambda _, t: 1e-3 * (t % 100 == 40), {}),
         (lambda a, _: -((a[0] - 0.3) ** 2), {}),
-        (lambda *_: 1, {"ends_every": 20}),
+        (lambda *_: 1, {"terminates": True}),
         (lambda _, t: t % 7, {"numbers": 260}),
     ],
-    ids=["one small reward", "a best action", "survival", "more terms than steps"],
+    ids=["one small reward in each turn", "a best action", "survival", "more terms than steps"],
 )
-def test_it_never_starts_if_the_first_steps_show_something_to_learn(reward, options):
+def test_it_never_starts_if_each_turn_shows_something_to_learn(reward, options):
     assert not turns(reward, 1200, **options).any()
 
 
-def test_it_ends_for_good_after_three_finds():
-    assert np.flatnonzero(turns(lambda _, t: t in (700, 1800, 2600), 6000))[-1] == 2999
+def test_it_goes_on_until_the_actor_itself_finds_the_reward():
+    had = turns(lambda _, t: t in (150, 450, 550), 900)
+    assert had[::100].tolist() == [False, True, False, True, False, False, False, True, False]
 
 
-def test_with_many_environments_it_does_not_outlast_its_finds():
-    # The first period is over before any episode is.
-    assert turns(lambda *_: 1, 100, envs=100, ends_every=10).sum() == 25
+def test_it_ends_for_good_after_ten_finds():
+    assert np.flatnonzero(turns(lambda _, t: t % 200 == 150, 3000))[-1] == 1999
+
+
+def test_with_many_environments_a_turn_lasts_until_an_episode_has_ended():
+    assert not turns(lambda *_: 1, 100, envs=100, length=10, terminates=True).any()
 
 
 def test_held_actions_last_16_steps_on_average_and_never_into_the_next_episode():
@@ -103,20 +107,19 @@ def test_a_run_with_a_reward_is_as_it_would_be_without_the_setting():
 
 
 def test_a_saved_model_goes_on_with_its_search():
-    model = tiny(Corridor(), schedule_kwargs={"search_after": 10}, **RARELY_TRAINED).learn(25)
+    model = tiny(Corridor(), schedule_kwargs={"search_after": 10}, **RARELY_TRAINED).learn(55)
     model.save(file := io.BytesIO())
     loaded = Dreamer.load(file)
     assert loaded.trainer.searching
-    np.testing.assert_equal(vars(loaded.trainer.search), vars(model.trainer.search))
+    np.testing.assert_equal(vars(loaded.trainer.turns), vars(model.trainer.turns))
 
 
-def test_it_is_off_by_default_with_goals_in_real_time_and_in_a_grid():
+def test_it_is_off_by_default_with_goals_and_in_real_time():
     models = [
         tiny(BitFlippingEnv(4), replay_buffer_class=HerReplayBuffer),
         tiny(schedule_kwargs={"real_time_hz": 20}),
-        tiny("MiniGrid-Empty-5x5-v0"),
     ]
-    assert [model.trainer.may_search for model in models] == [False] * 3
+    assert [model.trainer.may_search for model in models] == [False] * 2
     assert tiny(BitFlippingEnv(4)).trainer.may_search
 
 
@@ -136,7 +139,7 @@ def test_with_auto_it_finds_the_reward_that_empowerment_does_not_look_for():
 
 
 def test_without_auto_an_explorer_is_left_to_itself():
-    assert not tiny(Corridor(), exploration="random", **RARELY_TRAINED).learn(1010).trainer.searching
+    assert not tiny(Corridor(), exploration="random", **RARELY_TRAINED).learn(110).trainer.searching
     assert not tiny(exploration="empow_step").trainer.may_search
 
 
@@ -160,7 +163,7 @@ def test_it_does_not_take_over_from_a_policy_that_was_learned_in_another_way(pre
     model = tiny(Corridor(), schedule_kwargs={"search_after": 10}, **RARELY_TRAINED)
     if prepare is not None:
         prepare(model, tmp_path)
-    assert model.learn(25).trainer.searching == (prepare is None)
+    assert model.learn(55).trainer.searching == (prepare is None)
 
 
 @pytest.mark.parametrize("paid", [False, True])
@@ -174,7 +177,7 @@ def test_rewards_from_demonstrations_or_from_a_callback_count_as_found(paid, sou
     if source == "demonstrations":
         tiny(Corridor(), train_ratio=0).learn(20, shape).save_episodes(tmp_path)
         model.load_episodes(tmp_path)
-    assert model.learn(25, shape if source == "callback" else None).trainer.searching != paid
+    assert model.learn(55, shape if source == "callback" else None).trainer.searching != paid
 
 
 @pytest.mark.parametrize(("continuous", "directed"), [(0, True), (5000, True), (5000, False)])

@@ -10,10 +10,10 @@ from sb3_dreamer.replay import Steps
 from sb3_dreamer.training.turns import Turns
 from tests.support import Counter, changed, tiny, training_state
 
-AUTO = {"exploration": "disag", "exploration_kwargs": {"task_weight": "auto"}}
+AUTO = {"exploration": "disag", "exploration_kwargs": {"task_weight": "auto"}, "schedule_kwargs": {"search_after": 1}}
 
 
-def played(reward, episodes, terminates=False, length=20, turns=None):
+def played(reward, episodes, terminates=False, length=30, turns=None):
     """Whether each episode was the explorer's. `reward` takes the action, the step, and whether the explorer acts."""
     turns, generator, owners = turns or Turns(), np.random.default_rng(0), []
     for _ in range(episodes):
@@ -21,7 +21,7 @@ def played(reward, episodes, terminates=False, length=20, turns=None):
         for t in range(length):
             action, done = generator.uniform(-1, 1, (1, 2)).astype(np.float32), np.array([t == length - 1])
             paid = np.float32([reward(action[0], t, turns.explorers)])
-            turns.take(Steps({}, np.array([t == 0]), {}, action, {}, paid, done, done & terminates), 2)
+            turns.take(Steps({}, np.array([t == 0]), {}, action, {}, paid, done, done & terminates), 2, 0, True)
     return owners
 
 
@@ -68,7 +68,7 @@ def test_the_explorer_trains_in_its_own_turns_alone_and_a_saved_model_goes_on_in
 def test_a_reward_free_model_can_be_loaded_to_take_turns():
     tiny(Counter(), exploration="disag").learn(12).save(file := io.BytesIO(), include=["replay_buffer"])
     model = Dreamer.load(file, Counter(), exploration_kwargs={"task_weight": "auto"})
-    assert model.learn(30).trainer.turns.share < 1
+    assert model.learn(120).trainer.turns.share < 1
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,27 @@
+"""Scores of `greedy`, and of `disag` with and without its distilled reward, on tasks of the scored suites."""
+
+import argparse
+
+from docs.studies.records import record
+from sb3_dreamer.benchmarks.scores import score
+
+PUBLISHED = {"target": "stoch", "distill": False}
+AUTO = {"task_weight": "auto"}
+VARIANTS = {
+    "greedy": {},
+    "auto": {"exploration": "disag", "exploration_kwargs": AUTO},
+    "auto-published": {"exploration": "disag", "exploration_kwargs": AUTO | PUBLISHED},
+    "reward-free": {"exploration": "disag"},
+    "reward-free-published": {"exploration": "disag", "exploration_kwargs": PUBLISHED},
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task")
+    parser.add_argument("variants", nargs="+", choices=VARIANTS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[2, 3])
+    arguments = parser.parse_args()
+    for seed in arguments.seeds:
+        for name in arguments.variants:
+            figure = round(score(arguments.task, seed, **VARIANTS[name]), 2)
+            record("exploration", f"{arguments.task} {name} {seed}", {"score": figure})
