@@ -7,7 +7,6 @@ from pydantic import Field
 
 from sb3_dreamer.config.validation import (
     NUMBER,
-    Fraction,
     Group,
     IntAboveOne,
     NonNegativeInt,
