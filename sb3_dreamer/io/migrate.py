@@ -132,7 +132,8 @@ def model(data: Data, members: Collection[str]) -> Data:
             settings[group] = settings[group] | {key: value}
     # The continue head has learned the saved discount, if it learns any.
     head_gamma = (settings["gamma"] or 1.0) if settings["model_kwargs"]["learn_discount"] else 1.0
-    lacking = {"head_gamma": head_gamma, "has_replay": "replay/header.json" in members, "reward_fn": None}
+    lacking = {"head_gamma": head_gamma, "has_replay": "replay/header.json" in members}
+    lacking |= {"reward_fn": None, "normalizer": None}
     return lacking | data | {"settings": settings, "attributes": attributes, "trainer": trainer, "replaced": replaced}
 
 
