@@ -52,7 +52,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer({"error": "Invalid credentials"}, 401)
         if path == "/api/repos/create":
             name = "{organization}/{name}".format(**json.loads(body))
-            hub.created[name] = json.loads(body)
+            hub.created.setdefault(name, json.loads(body))
             return self.answer({"url": f"{hub.address}/{name}"})
         if path == "/api/validate-yaml":
             return self.answer({})
@@ -65,6 +65,9 @@ class Handler(BaseHTTPRequestHandler):
         return self.answer({"commitOid": sha, "commitUrl": f"{hub.address}/{repository}/commit/{sha}"})
 
     def do_GET(self):
+        if (name := urlsplit(self.path).path.removeprefix("/api/models/")) in self.server.created:
+            request = self.server.created[name]
+            return self.answer({"id": name, "private": request.get("private", request.get("visibility") == "private")})
         pattern = r"(?:/api/models)?/([^/]+/[^/]+)/(revision|tree|resolve)/([^/]+)/?(.*)"
         found = re.fullmatch(pattern, unquote(urlsplit(self.path).path))
         if found is None or found[1] not in self.server.commits:

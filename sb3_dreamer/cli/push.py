@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_env(parser)
     parser.add_argument("--episodes", type=count, default=10, metavar="N", help="of the evaluation (default: 10)")
     parser.add_argument("--private", action="store_true", help="make a new repository private")
-    parser.add_argument("--no-start-states", action="store_true", help="leave out the newest replayed steps")
+    parser.add_argument("--start-states", action="store_true", help="also publish the newest replayed steps")
     add_device(parser)
 
 
@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
         config.env_id,
         n_eval_episodes=arguments.episodes,
         private=arguments.private,
-        start_states=not arguments.no_start_states,
+        start_states=arguments.start_states,
         config=config.values,
     )
     print(f"The model is at {address}.")

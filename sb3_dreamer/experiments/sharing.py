@@ -28,6 +28,8 @@ from sb3_dreamer.utils.version import __version__
 
 # The keys of a config that say how to evaluate. Others may hold paths of the user's machine.
 _PUBLISHED = ("policy", "env_kwargs", "eval_env_kwargs", "env_wrapper", "deterministic_eval")
+# Attributes that hold observations, or whatever a `Monitor` has copied from the infos.
+_PRIVATE = ("_last_obs", "_last_original_obs", "ep_info_buffer", "start_states")
 _CARD = """\
 ---
 {metadata}---
@@ -55,7 +57,7 @@ def push_to_hub(
     *,
     n_eval_episodes: int = 10,
     private: bool = False,
-    start_states: bool = True,
+    start_states: bool = False,
     config: Mapping[str, Any] | None = None,
 ) -> str:
     """Evaluates and films a model, and uploads it with a model card. It needs the extra `hub`, and `hf auth login`.
@@ -64,18 +66,19 @@ def push_to_hub(
     :param repo_id: "user/repository". It is created if it does not exist.
     :param env: An id or a `gymnasium.Env`, for the evaluation and the video.
     :param n_eval_episodes: The number of episodes whose mean return the card states.
-    :param private: Whether a new repository is private.
-    :param start_states: Whether to publish the newest replayed steps too, which `adapt` and `dream_env` need.
+    :param private: Whether a new repository is private. One that is public already is then refused.
+    :param start_states: Whether to publish your newest replayed steps too, which `adapt` and `dream_env` need.
     :param config: A config's entry, whose `env_kwargs` and other options of the evaluation apply to an id.
     :return: The repository's address.
     """
-    api, episodes = hub_api(), checked(n_eval_episodes, PositiveInt, "n_eval_episodes")
+    episodes = checked(n_eval_episodes, PositiveInt, "n_eval_episodes")
+    start_states = checked(start_states, bool, "start_states")
     require("imageio_ffmpeg", "hub")
     if not re.fullmatch(r"[\w.-]+/[\w.-]+", repo_id):
         raise ValueError(f"repo_id must have the form user/repository, but is {repo_id!r}.")
     given = {"policy": policy_name(model)} | {key: x for key, x in (config or {}).items() if key in _PUBLISHED}
     entry = Config(env if isinstance(env, str) else _name_of(env), given, {})
-    with tempfile.TemporaryDirectory() as temporary:
+    with hub_api() as api, tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         if isinstance(env, str):
             with filmable(env, entry.env_options(evaluation=True)) as made:
@@ -89,6 +92,8 @@ def push_to_hub(
         (folder / "results.json").write_text(json.dumps(results))
         (folder / "README.md").write_text(_card(model, repo_id, short_id, results), "utf-8")
         address = api.create_repo(repo_id, private=private or None, exist_ok=True)
+        if private and not api.model_info(repo_id).private:
+            raise ValueError(f"{repo_id} exists and is public. Nothing was uploaded: make it private, or name another.")
         api.upload_folder(repo_id=repo_id, folder_path=folder, commit_message=f"Upload Dreamer on {short_id}")
     return str(address)
 
@@ -115,7 +120,7 @@ def _evaluate(model: Dreamer, env: gym.Env, episodes: int, deterministic: bool, 
 def _write_model(model: Dreamer, path: Path, start_states: bool) -> None:
     public = copy.copy(model)
     vars(public).update(without_paths(vars(model)))
-    public.save(path, **{"include" if start_states else "exclude": ["start_states"]})
+    public.save(path, exclude=_PRIVATE, include=["start_states"] if start_states else [])
     with zipfile.ZipFile(path) as archive:
         path.with_name("config.json").write_bytes(archive.read("data"))
 

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,16 @@ PREFIX = "hf:"
 _NAME = re.compile(rf"{PREFIX}(?P<repository>[^/@]+/[^/@]+)(/(?P<file>[^@]+))?(@(?P<revision>.+))?")
 
 
-def hub_api() -> Any:
-    return require("huggingface_hub", "hub").HfApi()
+@contextmanager
+def hub_api() -> Iterator[Any]:
+    """An `HfApi`. A failed connection becomes an `OSError`, as the Hub's own refusals are."""
+    api = require("huggingface_hub", "hub").HfApi()
+    try:
+        yield api
+    except require("huggingface_hub.errors", "hub").HTTPError as error:
+        if isinstance(error, OSError):
+            raise
+        raise ConnectionError(f"The connection to {api.endpoint} failed: {error!r}. Try again.") from error
 
 
 def local_file(source: Any) -> Any:
@@ -22,8 +32,9 @@ def local_file(source: Any) -> Any:
     if (name := _NAME.fullmatch(source)) is None:
         raise ValueError(f"{source!r} must have the form hf:user/repository[/file.zip][@revision].")
     pattern = name["file"] or "*.zip"
-    download = hub_api().snapshot_download
-    folder = Path(download(name["repository"], revision=name["revision"], allow_patterns=[pattern, "run.json"]))
+    with hub_api() as api:
+        wanted = [pattern, "run.json"]
+        folder = Path(api.snapshot_download(name["repository"], revision=name["revision"], allow_patterns=wanted))
     found = sorted(path.relative_to(folder).as_posix() for path in folder.glob(pattern))
     if not found:
         raise FileNotFoundError(f"The repository {name['repository']} has no file {pattern}.")

@@ -148,7 +148,7 @@ def _attributes(model: BaseAlgorithm, exclude: set[str], include: set[str]) -> d
         )
     if kept.get("replay_buffer_class") is SequenceReplayBuffer:
         kept["replay_buffer_class"] = None
-    if (episodes := model.ep_info_buffer) is not None:
+    if (episodes := model.ep_info_buffer) is not None and "ep_info_buffer" not in left_out:
         # A Monitor may have been told to copy anything into these.
         plain = ({key: value for key, value in info.items() if is_data(value)} for info in episodes)
         kept["ep_info_buffer"] = type(episodes)(plain, episodes.maxlen)

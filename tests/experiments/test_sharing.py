@@ -15,6 +15,7 @@ from sb3_dreamer.cli import main
 from sb3_dreamer.experiments.folder import read_lines
 from sb3_dreamer.experiments.playing import EVALUATION_SEED
 from tests.cli.test_commands import train
+from tests.hub import Handler
 from tests.io.test_trust import edited, imported  # noqa: F401  (a fixture)
 from tests.support import Samples, changed, tiny, training_state
 
@@ -28,7 +29,7 @@ def saved(model):
 
 def test_a_pushed_run_has_the_usual_layout_and_comes_back_whole(hub, tmp_path, capsys):
     run = train(tmp_path / "run", f"replay_buffer_kwargs.folder={tmp_path / 'secret'}")
-    main(["push", str(run), "me/swing", "--episodes=2", "--private"])
+    main(["push", str(run), "me/swing", "--episodes=2", "--private", "--start-states"])
     files = hub.files("me/swing")
     assert {"dreamer-Pendulum-v1.zip", "config.json", "results.json", "replay.mp4", "README.md"} <= files.keys()
     assert "private" in json.dumps(hub.created["me/swing"])
@@ -50,18 +51,20 @@ def test_a_pushed_run_has_the_usual_layout_and_comes_back_whole(hub, tmp_path, c
 
 
 @no_video
-def test_a_script_pushes_its_model_with_its_statistics_and_may_keep_its_data(hub, tmp_path):
+def test_a_script_pushes_its_model_with_its_statistics_and_keeps_its_data(hub, tmp_path):
     def make():
         return make_env("Pendulum-v1", time_limit=6, render_mode=None)
 
     env = VecNormalize(make_env(make, n_envs=1, seed=0))
     model = tiny(env, tensorboard_log=str(tmp_path)).learn(30)
-    push_to_hub(model, "me/own", make(), n_eval_episodes=1, start_states=False)
+    push_to_hub(model, "me/own", make(), n_eval_episodes=1)
     assert model.tensorboard_log == str(tmp_path)
     files, plain, state, total = hub.files("me/own"), make(), None, 0
     assert not any(
         "starts/" in name for name in zipfile.ZipFile(io.BytesIO(files["dreamer-Pendulum-v1.zip"])).namelist()
     )
+    published = json.loads(files["config.json"])["attributes"]
+    assert not {"_last_obs", "_last_original_obs", "ep_info_buffer"} & published.keys()
     observation = plain.reset(seed=EVALUATION_SEED)[0]
     for _ in range(6):
         action, state = model.predict(env.normalize_obs(observation), state, deterministic=True)
@@ -86,6 +89,23 @@ def test_a_refusal_by_the_hub_ends_the_command_with_its_message(hub, tmp_path, m
         main(["push", str(run), "me/swing", "--episodes=1"])
     with pytest.raises(SystemExit, match="me/absent"):
         main(["enjoy", "hf:me/absent"])
+
+
+@no_video
+def test_a_runs_data_is_published_only_if_asked_and_a_private_push_is_never_public(hub, tmp_path):
+    push = ["push", str(train(tmp_path / "run", steps=8)), "me/open", "--episodes=1"]
+    main(push)
+    assert not Dreamer.load("hf:me/open").start_states.size()
+    with pytest.raises(SystemExit, match="exists and is public"):
+        main([*push, "--private", "--start-states"])
+    assert len(hub.commits["me/open"]) == 1
+
+
+@no_video
+def test_a_lost_connection_ends_the_command_with_a_message(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(Handler, "answer", lambda *_: None)
+    with pytest.raises(SystemExit, match=f"connection to {hub.address} failed"):
+        main(["push", str(train(tmp_path / "run", steps=8)), "me/swing", "--episodes=1"])
 
 
 def test_a_name_may_give_the_file_and_the_revision_and_the_cache_serves_offline(hub, monkeypatch):
