@@ -293,9 +293,11 @@ class SavedModel:
             with reading(self.path, ".zip", "model") as archive:
                 read_replay(parts.buffer, archive, continues, "replay/")
         if self._has_starts:
-            # Relabelling goals would need an environment.
-            relabels = isinstance(parts.buffer, HindsightReplayBuffer)
-            model._saved_starts = new_buffer(parts.policy, 1, None, {}) if relabels else model._new_buffer()
+            # Relabelling goals would need an environment, and the replay's folder may be on another machine.
+            kind, options = model.replay_buffer_class, without_paths(vars(model))["replay_buffer_kwargs"]
+            if isinstance(parts.buffer, HindsightReplayBuffer):
+                kind, options = None, {}
+            model._saved_starts = new_buffer(parts.policy, model.n_envs, kind, options)
             with reading(self.path, ".zip", "model") as archive:
                 read_replay(model._saved_starts, archive, False, "starts/")
 

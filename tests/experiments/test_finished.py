@@ -80,3 +80,12 @@ def test_start_states_are_the_newest_rows_and_give_way_to_a_new_replay(monkeypat
     model = Dreamer.load(file, Counter(name=1), new_run=True)
     assert set(model.start_states.sample(200).observation["observation"][..., 1].flat) == {25, 26, 27, 28, 29}
     assert (model.learn(8).start_states.sample(50).observation["observation"][..., 0] == 1).all()
+
+
+def test_start_states_load_without_the_replays_folder(tmp_path):
+    model = tiny(replay_buffer_kwargs={"folder": str(tmp_path / "rows")}).learn(8)
+    model.save(file := io.BytesIO(), include=["start_states"])
+    del model
+    shutil.rmtree(tmp_path / "rows")
+    assert Dreamer.load(file).start_states.size() == 8
+    assert not (tmp_path / "rows").exists()
