@@ -241,6 +241,8 @@ class DreamerPolicy(BasePolicy):
     ) -> np.ndarray:
         """The log-probability of an action under the task's actor. A density is in the environment's units.
 
+        As in SB3's PPO, it is the density before samples are cut to the bounds, where they pile up.
+
         :param state: As in `action_probabilities`, and so are the arguments after `action`.
         :param action: One action, or one for each environment. A single state takes any number of them.
         :return: One value for each action.

@@ -43,11 +43,11 @@ def test_a_deterministic_action_is_the_most_probable():
 def test_a_density_is_in_the_environments_units():
     model = opinionated(spaces.Box(10, 30, (1,)))
     actions, state = model.predict(observations(4000))
-    edges = np.linspace(10, 30, 2001)
+    edges, inside = np.linspace(10, 30, 2001), actions[(actions > 10) & (actions < 30)]
     middles = (edges[1:, None] + edges[:-1, None]) / 2
     rows = ((state[0][[i]], state[1][[i]]) for i in range(0, 4000, 10))
     mass = np.mean([np.exp(model.policy.log_prob(row, middles)) for row in rows], 0) * 0.01
-    np.testing.assert_allclose(mass.reshape(5, -1).sum(1), np.histogram(actions, edges[::400])[0] / 4000, atol=0.04)
+    np.testing.assert_allclose(mass.reshape(5, -1).sum(1), np.histogram(inside, edges[::400])[0] / 4000, atol=0.02)
     with pytest.raises(ValueError, match="no discrete choices"):
         model.policy.action_probabilities(state)
     with pytest.raises(ValueError, match="There are 2000 actions"):
@@ -72,3 +72,12 @@ def test_ones_own_extractor_is_the_one_on_show():
     policy = tiny(Samples(), policy_kwargs={"features_extractor_class": FlattenExtractor}).policy
     assert isinstance(policy.features_extractor, FlattenExtractor)
     np.testing.assert_equal(policy.extract_features(observations(3)).numpy(), observations(3))
+
+
+def test_action_noise_moves_an_action_that_lies_on_a_bound():
+    noise = {"kind": "normal", "evaluation": 0.05}
+    model = tiny(Samples(action_space=spaces.Box(-1, 1, (1,))), action_noise=noise)
+    with torch.no_grad():
+        model.policy.agent.actor.online.continuous.mean.bias.fill_(9)
+    actions = model.predict(observations(2000))[0]
+    assert (actions < 1).mean() == pytest.approx(0.5, abs=0.05)

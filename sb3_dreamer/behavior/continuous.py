@@ -148,7 +148,7 @@ class SquashedNormal(BoundedNormal):
 
 
 class StretchedNormal(SquashedNormal):
-    """A `SquashedNormal` that reaches beyond the bounds, where it is cut. It is scored as it was before the stretch.
+    """A `SquashedNormal` that reaches beyond the bounds, where it is cut. Its entropy is that before the stretch.
 
     The best action often lies on a bound. A plain tanh gets there only at an entropy far below any useful target.
     """
@@ -157,7 +157,8 @@ class StretchedNormal(SquashedNormal):
         return _STRETCH * super().sample(parameters, noise)
 
     def score(self, parameters: list[Tensor], action: Tensor) -> tuple[Tensor, Tensor]:
-        return super().score(parameters, action / _STRETCH)
+        log_prob, entropy = super().score(parameters, action / _STRETCH)
+        return log_prob - action.shape[-1] * math.log(_STRETCH), entropy
 
 
 class Discretized(nn.Module):

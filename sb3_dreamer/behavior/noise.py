@@ -11,9 +11,12 @@ _MEAN_HOLD = 16
 
 
 def shifted(action: Tensor, shift: Tensor) -> Tensor:
-    """Adds (N, continuous) to the continuous numbers of (N, A) actions, within their bounds."""
+    """Adds (N, continuous) to the continuous numbers of (N, A) actions, within their bounds.
+
+    An actor's action may lie beyond a bound, from where a small shift would never bring it back.
+    """
     count = shift.shape[-1]
-    return torch.cat([(action[:, :count] + shift).clamp(-1, 1), action[:, count:]], -1)
+    return torch.cat([(action[:, :count].clamp(-1, 1) + shift).clamp(-1, 1), action[:, count:]], -1)
 
 
 def disturbed(action: Tensor, spec: ActionSpec, kind: str, amount: float, draws: Runtime) -> Tensor:

@@ -70,5 +70,5 @@ def test_the_stretched_normal_reaches_a_bound_at_the_entropy_where_the_squashed_
     parameters = [torch.full((COUNT, 1), x) for x in (1.0, 0.4)]
     assert squashed.sample(parameters, None).max() < 0.8
     assert stretched.sample(parameters, None).min() > 1
-    scores = [head.score(parameters, head.sample(parameters, NOISE)) for head in (squashed, stretched)]
-    torch.testing.assert_close(*scores, atol=1e-3, rtol=0)
+    entropies = [head.score(parameters, head.sample(parameters, NOISE))[1] for head in (squashed, stretched)]
+    torch.testing.assert_close(*entropies, atol=1e-3, rtol=0)
