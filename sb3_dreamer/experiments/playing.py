@@ -140,8 +140,11 @@ def blind_returns(
 ) -> dict[str, list[float]]:
     """The returns of "random" legal actions, and of "idle" ones, whose continuous numbers stay in their range's middle.
 
-    An untrained actor is nearly idle, which in many tasks earns more than random actions do.
+    An untrained actor is nearly idle, which in many tasks earns more than random actions do. A model that acts in real
+    time gets neither: they could saturate a robot's actuators.
     """
+    if model.settings.schedule_kwargs.real_time_hz is not None:
+        return {}
     codec, draws = model.policy.action_codec, Runtime(torch.device("cpu"))
     draws.generator.manual_seed(0)
 

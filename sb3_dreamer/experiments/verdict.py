@@ -39,8 +39,9 @@ def judge(
     evaluations: Sequence[Mapping[str, Any]], figures: Mapping[str, float], settings: Mapping[str, Any]
 ) -> Verdict:
     """From the rows of evaluations.jsonl, the figures that were logged with the last one, and the run's config."""
-    if not evaluations or "baselines" not in evaluations[-1]:
-        advice = "The run has no evaluation beside random actions. Train on, with --eval-episodes above 0."
+    # One episode does not show the noise of a return.
+    if not evaluations or not evaluations[-1].get("baselines") or len(evaluations[-1]["returns"]) < 2:
+        advice = "It needs an evaluation beside random actions: --eval-episodes of 2 or more, and no real_time_hz."
         return Verdict(None, None, "There is no verdict.", advice, [])
     last, best = evaluations[-1], max(evaluations, key=lambda row: row["mean_return"])
     baselines, checks = last["baselines"], [*_data(figures), *_model(figures), *_actor(figures)]

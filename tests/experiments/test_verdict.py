@@ -121,6 +121,8 @@ def test_the_first_fault_is_the_cause(changes, cause, words):
         ([evaluations([9, 10, 11])[0] | {"mean_cost": 8, "costs": [7, 8, 9]}], {"cost_limit": 8}, "has learned"),
         (evaluations([9, 10, 11]), {"reward_fn": "own.reward"}, "no verdict"),
         ([{"steps": 10, "mean_return": 1, "returns": [1]}], {}, "no verdict"),
+        ([evaluations([9, 10, 11])[0] | {"baselines": {}}], {}, "no verdict"),
+        (evaluations([9]), {}, "no verdict"),
         ([], {}, "no verdict"),
     ],
 )
@@ -135,3 +137,9 @@ def test_blind_returns_are_those_of_uniform_and_of_central_actions():
     assert list(blind_returns(tiny(Samples(action_space=env.action_space)), env, [0])) == ["random", "idle"]
     assert np.quantile(env.actions[:300], [0, 0.25, 0.75, 1]) == pytest.approx([2, 3, 5, 6], abs=0.3)
     assert np.array_equal(env.actions[300:], [4] * 300)
+
+
+def test_no_random_actions_are_played_on_a_robot():
+    env = Samples()
+    assert not blind_returns(tiny(Samples(), schedule_kwargs={"real_time_hz": 50}), env, [0])
+    assert not env.actions
