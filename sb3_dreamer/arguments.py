@@ -121,7 +121,7 @@ def to_plain(settings: Any) -> dict[str, Any]:
 
 def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
     """Saved settings with some changed. A change that the saved weights would not fit is refused."""
-    given = {key: value for key, value in arguments.items() if value is not None or key == "explore_until"}
+    given = {key: x for key, x in arguments.items() if x is not None or key in ("explore_until", "cost_limit")}
     values = merged(to_plain(settings), _with_plain_groups(given))
     if change := next(_fixed_changes(settings, checked(values, Settings), ""), None):
         name, old, new = change

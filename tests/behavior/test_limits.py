@@ -256,3 +256,9 @@ def test_a_penalty_that_adapt_has_taught_lasts_through_learn():
     assert outcome(model.learn(600))[0] < -3
     model.reward_fn = None
     assert outcome(model.learn(600))[0] > 5
+
+
+def test_loading_refuses_to_drop_a_limit(tmp_path):
+    tiny(Toll(), cost_limit=1).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="cost_limit cannot change"):
+        Dreamer.load(tmp_path / "model", cost_limit=None)
