@@ -58,6 +58,7 @@ from sb3_dreamer.training.env_setup import (
     check_rollouts,
     describe_env,
     fitted,
+    innermost,
     is_spaces_only,
     require_image,
 )
@@ -388,7 +389,10 @@ class Dreamer(BaseAlgorithm):
         If it lacks the model's `VecNormalize`, it gets a copy, whose statistics stay fixed unless `training`.
         """
         pixels = any(spec.kind == "image" for spec in self._specs.values())
-        vec_env = with_statistics(as_vec_env(env, pixels), normalizer_to_data(self.replay_normalizer), training)
+        vec_env = as_vec_env(env, pixels)
+        if isinstance(inner := innermost(vec_env), DreamEnv) and inner.policy is self.policy:
+            return vec_env  # Its values are normalised already.
+        vec_env = with_statistics(vec_env, normalizer_to_data(self.replay_normalizer), training)
         vec_env = fitted(vec_env, self.observation_space, self.action_space)
         warn_of_other_keys(vec_env, self._normalized_keys)
         return vec_env

@@ -6,6 +6,7 @@ import io
 import numpy as np
 import pytest
 from gymnasium import spaces
+from stable_baselines3.common import evaluation
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_dreamer import Dreamer, evaluate_policy, make_env
@@ -77,3 +78,15 @@ def test_a_normalised_image_loads_into_its_plain_environment():
 
     tiny(env := VecNormalize(make())).learn(6).save(file := io.BytesIO())
     assert Dreamer.load(file, make()).learn(2).env.obs_rms["image"].count > env.obs_rms["image"].count
+
+
+def test_a_models_dream_is_not_normalised_again():
+    model = tiny(far_from_zero()).learn(20)
+
+    def returns(evaluate):
+        (dream := model.dream_env(length=5)).seed(0)
+        return evaluate(model, dream, 2, return_episode_rewards=True, callback=lambda x, _: seen.append(x["actions"]))
+
+    seen = []
+    assert returns(evaluate_policy) == returns(evaluation.evaluate_policy)
+    np.testing.assert_equal(seen[: len(seen) // 2], seen[len(seen) // 2 :])
