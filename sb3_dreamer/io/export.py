@@ -55,7 +55,8 @@ class Standalone(nn.Module):
         set_precision(self.agent, Precision())
         # Else the file would carry their weights.
         self.agent.world, self.agent.actor = self.agent.settled.world, self.agent.settled.actor
-        self.agent.average = None
+        self.agent.average = self.agent.cost_critic = self.agent.explorer_cost_critic = None
+        self.agent.world.cost_head = self.agent.world.memory = None
         del self.agent.critic, self.agent.world.representation, self.agent.exploration
         self.observations, self.actions = policy.observation_codec, policy.action_codec
         self.masked = policy.settings.policy_kwargs.action_masks

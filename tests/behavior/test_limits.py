@@ -262,3 +262,9 @@ def test_loading_refuses_to_drop_a_limit(tmp_path):
     tiny(Toll(), cost_limit=1).save(tmp_path / "model")
     with pytest.raises(ValueError, match="cost_limit cannot change"):
         Dreamer.load(tmp_path / "model", cost_limit=None)
+
+
+def test_an_export_leaves_out_what_only_trains(tmp_path):
+    tiny(Toll(), cost_limit=1, exploration="disag").export(tmp_path / "policy.pt2")
+    names = torch.export.load(tmp_path / "policy.pt2").state_dict
+    assert [name for name in names if "cost" in name or "memory" in name] == []
