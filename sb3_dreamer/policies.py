@@ -270,10 +270,15 @@ class DreamerPolicy(BasePolicy):
 
     def _read(self, state: State, task: ArrayLike | None) -> tuple[Tensor, Tensor]:
         """A checked state's features, and what actors and critics read of them."""
-        count = len(state[0]) if isinstance(state, tuple | list) and state and np.ndim(state[0]) else 1
-        self._check_state(state, count)
+        count = self.batch_size_of(state)
         feature = torch.as_tensor(state[0], dtype=torch.float32, device=self.device)
         return feature, with_task(feature, self.task_tensor(task, count), self.settings.policy_kwargs.task_size)
+
+    def batch_size_of(self, state: Any) -> int:
+        """The number of environments in a state, which must be one that `predict` could have returned."""
+        count = len(state[0]) if isinstance(state, tuple | list) and state and np.ndim(state[0]) else 1
+        self._check_state(state, count)
+        return count
 
     def _check_state(self, state: Any, count: int) -> None:
         found = [np.shape(part) for part in state] if isinstance(state, tuple | list) else type(state).__name__

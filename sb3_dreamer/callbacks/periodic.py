@@ -55,7 +55,7 @@ class PeriodicReport(BaseCallback):
 
     def _batch(self, windows: Windows) -> Batch:
         normalizer = self.model.replay_normalizer
-        return self.model.learner.batch(windows if normalizer is None else normalize(windows, normalizer))
+        return self.model.learner.batch(normalize(windows, normalizer))
 
     def _publish(self, source: str, name: str, picture: Picture) -> None:
         steps = self.model.num_timesteps

@@ -165,7 +165,7 @@ def _after_observations(
 def _at_state(
     policy: DreamerPolicy, state: State, action: Tensor, plans: int | None, copies: int, steps: int | None
 ) -> _Start:
-    starts = _checked_batch_size(policy, state)
+    starts = policy.batch_size_of(state)
     carry, chosen = (torch.tensor(np.asarray(part), dtype=torch.float32, device=policy.device) for part in state)
     if steps is None and not len(action):
         raise ValueError("imagine needs `actions` to predict, or the number of `steps` for the policy to take.")
@@ -173,12 +173,6 @@ def _at_state(
     # What `predict` has chosen obeys the true action masks, which the world model can only guess.
     plan = action if len(action) else chosen[None]
     return _Start(_tiled(carry[None], size, copies)[0], _tiled(plan, size, copies), bool(starts > 1 or plans))
-
-
-def _checked_batch_size(policy: DreamerPolicy, state: Any) -> int:
-    count = len(state[0]) if isinstance(state, tuple | list) and state and np.ndim(state[0]) else 1
-    policy._check_state(state, count)
-    return count
 
 
 def _predict(
@@ -212,7 +206,7 @@ def _predict(
 
 def with_action(policy: DreamerPolicy, state: State, action: Any) -> State:
     """See `Dreamer.with_action`."""
-    count, encoded = _checked_batch_size(policy, state), policy.action_codec.encode(action)[0]
+    count, encoded = policy.batch_size_of(state), policy.action_codec.encode(action)[0]
     if len(encoded) != count:
         raise ValueError(f"The state is of {count} environments, and needs an action for each, but got {len(encoded)}.")
     return state[0], encoded

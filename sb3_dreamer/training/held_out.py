@@ -59,7 +59,7 @@ class HeldOut:
         windows = buffer.ending_at(np.append(buffer.generator.choice(self.rows, count), trained), buffer.batch_length)
         if windows is not None:
             windows = windows._replace(fresh=np.isin(windows.rows[-1], self.rows))
-            batch = learner.batch(windows if normalizer is None else normalize(windows, normalizer))
+            batch = learner.batch(normalize(windows, normalizer))
             draws = Runtime(learner.device)
             draws.generator.manual_seed(int(trained[0]))
             observed = world.observe(batch, draws)
@@ -77,7 +77,7 @@ class HeldOut:
             return
         world, draws = learner.agent.settled.world, Runtime(learner.device)
         draws.generator.manual_seed(0)
-        batch = learner.batch(windows if normalizer is None else normalize(windows, normalizer))
+        batch = learner.batch(normalize(windows, normalizer))
         feature = world.observe(batch, draws, training=False).feature
         found = open_loop_accuracy(world, codec, batch, feature, _WATCHED, _AHEAD, draws).by_name
         for name, value in figures_by_name(found).items():

@@ -62,7 +62,7 @@ def enforce_limit(
     windows, tasks = buffer.episode_starts(_EPISODES, generator), spec.override and spec.override.tasks
     task = None if tasks is None else tasks[generator.integers(len(tasks), size=_EPISODES).tolist()]
     with threads_for(agent.is_small):
-        batch = learner.batch(windows if normalizer is None else normalize(windows, normalizer))
+        batch = learner.batch(normalize(windows, normalizer))
         start = world.observe(batch, draws, training=False).feature[0]
         for prefix, (actor, critic) in agent.limited_actors(spec).items():
             imagined = episode_costs(world, actor, start, task, steps, terminates, draws)
