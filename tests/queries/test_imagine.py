@@ -99,9 +99,15 @@ PAIRS = [
 ]
 
 
+class Costly(gym.Wrapper):
+    def step(self, action):
+        *result, info = self.env.step(action)
+        return *result, info | {"cost": 1}
+
+
 def shaken(seen=PAIRS[0][0], acts=PAIRS[0][1], **changes):
     """A model whose every answer depends on its inputs, and whose episodes never end."""
-    model = tiny(Samples(seen, acts, length=99), **changes).learn(12)
+    model = tiny(Costly(Samples(seen, acts, length=99)), cost_limit=1, **changes).learn(12)
     with torch.no_grad():
         for parameter in model.policy.parameters():
             parameter += 0.2 * torch.randn_like(parameter)
