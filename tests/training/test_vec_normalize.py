@@ -83,10 +83,10 @@ def test_a_normalised_image_loads_into_its_plain_environment():
 def test_a_models_dream_is_not_normalised_again():
     model = tiny(far_from_zero()).learn(20)
 
-    def returns(evaluate):
+    def seen_by(evaluate):
         (dream := model.dream_env(length=5)).seed(0)
-        return evaluate(model, dream, 2, return_episode_rewards=True, callback=lambda x, _: seen.append(x["actions"]))
+        seen = []
+        evaluate(model, dream, 2, callback=lambda names, _: seen.append(names["observations"]))
+        return seen
 
-    seen = []
-    assert returns(evaluate_policy) == returns(evaluation.evaluate_policy)
-    np.testing.assert_equal(seen[: len(seen) // 2], seen[len(seen) // 2 :])
+    np.testing.assert_equal(seen_by(evaluate_policy), seen_by(evaluation.evaluate_policy))
