@@ -94,7 +94,7 @@ class Agent(nn.Module):
         self.continuation = Continuation(self.sizes.feature, share) if share else None
 
     @property
-    def settled(self) -> "Agent | Average":
+    def inference_networks(self) -> "Agent | Average":
         """Holds the `world` and the `actor` whose answers users get: those with the EMA weights, if there are any."""
         self.follow_edits()
         return self.average or self
@@ -165,7 +165,9 @@ class Agent(nn.Module):
     def _observe(self, batch: Batch, spec: UpdateSpec, runtime: Runtime) -> Observed:
         clone, world = self._clone(spec), self.imagining_world(spec)
         with torch.set_grad_enabled(spec.world and torch.is_grad_enabled()):
-            return world.observe(batch if clone is None else clone.blurred(batch, world.inputs, runtime), runtime)
+            if clone is not None:
+                batch = clone.with_observation_noise(batch, world.inputs, runtime)
+            return world.observe(batch, runtime)
 
     def _supervised_terms(
         self, batch: Batch, observed: Observed, spec: UpdateSpec, runtime: Runtime

@@ -103,7 +103,7 @@ class DreamerPolicy(BasePolicy):
     def reconfigure(self, settings: Settings) -> None:
         """Takes on settings that differ only in what no network is built from."""
         self.settings = self.agent.settings = settings
-        self.agent.world.gamma = self.agent.settled.world.gamma = settings.gamma
+        self.agent.world.gamma = self.agent.inference_networks.world.gamma = settings.gamma
 
     @default_modes()
     def predict(
@@ -261,7 +261,8 @@ class DreamerPolicy(BasePolicy):
     def _distribution(
         self, state: State, deterministic: bool, masks: ArrayLike | None, task: ArrayLike | None
     ) -> tuple[Actor, list[Tensor]]:
-        networks, (feature, read) = self.agent.settled if deterministic else self.agent, self._read(state, task)
+        networks = self.agent.inference_networks if deterministic else self.agent
+        feature, read = self._read(state, task)
         if masks is None:
             legal = networks.world.legal(feature)
         else:

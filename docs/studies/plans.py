@@ -15,7 +15,7 @@ if __name__ == "__main__":
     plans = np.random.default_rng(0).uniform(-2, 2, (25, 1000, 1))
     start, driver = torch.from_numpy(state[0]).expand(1000, -1), open_loop(torch.from_numpy(plans / 2).float())
     calls = {
-        "bare rollout": lambda: roll_forward(model.policy.agent.settled.world, start, driver, 25, None),
+        "bare rollout": lambda: roll_forward(model.policy.agent.inference_networks.world, start, driver, 25, None),
         "imagine": lambda: model.imagine(state=state, actions=plans),
         "imagine, decode=False": lambda: model.imagine(state=state, actions=plans, decode=False),
     }

@@ -19,7 +19,7 @@ _MIN_STD, _MAX_LOG_STD = 0.1, 3.0
 # A lone parameter would otherwise take thousands of updates to cross its range.
 _SPREAD_PACE = 10
 # In deviations of an observed number.
-_MOST_BLUR = 0.2
+_MAX_NOISE = 0.2
 
 
 class DataPolicy(nn.Module):
@@ -47,7 +47,7 @@ class DataPolicy(nn.Module):
         self.spread = nn.Parameter(torch.zeros(self.spec.continuous), requires_grad=self.spec.continuous > 0)
         self.register_buffer("explained", torch.zeros(()))
 
-    def surprise(self, seen: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+    def negative_log_likelihood(self, seen: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The negative log-likelihood of encoded actions, (...), and the action that is expected, (..., A)."""
         count, choices = self.spec.continuous, self.spec.size - self.spec.continuous
         mean, logits = self.mlp(seen).split([count, choices], -1)
@@ -62,13 +62,13 @@ class DataPolicy(nn.Module):
             expected.append(group.softmax(-2).flatten(-2))
         return torch.cat(terms, -1).sum(-1), torch.cat(expected, -1)
 
-    def blurred(self, batch: Batch, inputs: Inputs, runtime: Runtime) -> Batch:
+    def with_observation_noise(self, batch: Batch, inputs: Inputs, runtime: Runtime) -> Batch:
         """With noise on the observed numbers, the more so the better the clone foresees the actions.
 
         An expert's episode follows from its start. From such data alone, a world model learns to run on without
         looking, and its actor then does not notice that it has strayed.
         """
-        observation, amount = dict(batch.observation), _MOST_BLUR * self.explained.square()
+        observation, amount = dict(batch.observation), _MAX_NOISE * self.explained.square()
         for key in inputs.moments:
             if inputs.specs[key].kind == "vector" and not inputs.specs[key].is_goal:
                 clean = inputs.encode(key, observation[key].flatten(0, 1))
@@ -77,15 +77,15 @@ class DataPolicy(nn.Module):
         return batch._replace(observation=observation)
 
     def cloning_loss(self, batch: Batch, inputs: Inputs, feature: Tensor, runtime: Runtime) -> Tensor:
-        """(T - 1, B): the term that trains this clone, given a batch that is not blurred, and its states."""
+        """(T - 1, B): the term that trains this clone, given a batch without added noise, and its states."""
         rows = {key: inputs.encode(key, batch.observation[key][:-1].flatten(0, 1)) for key in self.keys}
         seen = self._joined(rows) if self.keys else feature[:-1].detach().flatten(0, 1)
         # An episode's last row has no action.
         action, acted = bounded(batch.previous_action[1:]).flatten(0, 1), ~batch.is_first[1:]
-        surprise, expected = self.surprise(seen, action)
+        nll, expected = self.negative_log_likelihood(seen, action)
         error = (action - expected).square()
         runtime.defer(self._track, action, error, acted.flatten().float())
-        return (surprise + 0.5 * error[:, : self.spec.continuous].sum(-1) / _MIN_STD**2).view_as(acted) * acted
+        return (nll + 0.5 * error[:, : self.spec.continuous].sum(-1) / _MIN_STD**2).view_as(acted) * acted
 
     def constraint_loss(self, world: WorldModel, actor: Actor, imagined: Imagined) -> Tensor:
         """(H, N): the behaviour constraint, which holds the actor to this clone."""
@@ -95,7 +95,8 @@ class DataPolicy(nn.Module):
         # The actor's mode: the noise that it needs in order to learn is no part of what it will do.
         mode = actor.act(with_task(rows, None, actor.task_size), None, world.legal(rows))
         with frozen(self):
-            return self.scale * imagined.survival * self.surprise(dreamt, mode)[0].view_as(imagined.survival)
+            nll, _ = self.negative_log_likelihood(dreamt, mode)
+        return self.scale * imagined.survival * nll.view_as(imagined.survival)
 
     def _track(self, action: Tensor, error: Tensor, counts: Tensor) -> None:
         deviation = (action - counts @ action / counts.sum()).square()

@@ -101,7 +101,7 @@ def episode_costs(
         driver = Driver(_choose, constants, (action_noise(actor.spec, runtime, length, rows),))
         feature = rollout(world, carry, driver, length, world.rssm.prior_noise(runtime, length, rows), runtime).feature
         reached = feature[1:].flatten(0, 1)
-        ends = world.terminal_chance(reached) if terminates else reached.new_zeros(len(reached))
+        ends = world.terminal_probability(reached) if terminates else reached.new_zeros(len(reached))
         survival = torch.cat([survival[-1:], 1 - ends.view(length, rows)]).cumprod(0)
         total, carry = total + (survival[:-1] * world.cost_head(reached).view(length, rows)).sum(0), feature[-1]
         if survival[-1].mean() < _ENDED:

@@ -108,7 +108,7 @@ class ReportCallback(PeriodicReport):
     @property
     def _world(self) -> WorldModel:
         """The one that `imagine` answers with."""
-        return self.model.policy.agent.settled.world
+        return self.model.policy.agent.inference_networks.world
 
     def _episode(self, env: VecEnv) -> Batch:
         """The first environment's first steps, under the task's actor."""

@@ -27,7 +27,7 @@ from sb3_dreamer.config.validation import (
 )
 from sb3_dreamer.envs.suites import suite_of
 from sb3_dreamer.experiments.document import MAX_BYTES, ConfigError, Document
-from sb3_dreamer.experiments.entries import check_slips, entry_for
+from sb3_dreamer.experiments.entries import check_unused_entries, entry_for
 from sb3_dreamer.experiments.keys import ARGUMENTS, OF_THE_COMMAND, OF_THE_RUN, OF_THE_ZOO, home_of
 from sb3_dreamer.training.persistence import SETTINGS
 from sb3_dreamer.utils.imports import named_class
@@ -161,7 +161,7 @@ def _from_file(env_id: str, name: str | None, for_zoo: bool) -> Config:
         names = document.entries()
         entry = entry_for(env_id, names, as_the_zoo=for_zoo and name is not None)
         if name is not None:
-            check_slips(env_id, document, entry)
+            check_unused_entries(env_id, document, entry)
         if entry is not None:
             if not isinstance(values := document.entry(entry), dict | None):
                 raise ConfigError(

@@ -22,16 +22,16 @@ def entry_for(env_id: str, names: list[str], as_the_zoo: bool = False) -> str | 
     return next((name for name in candidates if name in names), None)
 
 
-def check_slips(env_id: str, document: Document, entry: str | None) -> None:
+def check_unused_entries(env_id: str, document: Document, entry: str | None) -> None:
     """Refuses what is plainly meant for this environment and would be ignored. Warns where it only may be."""
-    slips, above = [], None
+    faults, above = [], None
     for name in document.entries():
         place, used = document.places[name,], name == entry or document.is_aliased(name)
         beside_empty = entry is not None and above == entry and document.entry(entry) is None
         if not used and (_is_setting(name) or (beside_empty and not document.holds_keys(name))):
             message = f"{place}: {name!r} is outside of any entry. Indent it with spaces under `{above or env_id}:`."
             if above in (None, entry) or document.is_aliased(above or name):
-                slips.append(message)
+                faults.append(message)
             else:
                 warnings.warn(message, stacklevel=2)
             continue
@@ -40,11 +40,11 @@ def check_slips(env_id: str, document: Document, entry: str | None) -> None:
             continue
         message = f"{place}: The entry {name!r} does not fit {env_id}. Write the id exactly as in --env."
         if _spells(name, env_id):
-            slips.append(message)
+            faults.append(message)
         elif _resembles(name, env_id):
             warnings.warn(message, stacklevel=2)
-    if slips:
-        raise ConfigError("\n".join(slips))
+    if faults:
+        raise ConfigError("\n".join(faults))
 
 
 def _is_setting(name: str) -> bool:

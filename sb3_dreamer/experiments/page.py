@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from sb3_dreamer.experiments.curves import thinned
 from sb3_dreamer.experiments.folder import RunFolder, read_columns, read_lines
-from sb3_dreamer.experiments.verdict import BASELINES, Verdict, judge
+from sb3_dreamer.experiments.verdict import BASELINES, Verdict, find_verdict
 from sb3_dreamer.queries.open_loop import Accuracy
 
 _STYLE = """
@@ -172,7 +172,7 @@ def page(folder: RunFolder) -> str:
         facts["Last evaluation"] = f"{evaluations[-1]['mean_return']:.4g}"
         facts["Best evaluation"] = f"{best['mean_return']:.4g}, at step {best['steps']:,}"
     figures = _figures_at(evaluations[-1]["steps"], columns) if evaluations else {}
-    verdict, dreams = judge(evaluations, figures, record["resolved"]), _latest(folder.reports)
+    verdict, dreams = find_verdict(evaluations, figures, record["resolved"]), _latest(folder.reports)
     sections = {name: _curves(columns, prefixes) for name, prefixes in _GROUPS.items()}
     sections = {
         "Returns": _returns(evaluations, columns) + sections.pop("Returns"),

@@ -35,7 +35,7 @@ def beats(returns: Sequence[float], others: Sequence[float]) -> bool:
     return bool(np.mean(returns) - np.mean(others) > 2 * variance**0.5)
 
 
-def judge(
+def find_verdict(
     evaluations: Sequence[Mapping[str, Any]], figures: Mapping[str, float], settings: Mapping[str, Any]
 ) -> Verdict:
     """From the rows of evaluations.jsonl, the figures that were logged with the last one, and the run's config."""

@@ -54,7 +54,7 @@ class Standalone(nn.Module):
         self.agent = copy.deepcopy(policy.agent).cpu().requires_grad_(False)
         set_precision(self.agent, Precision())
         # Else the file would carry their weights.
-        self.agent.world, self.agent.actor = self.agent.settled.world, self.agent.settled.actor
+        self.agent.world, self.agent.actor = self.agent.inference_networks.world, self.agent.inference_networks.actor
         self.agent.average = self.agent.cost_critic = self.agent.explorer_cost_critic = None
         self.agent.world.cost_head = self.agent.world.memory = None
         del self.agent.critic, self.agent.world.representation, self.agent.exploration

@@ -35,7 +35,7 @@ class Optimizer:
         self.settings, self.precision = settings, precision
         self.steps = torch.zeros((), dtype=torch.int64, device=self.parameters[0].device)
         self.learning_rate = self.parameters[0].new_zeros(())
-        self._lay_out({})
+        self._allocate_state({})
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickling would give each view a memory of its own, so a copy lays its state out anew."""
@@ -44,7 +44,7 @@ class Optimizer:
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         state = attributes.pop("state")
         vars(self).update(attributes)
-        self._lay_out(state)
+        self._allocate_state(state)
 
     @property
     def moving(self) -> list[Tensor]:
@@ -54,14 +54,14 @@ class Optimizer:
     def follow_freezing(self) -> bool:
         """From now on, moves just the parameters that ask for a gradient. Returns whether those are other ones."""
         if changed := [p.requires_grad for p in self.parameters] != self._moves:
-            self._lay_out(self.state_dict())
+            self._allocate_state(self.state_dict())
         return changed
 
     def make_room_for(self, keys: Iterable[str]) -> None:
         """Adds moments for the frozen parameters that have them among these keys of a `state_dict`."""
-        self._lay_out(self.state_dict(), also=set(keys))
+        self._allocate_state(self.state_dict(), also=set(keys))
 
-    def _lay_out(self, state: dict[str, Tensor], also: Container[str] = ()) -> None:
+    def _allocate_state(self, state: dict[str, Tensor], also: Container[str] = ()) -> None:
         """Gives each parameter its place in the flat vectors, and fills in `state`.
 
         A frozen parameter keeps the moments that it has. One that has always been frozen has none.

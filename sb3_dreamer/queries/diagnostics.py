@@ -14,11 +14,11 @@ def diagnostics(world: WorldModel, batch: Batch, feature: Tensor, posterior: Ten
     """From (T, B, ...) posterior states. A figure with no step to count is left out."""
     latent, rows, posterior = world.rssm.latent, feature.flatten(0, 1), posterior.flatten(0, 1)
     deter = rows[:, : world.rssm.deter]
-    shared, cost = world.rssm.explain(deter, posterior, None)
+    shared, cost = world.rssm.infer_shared_noise(deter, posterior, None)
     prior, entropy = world.rssm.prior(deter, shared=shared), latent.entropy(posterior)
     is_paid = ~batch.is_first.flatten()
     reward, true_reward = world.predict(rows)[0][is_paid], world.clipped(batch.reward.flatten())[is_paid]
-    chance, terminal = world.terminal_chance(rows), batch.is_terminal.flatten()
+    chance, terminal = world.terminal_probability(rows), batch.is_terminal.flatten()
     samples = {
         "posterior_entropy": entropy,
         "prior_entropy": latent.entropy(prior),

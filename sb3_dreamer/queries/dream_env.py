@@ -43,7 +43,7 @@ class DreamEnv(VecEnv):
                 "dream_env starts from replayed states, but the replay holds none. Call load_replay_buffer(), or save "
                 "the model with include=['start_states']."
             )
-        self.policy, self.world, self.length = policy, policy.agent.settled.world, length
+        self.policy, self.world, self.length = policy, policy.agent.inference_networks.world, length
         self.replay, self.as_batch = replay, as_batch
         super().__init__(n_envs, policy.observation_space, policy.action_space)
         self.draws, self.steps = Runtime(policy.device), np.zeros(n_envs, int)
@@ -105,7 +105,7 @@ class DreamEnv(VecEnv):
         self.state = rollout(self.world, self.state, open_loop(self._action[None]), 1, noise, draws).feature[-1]
         self.steps += 1
         reward = self.world.predict(self.state)[0].cpu().numpy()
-        terminated = (draws.uniform(count) < self.world.terminal_chance(self.state)).cpu().numpy()
+        terminated = (draws.uniform(count) < self.world.terminal_probability(self.state)).cpu().numpy()
         done = terminated | (self.steps >= self.length)
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": bool(cut)} for cut in done & ~terminated]
         if self.world.cost_head is not None:

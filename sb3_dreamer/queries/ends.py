@@ -21,5 +21,5 @@ def find_ends(chance: Tensor, draws: Runtime | None) -> tuple[Tensor, Tensor]:
 @torch.no_grad()
 def stop_at_ends(world: WorldModel, feature: Tensor, draws: Runtime | None) -> tuple[Tensor, Tensor]:
     """(H, N, F) imagined states, in which each future stays at its terminal state, and (H, N): which come after it."""
-    last, after_end = find_ends(world.terminal_chance(feature.flatten(0, 1)).reshape(feature.shape[:2]), draws)
+    last, after_end = find_ends(world.terminal_probability(feature.flatten(0, 1)).reshape(feature.shape[:2]), draws)
     return feature.gather(0, last[..., None].expand_as(feature)), after_end

@@ -77,7 +77,7 @@ def imagine(
         raise ValueError("imagine starts from either `observations` or the `state` that predict returned. Pass one.")
     if task is not None and steps is None:
         raise ValueError("A task is for the policy, which acts in imagine only if `steps` is given.")
-    networks, copies = policy.agent.settled, samples or 1
+    networks, copies = policy.agent.inference_networks, samples or 1
     world, draws = networks.world, None if deterministic and samples is None else policy.draws
     with threads_for(policy.agent.is_small):
         given = sequences.read_actions(policy, () if actions is None else actions)
@@ -182,7 +182,7 @@ def _predict(
     rows, shape, codec = feature.flatten(0, 1), feature.shape[:2], policy.observation_codec
     at_once = _ROWS_AT_ONCE if rows.is_cpu else len(rows)
     reward, discount = (torch.cat(x).view(shape) for x in zip(*map(world.predict, rows.split(at_once)), strict=True))
-    # As `terminal_chance`, without a second pass through the continue head.
+    # As `terminal_probability`, without a second pass through the continue head.
     chance = (1 - discount / max(world.gamma, 1e-6)).clamp(0, 1)
     last, after_end = find_ends(chance, draws)
     cost, decoded = None, {}

@@ -26,7 +26,7 @@ def short_returns(
 
     Where an episode was truncated, its imagined futures are cut at the same step.
     """
-    networks, horizon, device = policy.agent.settled, policy.settings.horizon, feature.device
+    networks, horizon, device = policy.agent.inference_networks, policy.settings.horizon, feature.device
     world, spec, is_first = networks.world, networks.actor.spec, batch.is_first[:, 0]
     starts = (~is_first[1:]).nonzero()[:, 0]
     starts = starts[:: 1 + len(starts) // _STARTS]

@@ -49,7 +49,7 @@ def write_replay(buffer: SequenceReplayBuffer, archive: zipfile.ZipFile, folder:
     write_rows(buffer, archive, np.arange(buffer.rows.start, buffer.rows.stop), buffer.columns, folder)
 
 
-class Restoring:
+class ReplayLoader:
     """Fills an empty buffer from its description and from files of rows. The newest rows that fit are kept.
 
     With `renumber`, rows count from 0 again, which is where the store starts to grow.
@@ -104,9 +104,9 @@ class Restoring:
 
 
 def read_replay(buffer: SequenceReplayBuffer, archive: zipfile.ZipFile, continues: bool, folder: str = "") -> None:
-    restoring = Restoring(buffer, json.loads(read_member(archive, f"{folder}header.json")), renumber=True)
-    restoring.read(archive, range(*restoring.saved["rows"]), restoring.columns, folder)
-    restoring.finish(continues)
+    loader = ReplayLoader(buffer, json.loads(read_member(archive, f"{folder}header.json")), renumber=True)
+    loader.read(archive, range(*loader.saved["rows"]), loader.columns, folder)
+    loader.finish(continues)
 
 
 def _fits(name: str, saved: Column | None, own: Column | None) -> bool:

@@ -42,7 +42,9 @@ class Goals:
                 f"have {codec.leaves[ACHIEVED]} and {codec.leaves[DESIRED]}."
             )
 
-    def judge(self, achieved: np.ndarray, desired: np.ndarray, infos: list[Info]) -> tuple[np.ndarray, np.ndarray]:
+    def compute_rewards(
+        self, achieved: np.ndarray, desired: np.ndarray, infos: list[Info]
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The rewards, and whether each goal is reached: whether it pays as much as being right on it."""
         pairs = {ACHIEVED: np.concatenate([achieved, desired]), DESIRED: np.concatenate([desired, desired])}
         values, count = list(self.codec.decode(pairs).values()), 2 * len(achieved)
@@ -58,10 +60,10 @@ class Goals:
         reward, best = reward.reshape(2, -1)
         return reward, reward >= best
 
-    def judge_repeated(
+    def compute_repeated_rewards(
         self, before: np.ndarray, after: np.ndarray, desired: np.ndarray, infos: list[Info], counts: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """As `judge`, as (repeat, N), for the `counts` inner steps of each stored step. Further ones pay 0.
+        """As `compute_rewards`, as (repeat, N), for the `counts` inner steps of each stored step. Further ones pay 0.
 
         The goals that were achieved within a step are not stored, so they are interpolated linearly.
         """
@@ -69,8 +71,10 @@ class Goals:
         shares = (np.maximum(left, 0) / counts).reshape(*left.shape, *[1] * (after.ndim - 1))
         achieved = after + shares * (before.astype(np.float64) - after)
         achieved = (achieved if after.dtype.kind == "f" else achieved.round()).astype(after.dtype)
-        judged = self.judge(np.concatenate(achieved), np.concatenate([desired] * self.repeat), infos * self.repeat)
-        reward, reached = (x.reshape(left.shape) for x in judged)
+        results = self.compute_rewards(
+            np.concatenate(achieved), np.concatenate([desired] * self.repeat), infos * self.repeat
+        )
+        reward, reached = (x.reshape(left.shape) for x in results)
         return reward * (left >= 0), reached
 
 
@@ -131,13 +135,15 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         super().load_state_dict(state)
         self._infos = OrderedDict((self.rows.stop + back, info) for back, info in state.get("infos", ()))
 
-    def _judge(self, goals: Goals, rows: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`Goals.judge` for the steps that led to these rows, of any shape. An episode's first row gets 0 and False."""
+    def _rewards_for(self, goals: Goals, rows: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`Goals.compute_rewards` for the steps that led to rows of any shape. A first row gets 0 and False."""
         stepped = ~self.read("is_first", rows)
         reward, reached = np.zeros(rows.shape, np.float32), np.zeros(rows.shape, bool)
         if stepped.any():
             achieved = self.read(f"observation/{ACHIEVED}", rows[stepped])
-            reward[stepped], reached[stepped] = goals.judge(achieved, desired[stepped], self._infos_of(rows[stepped]))
+            reward[stepped], reached[stepped] = goals.compute_rewards(
+                achieved, desired[stepped], self._infos_of(rows[stepped])
+            )
         return reward, reached
 
     def _infos_of(self, rows: np.ndarray) -> list[Info]:
@@ -146,7 +152,7 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
     def _summed_rewards(self, goals: Goals, rows: np.ndarray, desired: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """What the (N,) steps that led to these rows pay for these goals, if they have `counts` inner steps."""
         before, after = (self.read(f"observation/{ACHIEVED}", x) for x in (self.read("previous", rows), rows))
-        reward, reached = goals.judge_repeated(before, after, desired, self._infos_of(rows), counts)
+        reward, reached = goals.compute_repeated_rewards(before, after, desired, self._infos_of(rows), counts)
         if self._ending_evidence > 0:
             # A step that ends at its goal stops at the first inner step that reaches it.
             reward *= ~reached[-1] | (reached.cumsum(0) == reached)
@@ -182,7 +188,7 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         for start in range(max(self._indexed, self.rows.start), self.rows.stop, _PIECE):
             rows = np.arange(start, min(start + _PIECE, self.rows.stop))
             is_first, size = self.read("is_first", rows), self.buffer_size
-            _, reached = self._judge(goals, rows, self.read(f"observation/{DESIRED}", rows))
+            _, reached = self._rewards_for(goals, rows, self.read(f"observation/{DESIRED}", rows))
             self._ending_evidence += int(np.where(self.read("is_terminal", rows), 1, -1)[reached].sum())
             previous = np.where(is_first, -1, self.read("previous", rows))
             for row, before in zip(rows.tolist(), previous.tolist(), strict=True):
@@ -209,7 +215,7 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         part = begins.T.cumsum().reshape(rows.T.shape).T - 1
         real, goal = windows.observation[DESIRED][:, chosen], self.read(f"observation/{ACHIEVED}", goal_rows)[part]
 
-        reward, reached = self._judge(goals, rows, goal)
+        reward, reached = self._rewards_for(goals, rows, goal)
         if goals.repeat > 1 and not is_first.all():
             stepped = rows[~is_first]
             reward[~is_first] = self._summed_rewards(goals, stepped, goal[~is_first], self._inner_steps(goals, stepped))
@@ -217,7 +223,7 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         if self._ending_evidence > 0:
             # Reaching a goal ends an episode here: not at the real goal, then, but at the new one.
             if is_terminal.any():
-                is_terminal[is_terminal.copy()] = ~self._judge(goals, rows[is_terminal], real[is_terminal])[1]
+                is_terminal[is_terminal.copy()] = ~self._rewards_for(goals, rows[is_terminal], real[is_terminal])[1]
             is_terminal |= reached & ~is_first
         windows.observation[DESIRED][:, chosen], windows.reward[:, chosen] = goal, reward * ~is_first
         windows.is_first[:, chosen], windows.is_terminal[:, chosen] = is_first, is_terminal

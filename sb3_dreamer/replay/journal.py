@@ -12,7 +12,7 @@ import numpy as np
 
 from sb3_dreamer.io.files import reading, writing
 from sb3_dreamer.replay.buffer import REFRESHED_COLUMN, SequenceReplayBuffer
-from sb3_dreamer.replay.file import Restoring, describe, layouts, write_rows
+from sb3_dreamer.replay.file import ReplayLoader, describe, layouts, write_rows
 
 # Once the `states` files hold the replay's states this many times over, one file of them all takes their place.
 _MOST_COPIES = 3
@@ -63,15 +63,15 @@ class Journal:
 
     def read(self, buffer: SequenceReplayBuffer, written: dict[str, Any]) -> None:
         """Fills an empty buffer. Later files go on from these."""
-        restoring = Restoring(buffer, written["buffer"], renumber=False)
+        loader = ReplayLoader(buffer, written["buffer"], renumber=False)
         for part in map(Part._make, written["parts"]):
             with reading(self.folder / Path(part.name).name, "", "part of a replay") as archive:
                 with archive.open("rows.npy") as file:
                     rows = np.load(file)
                 if len(rows) != part.rows:
                     raise zipfile.BadZipFile(f"it does not have {part.rows} rows")
-                restoring.read(archive, rows, _names(restoring.columns, part.kind))
-        restoring.finish(continues=False)
+                loader.read(archive, rows, _names(loader.columns, part.kind))
+        loader.finish(continues=False)
         self.commit(buffer, written)
-        if list(restoring.columns.items()) != list(buffer.columns.items()) or restoring.packed != layouts(buffer):
+        if list(loader.columns.items()) != list(buffer.columns.items()) or loader.packed != layouts(buffer):
             self._epoch = None  # One description must fit all files, so the next ones hold every row anew.

@@ -50,7 +50,7 @@ class HeldOut:
 
     @default_modes()
     @torch.no_grad()
-    def show_as_new(self, learner: Learner, normalizer: VecNormalize | None) -> None:
+    def measure_overfitting(self, learner: Learner, normalizer: VecNormalize | None) -> None:
         """Lets the world model measure its overfitting on these steps. Online, it has new steps for that."""
         buffer, world, count = self.buffer, learner.agent.world, _WINDOWS // 2
         if world.overfitting is None or "prior" in learner.optimizers.frozen or not ranks.all_agree(len(self.rows) > 0):
@@ -75,7 +75,7 @@ class HeldOut:
         ends = np.random.default_rng(0).permutation(self.ends)[:_WINDOWS]
         if (windows := self.buffer.ending_at(ends, _LENGTH) if len(ends) else None) is None:
             return
-        world, draws = learner.agent.settled.world, Runtime(learner.device)
+        world, draws = learner.agent.inference_networks.world, Runtime(learner.device)
         draws.generator.manual_seed(0)
         batch = learner.batch(normalize(windows, normalizer))
         feature = world.observe(batch, draws, training=False).feature

@@ -157,12 +157,12 @@ def offline_updates(model: "Dreamer", made: int, count: int, every: int | None) 
     refuse_clipped_replay(model.replay_normalizer, model.replay_buffer)
     if count:
         model.trainer.turns.end_search()
-    with model.trainer.running(count - made), model.trainer.going_offline(model.replay_buffer) as held_out:
+    with model.trainer.running(count - made), model.trainer.offline_mode(model.replay_buffer) as held_out:
         for done in range(made + 1, count + 1):
             model._current_progress_remaining = 1 - (done - 1) / count
             model.train(1)
             if model._n_updates % 4 == 0:
-                held_out.show_as_new(model.learner, model.replay_normalizer)
+                held_out.measure_overfitting(model.learner, model.replay_normalizer)
             if every and (done % every == 0 or done == count):
                 held_out.report(model.learner, model.policy.observation_codec, model.replay_normalizer, model._logger)
                 model._logger.dump(model._n_updates)

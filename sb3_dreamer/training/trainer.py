@@ -152,7 +152,7 @@ class Trainer:
         return self.settings.schedule_kwargs.random_start and not (self.n_updates or self.is_ready(buffer))
 
     @contextmanager
-    def going_offline(self, buffer: SequenceReplayBuffer) -> Iterator[HeldOut]:
+    def offline_mode(self, buffer: SequenceReplayBuffer) -> Iterator[HeldOut]:
         """Updates inside hold the actor to the data, and leave out the episodes that it gives."""
         share = self.settings.schedule_kwargs.held_out
         if self._held_out is None or not self._held_out.fits(buffer, share):
@@ -203,10 +203,12 @@ class Trainer:
         if self.takes_turns or (shortest and self.turns.wanted != 0):
             self.turns.take(steps, self.learner.agent.sizes.action.continuous, shortest, self.takes_turns)
 
-    def catch_up(self, buffer: SequenceReplayBuffer, train: Callable[[int], None], hurried: Callable[[], bool]) -> None:
+    def catch_up(
+        self, buffer: SequenceReplayBuffer, train: Callable[[int], None], should_stop: Callable[[], bool]
+    ) -> None:
         """Has `train` make the updates that the steps so far have earned, and carries the fraction over.
 
-        It stops early once it is `hurried`, and the rest stays due.
+        It stops early once `should_stop` says so, and the rest stays due.
         """
         if self.in_rollout or not self.is_ready(buffer):
             return
@@ -214,7 +216,7 @@ class Trainer:
         earned = int(self.update_credit / schedule.burst + 1e-9) * schedule.burst
         due = self.updates_due + earned + (0 if self.started else schedule.initial_updates)
         self.update_credit, self.updates_due, self.started = self.update_credit - earned, due, True
-        while self.updates_due and not hurried():
+        while self.updates_due and not should_stop():
             train(1)
             self.updates_due -= 1
 

@@ -77,5 +77,7 @@ class GoalRSSM(RSSM):
     def prior(self, deter: Tensor, member: Tensor | None = None, shared: Tensor | None = None) -> Tensor:
         return super().prior(deter[:, -self.settings.deter :], member, shared)
 
-    def explain(self, deter: Tensor, posterior: Tensor, noise: Tensor | None) -> tuple[Tensor | None, Tensor | float]:
-        return super().explain(deter[:, -self.settings.deter :], posterior, noise)
+    def infer_shared_noise(
+        self, deter: Tensor, posterior: Tensor, noise: Tensor | None
+    ) -> tuple[Tensor | None, Tensor | float]:
+        return super().infer_shared_noise(deter[:, -self.settings.deter :], posterior, noise)

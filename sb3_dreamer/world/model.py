@@ -166,7 +166,7 @@ class WorldModel(nn.Module):
         discount = (self.gamma / self.head_gamma * goes_on).clamp(max=1)
         return discount if self.centering is None else torch.where(self.centering.has_terminated, discount, self.gamma)
 
-    def terminal_chance(self, feature: Tensor) -> Tensor:
+    def terminal_probability(self, feature: Tensor) -> Tensor:
         """The chance that each state is terminal."""
         return (1 - self._discount(feature) / max(self.gamma, 1e-6)).clamp(0, 1)
 

@@ -77,5 +77,5 @@ def _step(
     action, *kept = choose(carry, *inputs)
     following = world.rssm.imagine(carry, action, *noise)
     if absorbing:
-        following = torch.where(world.terminal_chance(carry)[:, None] > 0.5, carry, following)
+        following = torch.where(world.terminal_probability(carry)[:, None] > 0.5, carry, following)
     return following, action, *kept

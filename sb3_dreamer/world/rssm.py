@@ -125,7 +125,9 @@ class RSSM(nn.Module):
     def validate(self, observed: Observed) -> None:
         """Lets a subclass score itself on the `fresh` windows, which it has not been trained on."""
 
-    def explain(self, deter: Tensor, posterior: Tensor, noise: Tensor | None) -> tuple[Tensor | None, Tensor | float]:
+    def infer_shared_noise(
+        self, deter: Tensor, posterior: Tensor, noise: Tensor | None
+    ) -> tuple[Tensor | None, Tensor | float]:
         """The shared draws that would have led the prior to this posterior, and their cost in nats.
 
         With that cost, the divergence is a variational bound on the one from the prior over all draws.
@@ -145,7 +147,7 @@ class RSSM(nn.Module):
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Weighted (N,) terms that draw prior and posterior together (KL balancing with free bits), and metrics."""
         s, deter = self.settings, feature[:, : self.deter]
-        shared, cost = self.explain(deter, posterior, noise)
+        shared, cost = self.infer_shared_noise(deter, posterior, noise)
         prior = self.prior(deter, members, shared)
         pairs = {"prior": (posterior.detach(), prior), "posterior": (posterior, prior.detach())}
         kl = {name: self.latent.kl(*pair[:: -1 if s.reverse_kl else 1]) for name, pair in pairs.items()}

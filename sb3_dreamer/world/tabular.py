@@ -1,8 +1,8 @@
 """`latent="observation"`: where the observation is one symbol, the stochastic state is that symbol itself.
 
-Nothing is then lost or blurred between observing and imagining. But the prior reads the history, by which it learns
-chance by heart, most of all for the actions that are seldom taken. So imagination also draws on a plain tally of which
-symbol has followed each symbol and action. New steps show, symbol by symbol, how far to trust which.
+Nothing is then lost between observing and imagining. But the prior reads the history, so it overfits to stochastic
+outcomes, most of all for rare actions. Imagination therefore mixes it with transition counts. Their likelihood on new
+steps sets the weight of the prior, for each symbol.
 """
 
 from collections.abc import Mapping
@@ -47,8 +47,8 @@ def refuse_unfit(observations: Mapping[str, ObservationSpec], action: ActionSpec
         raise ValueError(f"{name} learns no code, so it goes with no other representation and no features extractor.")
 
 
-class Tally(nn.Module):
-    """Symbols and actions are one-hot rows. With several action variables, the tallies of their choices add up."""
+class TransitionCounts(nn.Module):
+    """Symbols and actions are one-hot rows. With several action variables, the counts of their choices add up."""
 
     shares: Tensor
     """(S, A, S): a moving average of the share of replayed steps that have each symbol, action and next symbol."""
@@ -65,24 +65,25 @@ class Tally(nn.Module):
         self.register_buffer("batches", torch.zeros(()))
 
     def forward(self, symbol: Tensor, action: Tensor, prior: Tensor) -> Tensor:
-        """(N, S): the chances of the next symbol, with the weight of `prior` that has done best after this symbol."""
+        """(N, S): the next symbol's probabilities, with the weight of `prior` that scores best after this symbol."""
         index = symbol.argmax(-1)
-        return self._chances(index, action, prior, self.weights[self.scores[index].argmax(-1), None])
+        return self._probabilities(index, action, prior, self.weights[self.scores[index].argmax(-1), None])
 
-    def _chances(self, index: Tensor, action: Tensor, prior: Tensor, weight: Tensor) -> Tensor:
+    def _probabilities(self, index: Tensor, action: Tensor, prior: Tensor, weight: Tensor) -> Tensor:
         """As under a Dirichlet distribution whose mean is `prior`."""
         total = (self.shares[index] * action[..., None]).sum(1) + weight * prior
         return total / total.sum(-1, keepdim=True)
 
-    def judge(self, symbol: Tensor, action: Tensor, following: Tensor, prior: Tensor, new: Tensor) -> None:
+    def score_weights(self, symbol: Tensor, action: Tensor, following: Tensor, prior: Tensor, new: Tensor) -> None:
         """Scores each weight on the rows where `new` is 1."""
-        chances = (self._chances(symbol.argmax(-1), action, prior, self.weights[:, None, None]) * following).sum(-1)
+        probabilities = self._probabilities(symbol.argmax(-1), action, prior, self.weights[:, None, None])
+        log_likelihood = (probabilities * following).sum(-1).clamp(min=1e-6).log()
         visits = symbol.T * new
         kept = (1 - _RATE_PER_VISIT) ** ranks.mean(visits.sum(1, keepdim=True))
-        move_towards(self.scores, kept * self.scores + ranks.mean(visits @ chances.clamp(min=1e-6).log().T), 1.0)
+        move_towards(self.scores, kept * self.scores + ranks.mean(visits @ log_likelihood.T), 1.0)
 
     def add(self, symbol: Tensor, action: Tensor, following: Tensor) -> None:
-        """Takes in a batch. A row whose `following` is all 0 does not count."""
+        """Counts a batch. A row whose `following` is all 0 does not count."""
         steps = action[..., None] * following[:, None] / len(symbol)
         self.batches += 1
         shares = ranks.mean(torch.zeros_like(self.shares).index_add_(0, symbol.argmax(-1), steps))
@@ -109,7 +110,8 @@ class TabularRSSM(RSSM):
         settings = replace(settings, priors=1, reverse_kl=False, free_nats=0, posterior_scale=0)
         super().__init__(action_size, symbols, settings, style)
         del self.posterior_input, self.posterior_norm, self.posterior
-        self.tally = Tally(symbols, action_size)
+        # The attribute's name is part of the saved state dicts.
+        self.tally = TransitionCounts(symbols, action_size)
 
     def prepare(self, previous_action: Tensor, embed: Tensor, is_first: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         keep = (~is_first)[:, None].float()
@@ -122,21 +124,21 @@ class TabularRSSM(RSSM):
 
     def imagine(self, carry: Carry, action: Tensor, noise: Tensor | None, *_: Tensor | None) -> Carry:
         deter = self.cell(carry, self.cell.prepare(action))
-        chances = self.tally(carry[:, self.deter :], action, self.prior(deter).softmax(-1))
-        return torch.cat([deter, sample_one_hot(chances[..., None], noise)[..., 0]], -1)
+        probabilities = self.tally(carry[:, self.deter :], action, self.prior(deter).softmax(-1))
+        return torch.cat([deter, sample_one_hot(probabilities[..., None], noise)[..., 0]], -1)
 
     def window_losses(self, observed: Observed, inputs: Inputs, runtime: Runtime) -> dict[str, Tensor]:
-        """No terms. The counts are scored on the batch's new windows, and then take in the batch."""
+        """No terms. The counts are scored on the batch's new windows, and then updated."""
         if not is_frozen(self.priors):
             transitions = self._transitions(observed)
             if observed.batch.fresh is not None:
-                runtime.defer(self.tally.judge, *transitions, *self._unseen(observed))
+                runtime.defer(self.tally.score_weights, *transitions, *self._unseen(observed))
             runtime.defer(self.tally.add, *transitions)
         return {}
 
     def validate(self, observed: Observed) -> None:
         symbol, action, following = self._transitions(observed)
-        self.tally.judge(symbol, action, following, *self._unseen(observed))
+        self.tally.score_weights(symbol, action, following, *self._unseen(observed))
 
     def _transitions(self, observed: Observed) -> list[Tensor]:
         """Rows of symbols, actions and next symbols. Across the end of an episode, the next symbol is all 0."""

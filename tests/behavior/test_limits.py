@@ -78,7 +78,7 @@ def test_the_unit_of_the_cost_changes_no_weight():
 def test_an_imagined_episodes_cost_is_undiscounted_and_stops_at_its_end(terminates, expected):
     agent = tiny(Toll(), cost_limit=1).policy.agent
     agent.world.cost_head.forward = lambda feature: torch.full((len(feature),), 2.0)
-    agent.world.terminal_chance = lambda feature: torch.full((len(feature),), 0.1)
+    agent.world.terminal_probability = lambda feature: torch.full((len(feature),), 0.1)
     start = torch.zeros(3, agent.sizes.feature)
     costs = episode_costs(agent.world, agent.actor, start, None, 60, terminates, runtime())
     assert costs.tolist() == pytest.approx([2 * expected] * 2, rel=1e-4)

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from sb3_dreamer.cli import main
 from sb3_dreamer.experiments.playing import blind_returns
-from sb3_dreamer.experiments.verdict import judge
+from sb3_dreamer.experiments.verdict import find_verdict
 from tests.support import Samples, Target, tiny, tiny_arguments
 
 SEED = int(os.environ.get("LEARNING_SEED", 0))
@@ -103,7 +103,7 @@ def evaluations(*returns, idle=(0, 1, 2)):
     ],
 )
 def test_the_first_fault_is_the_cause(changes, cause, words):
-    verdict = judge(evaluations([-1, 0, 1]), HEALTHY | changes, {})
+    verdict = find_verdict(evaluations([-1, 0, 1]), HEALTHY | changes, {})
     assert (verdict.learned, verdict.cause) == (False, cause)
     assert words in verdict.explanation
 
@@ -127,7 +127,7 @@ def test_the_first_fault_is_the_cause(changes, cause, words):
     ],
 )
 def test_learning_is_a_clear_lead_over_both_baselines(rows, settings, words):
-    assert words in judge(rows, HEALTHY, settings).headline
+    assert words in find_verdict(rows, HEALTHY, settings).headline
 
 
 def test_blind_returns_are_those_of_uniform_and_of_central_actions():

@@ -45,7 +45,7 @@ class Channel:
     def legal(self, state):
         return None
 
-    def terminal_chance(self, state):
+    def terminal_probability(self, state):
         return torch.full((len(state),), float(self.ends))
 
     def imagine(self, state, action, noise, *others):

@@ -43,7 +43,7 @@ def test_a_future_stays_at_its_end_and_pays_nothing_more():
 
 def test_sampled_ends_have_the_predicted_probability():
     class Mortal:
-        def terminal_chance(self, feature):
+        def terminal_probability(self, feature):
             return torch.full((len(feature),), 0.25)
 
     steps = torch.arange(4.0)[:, None, None].expand(-1, 20_000, 1)
@@ -156,7 +156,7 @@ def test_the_policys_rollout_takes_the_actors_action_in_each_state_of_each_envir
     model, tasks = shaken(policy_kwargs={"task_size": 1}), np.float32([[-3], [4]])
     first, state = model.predict(np.float32([[1, 2], [-4, 0]]), deterministic=True, task=tasks)
     found = model.imagine(state=state, steps=4, task=tasks)
-    networks, (carry, action), expected = model.policy.agent.settled, map(torch.from_numpy, state), [first]
+    networks, (carry, action), expected = model.policy.agent.inference_networks, map(torch.from_numpy, state), [first]
     with torch.no_grad():
         for _ in range(3):
             carry = networks.world.rssm.imagine(carry, action, None)

@@ -43,7 +43,7 @@ def test_each_prediction_meets_its_own_step_and_none_crosses_a_reset(monkeypatch
 
     monkeypatch.setattr("sb3_dreamer.queries.open_loop.dream", counting)
     world.decode, world.predict = lambda x, exact: {"observation": x}, lambda x: (x[:, 2], None)
-    world.terminal_chance, codec = lambda x: 0 * x[:, 0], model.policy.observation_codec
+    world.terminal_probability, codec = lambda x: 0 * x[:, 0], model.policy.observation_codec
     found = open_loop_accuracy(world, codec, batch, world.observe(batch, runtime()).feature, 2, 6, runtime())[0]
     assert list(found["reward"]) == [1, 2, 5, 6]
     for horizon, figures in found["reward"].items():
@@ -68,7 +68,7 @@ def test_an_image_is_judged_at_the_size_that_the_model_draws(monkeypatch, dtype,
     monkeypatch.setattr("sb3_dreamer.queries.open_loop.dream", grey)
     world.decode = lambda x, exact: {"observation": x[..., None, None].expand(-1, *board.shape)}
     world.predict = lambda x: (x[:, 0], None)
-    world.terminal_chance, codec = lambda x: 0 * x[:, 0], model.policy.observation_codec
+    world.terminal_probability, codec = lambda x: 0 * x[:, 0], model.policy.observation_codec
     found = open_loop_accuracy(world, codec, batch, world.observe(batch, runtime()).feature, 2, 2, runtime())[0]
     assert found["obs_observation"][2][:2] == pytest.approx((error, 20), abs=1e-3)
 
@@ -76,7 +76,7 @@ def test_an_image_is_judged_at_the_size_that_the_model_draws(monkeypatch, dtype,
 def test_the_error_is_that_of_imagine(monkeypatch):
     model = tiny().learn(40)
     episode = shortened(play(model, Counter(length=4), None), 4)
-    world, batch = model.policy.agent.settled.world, end_to_end(model.policy, [episode])
+    world, batch = model.policy.agent.inference_networks.world, end_to_end(model.policy, [episode])
     monkeypatch.setattr("sb3_dreamer.queries.open_loop.FUTURES", 2000)
     codec = model.policy.observation_codec
     found = open_loop_accuracy(world, codec, batch, world.observe(batch, runtime()).feature, 3, 2, runtime())[0]

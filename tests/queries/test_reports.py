@@ -144,8 +144,8 @@ def test_imagined_returns_count_the_steps_that_the_real_ones_could(ends, imagine
     """Episodes pay 1, 2, 3. The first terminates and the second times out, and the horizon is 3."""
     model, env = tiny(Counter()), Counter()
     batch = end_to_end(model.policy, [shortened(play(model, env, None), 3) for _ in range(2)])
-    world = model.policy.agent.settled.world
-    world.predict, world.terminal_chance = lambda x: (torch.ones(len(x)), None), lambda x: 0 * x[:, 0] + ends
+    world = model.policy.agent.inference_networks.world
+    world.predict, world.terminal_probability = lambda x: (torch.ones(len(x)), None), lambda x: 0 * x[:, 0] + ends
     found = short_returns(model.policy, batch, world.observe(batch, runtime()).feature, True, runtime())
     expected = {"real_return": (6 + 5 + 3) / 3, "return_steps": (3 + 3 + 3 + 3 + 2 + 1) / 6}
     assert found == pytest.approx(expected | dict.fromkeys(("imagined_return", "imagined_random_return"), imagined))

@@ -192,7 +192,7 @@ def test_observations_are_blurred_as_far_as_they_foretell_the_actions(discrete):
             optimizer.zero_grad()
             with_statistics(clone.cloning_loss, batch._replace(previous_action=action), inputs, None).mean().backward()
             optimizer.step()
-        blurred = clone.blurred(batch, inputs, draws).observation["observation"]
+        blurred = clone.with_observation_noise(batch, inputs, draws).observation["observation"]
         before, after = (inputs.encode("observation", x.flatten(0, 1)) for x in (seen, blurred))
         return float((after - before).std())
 
@@ -224,7 +224,7 @@ def test_held_out_episodes_are_reported_on_and_trained_on_only_online(tmp_path):
 
 def test_short_episodes_of_several_environments_are_held_out_in_whole_windows():
     model = tiny(make_env(lambda: Counter(10), n_envs=8), train_ratio=0).learn(1600)
-    with model.trainer.going_offline(model.replay_buffer) as held_out:
+    with model.trainer.offline_mode(model.replay_buffer) as held_out:
         windows = model.replay_buffer.ending_at(held_out.ends, 25)
     assert len(held_out.rows) == 66
     assert np.isin(windows.rows, held_out.rows).all()

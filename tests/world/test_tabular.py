@@ -10,7 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_dreamer import Dreamer
-from sb3_dreamer.world.tabular import Tally
+from sb3_dreamer.world.tabular import TransitionCounts
 from tests.support import TINY, Samples, changed, training_state
 
 PLAIN = {"model_kwargs": {"deter": 16, "hidden": 8}}
@@ -26,13 +26,13 @@ def codes(indices, classes=3):
 
 
 def test_the_chances_are_a_dirichlet_posterior_with_the_weight_that_did_best_after_that_symbol():
-    tally, prior = Tally(3, 2), torch.tensor([[0.2, 0.3, 0.5]])
+    tally, prior = TransitionCounts(3, 2), torch.tensor([[0.2, 0.3, 0.5]])
     steps = codes([0, 0, 0, 0, 1, 1, 1, 1, 1, 1]), codes([0] * 10, 2), codes([0, 0, 0, 1, 0, 0, 0, 0, 0, 0])
     tally.add(*steps)
     torch.testing.assert_close(tally(codes([0]), codes([0], 2), prior), prior)
     # After symbol 0, these 13 steps are likeliest with a weight of 0.1. After symbol 1, the tally is wrong.
     symbol, following = codes([0] * 13 + [1] * 4), codes([0] * 8 + [1] * 4 + [2] + [2, 2, 0, 0])
-    tally.judge(symbol, codes([0] * 17, 2), following, prior.expand(17, 3), (torch.arange(17) < 15).float())
+    tally.score_weights(symbol, codes([0] * 17, 2), following, prior.expand(17, 3), (torch.arange(17) < 15).float())
     found = tally(codes([0, 1, 0]), codes([0, 0, 1], 2), prior.expand(3, 3))
     expected = torch.cat([(torch.tensor([0.3, 0.1, 0]) + 0.1 * prior) / 0.5, prior, prior])
     torch.testing.assert_close(found, expected)
