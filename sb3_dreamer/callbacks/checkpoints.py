@@ -30,6 +30,8 @@ class ResumeCallback(BaseCallback):
 
     A checkpoint is whole or absent, and the one before it is kept too. It writes only what has changed in the replay.
 
+    A signal handler that was installed from C is replaced by Python's. A SIGTERM before `learn` ends the process.
+
     :param folder: A folder for this run alone.
     :param every: The timesteps between two checkpoints.
     """

@@ -1,4 +1,4 @@
-"""DeepMind Lab, by its documented Python interface."""
+"""DeepMind Lab, by its documented Python interface. DMLab-30's ids are "DMLab/contributed/dmlab30/<name>"."""
 
 from typing import Any
 

@@ -73,7 +73,8 @@ def make_env(
     :param wrappers: Functions that wrap each copy, in this order, after all preprocessing but the flattening.
     :param mask_key: The key in the info, or in the observation, that holds the action masks.
     :param monitor_kwargs: For the `Monitor` of each of the `n_envs` copies.
-    :param subprocess: Whether each of the `n_envs` copies runs in a process of its own.
+    :param subprocess: Whether each of the `n_envs` copies runs in a process of its own. Workers know the ids that you
+        have registered, also in a notebook.
     :param seed: The seed of the first episode. Copy i of a `VecEnv` gets `seed + i`.
     :param env_kwargs: With an id: the suite's own options, or what to pass to `gymnasium.make`.
     :return: A `gymnasium.Env`, or a `VecEnv` if `n_envs` is given.

@@ -1,4 +1,4 @@
-"""MineRL 1.0.2, which has Gym's old interface and the controls of a human player."""
+"""MineRL 1.0.2, which has Gym's old interface and the controls of a human player. A crash of the game truncates."""
 
 from typing import Any
 

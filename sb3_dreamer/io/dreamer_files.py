@@ -2,6 +2,9 @@
 
 DreamerV1, V2 and their ports write a file for each episode, and a row holds the action that led to its observation. The
 official DreamerV3 cuts each environment's stream into chunks, and a row holds the action that followed.
+
+Axes of length one may differ from the model's. A file that leaves unclear which row an action belongs to is refused.
+Chunks may have the layout of 2023 or today's. An episode whose beginning is missing starts where the data do.
 """
 
 import re

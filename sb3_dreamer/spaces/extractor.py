@@ -73,6 +73,9 @@ class ExtractorEncoder(nn.Module):
     As in SB3, the extractor is in training mode for updates, and in evaluation mode for acting. One whose parameters
     are all frozen stays in evaluation mode, so that its batch statistics are frozen too, and so does any layer that
     the user has put in that mode. Between calls, every layer has the mode that the user gave it.
+
+    Its inputs are float32, with images channels first and divided by 255, and with no symlog or standardising. Its
+    dropout follows the model's seed, and leaves torch's global generator alone. It exports if torch can export it.
     """
 
     def __init__(self, codec: ObservationCodec, settings: PolicySettings) -> None:

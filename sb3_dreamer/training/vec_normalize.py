@@ -1,4 +1,8 @@
-"""`VecNormalize`, whose statistics drift: the replay stores original values, and samples are normalised afresh."""
+"""`VecNormalize`, whose statistics drift: the replay stores original values, and samples are normalised afresh.
+
+With `training=True`, it also learns from what it has not collected: a loaded replay, recorded episodes and relabelled
+goals. A callback that changes `rewards` works in normalised units.
+"""
 
 import itertools
 from collections.abc import Iterable, Mapping
