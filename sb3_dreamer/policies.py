@@ -16,7 +16,7 @@ from sb3_dreamer.agent import Agent
 from sb3_dreamer.arguments import from_plain, to_plain
 from sb3_dreamer.behavior.actor import Actor, with_task
 from sb3_dreamer.behavior.masks import legalized
-from sb3_dreamer.behavior.noise import disturbed
+from sb3_dreamer.behavior.noise import add_action_noise
 from sb3_dreamer.config import Settings
 from sb3_dreamer.io.archive import read_contents, write_contents
 from sb3_dreamer.io.files import File, reading, writing
@@ -136,10 +136,10 @@ class DreamerPolicy(BasePolicy):
         tasks = None if task is None else self.task_tensor(task, count)
         state = self.step(arrays, state, starts, draws, explore, tasks, legal)
         if noise.evaluation or legal is not None:
-            action = disturbed(
+            action = add_action_noise(
                 torch.from_numpy(state[1]), self.action_codec.spec, noise.kind, noise.evaluation, self.draws
             )
-            state = state[0], self.obeying(action, legal, self.draws)
+            state = state[0], self.apply_action_masks(action, legal, self.draws)
         actions = self.action_codec.decode(state[1])
         if batched:
             return actions, state
@@ -180,7 +180,7 @@ class DreamerPolicy(BasePolicy):
         self._graphs[device].follow_networks()
         return self._graphs[device].run(self.agent.act, *arguments)
 
-    def obeying(self, action: Tensor, legal: np.ndarray | None, draws: Runtime) -> np.ndarray:
+    def apply_action_masks(self, action: Tensor, legal: np.ndarray | None, draws: Runtime) -> np.ndarray:
         """Encoded actions, with a random legal choice in place of each illegal one that noise has brought in."""
         spec = self.action_codec.spec
         if legal is not None:

@@ -19,7 +19,7 @@ def shifted(action: Tensor, shift: Tensor) -> Tensor:
     return torch.cat([(action[:, :count].clamp(-1, 1) + shift).clamp(-1, 1), action[:, count:]], -1)
 
 
-def disturbed(action: Tensor, spec: ActionSpec, kind: str, amount: float, draws: Runtime) -> Tensor:
+def add_action_noise(action: Tensor, spec: ActionSpec, kind: str, amount: float, draws: Runtime) -> Tensor:
     rows = len(action)
     if not amount:
         return action
@@ -29,11 +29,11 @@ def disturbed(action: Tensor, spec: ActionSpec, kind: str, amount: float, draws:
     return uniform if kind == "random" else torch.where(draws.uniform(rows, 1) < amount, uniform, action)
 
 
-def held(previous: Tensor, starts: Tensor, spec: ActionSpec, draws: Runtime) -> Tensor:
+def ez_greedy_action(previous: Tensor, starts: Tensor, spec: ActionSpec, draws: Runtime) -> Tensor:
     """Mostly the (N, A) previous actions, and now and then, or at an episode's start, random ones.
 
     Half of the new continuous numbers lie on a bound, which moves a body furthest.
     """
-    uniform = disturbed(previous, spec, "random", 1, draws)
+    uniform = add_action_noise(previous, spec, "random", 1, draws)
     changes = starts[:, None] | (draws.uniform(len(previous), 1) < 1 / _MEAN_HOLD)
     return torch.where(changes, (2 * uniform).clamp(-1, 1), previous)

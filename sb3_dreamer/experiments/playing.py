@@ -152,7 +152,7 @@ def blind_returns(
         action = uniform_action(codec.spec, action_noise(codec.spec, draws, 1))
         action[:, : codec.spec.continuous] *= spread
         legal = None if action_masks is None else codec.encode_masks(action_masks, 1)
-        decoded = codec.decode(encoded := model.policy.obeying(action, legal, draws))
+        decoded = codec.decode(encoded := model.policy.apply_action_masks(action, legal, draws))
         return decoded[0] if decoded.dtype == object else decoded[0, ...], (None, encoded)
 
     def total(seed: int, spread: float) -> float:

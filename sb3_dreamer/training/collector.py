@@ -10,7 +10,7 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_dreamer.behavior.actor import action_noise, uniform_action
-from sb3_dreamer.behavior.noise import disturbed, held, shifted
+from sb3_dreamer.behavior.noise import add_action_noise, ez_greedy_action, shifted
 from sb3_dreamer.envs.contract import finite_rewards, step_cost, vec_step
 from sb3_dreamer.envs.vector import ONLY_RESET, FromVectorEnv, prompt_ends
 from sb3_dreamer.nn.global_generators import global_draws_from
@@ -191,7 +191,7 @@ class Collector:
         if state is None or np.count_nonzero(starts) == len(starts):
             state = policy.initial_state(len(starts))
         feature, action = policy.step(observation, state, starts, self.draws, acting.explore, legal=legal)
-        action = policy.obeying(self._disturbed(action, state[1], acting, starts), legal, self.draws)
+        action = policy.apply_action_masks(self._with_noise(action, state[1], acting, starts), legal, self.draws)
         if acting.repeats is not None:
             action = acting.repeats.avoided(stored, action, lambda env: self._candidates(legal, env))
         self.state = feature, action
@@ -200,17 +200,18 @@ class Collector:
     def _candidates(self, legal: np.ndarray | None, env: int) -> np.ndarray:
         """Uniform actions that are legal in this environment."""
         spec, own = self.policy.action_codec.spec, None if legal is None else legal[[env] * _CANDIDATES]
-        return self.policy.obeying(uniform_action(spec, action_noise(spec, self.draws, _CANDIDATES)), own, self.draws)
+        candidates = uniform_action(spec, action_noise(spec, self.draws, _CANDIDATES))
+        return self.policy.apply_action_masks(candidates, own, self.draws)
 
-    def _disturbed(self, chosen: np.ndarray, previous: np.ndarray, acting: Acting, starts: np.ndarray) -> torch.Tensor:
+    def _with_noise(self, chosen: np.ndarray, previous: np.ndarray, acting: Acting, starts: np.ndarray) -> torch.Tensor:
         action, spec, noise = torch.from_numpy(chosen), self.policy.action_codec.spec, self.policy.settings.action_noise
         if acting.searching:
-            return held(torch.from_numpy(previous), torch.as_tensor(starts), spec, self.draws)
+            return ez_greedy_action(torch.from_numpy(previous), torch.as_tensor(starts), spec, self.draws)
         if acting.uniform:
-            return disturbed(action, spec, "random", 1, self.draws)
+            return add_action_noise(action, spec, "random", 1, self.draws)
         if (process := self.noise_process(acting.noise)) is not None:
             action = shifted(action, torch.from_numpy(process(starts)))
-        return disturbed(action, spec, noise.kind, noise.amount_at(acting.lifetime_steps), self.draws)
+        return add_action_noise(action, spec, noise.kind, noise.amount_at(acting.lifetime_steps), self.draws)
 
     def _last_observation(self, info: dict[str, Any]) -> Arrays | None:
         if (last := info.get("terminal_observation")) is None:

@@ -11,7 +11,7 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
 
 from sb3_dreamer import Dreamer
-from sb3_dreamer.behavior.noise import held
+from sb3_dreamer.behavior.noise import ez_greedy_action
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.replay import Steps
 from sb3_dreamer.training.finds import add_products, is_explained
@@ -70,14 +70,14 @@ def test_held_actions_last_16_steps_on_average_and_never_into_the_next_episode()
     spec, draws = ActionSpec(1, ((5, 1),)), Runtime(CPU)
     draws.generator.manual_seed(0)
     starts = torch.ones(20_000, dtype=torch.bool)
-    first = held(torch.zeros(20_000, 6), starts, spec, draws)
+    first = ez_greedy_action(torch.zeros(20_000, 6), starts, spec, draws)
     assert (first[:, 0].abs() == 1).float().mean() == pytest.approx(0.5, abs=0.02)
     assert first[:, 1:].mean(0).tolist() == pytest.approx([0.2] * 5, abs=0.02)
     assert (first[:, 1:].sum(1) == 1).all()
     inside = first[:, 0].abs() < 1
-    kept = (held(first, ~starts, spec, draws) == first).all(1)[inside]
+    kept = (ez_greedy_action(first, ~starts, spec, draws) == first).all(1)[inside]
     assert kept.float().mean() == pytest.approx(15 / 16, abs=0.015)
-    assert not (held(first, starts, spec, draws) == first).all(1)[inside].any()
+    assert not (ez_greedy_action(first, starts, spec, draws) == first).all(1)[inside].any()
 
 
 class Corridor(gym.Env):
