@@ -38,7 +38,8 @@ class ModelSettings(Group):
     memory_steps: Annotated[PositiveInt, FIXED] = 1
     """Chrono initialisation: half of a light cell's units start with time constants of up to this many steps."""
     memory_scale: Annotated[NonNegativeFloat, FIXED] = 0.0
-    """Weight of a loss that keeps an EMA of about the last 100 observations in an eighth of the deterministic state."""
+    """Weight of a loss that keeps an EMA of about the last 100 observations in an eighth of the deterministic state.
+    It applies with the `reconstruction` representation."""
     latent: Annotated[Literal["categorical", "normal", "tanh_normal", "observation"], FIXED] = "categorical"
     """The kind of the stochastic state. `observation` is the observed symbol itself, with transition counts. `auto`
     is that where the spaces, the representation and the encoder allow it, and else `normal`."""
@@ -107,6 +108,9 @@ class ModelSettings(Group):
     """Weight of the reconstruction loss of symbols or text."""
     image_scale: NonNegativeFloat = 1.0
     """Weight of the reconstruction loss of an image."""
+    image_warmup: Annotated[NonNegativeInt, FIXED] = 0
+    """Updates over which the `reconstruction` representation raises that weight linearly from 0. From few episodes, a
+    state that must redraw every pixel overfits."""
     reward_scale: NonNegativeFloat = 1.0
     """Weight of the reward head's loss. It does not scale the rewards."""
     continue_scale: NonNegativeFloat = 1.0

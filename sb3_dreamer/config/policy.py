@@ -79,7 +79,7 @@ class PolicySettings(Group):
     """Images are averaged down by this factor before the networks, if at least 32 pixels a side remain."""
     salience_grid: Annotated[NonNegativeInt, FIXED] = 0
     """The side of coarse maps of where an image differs from the mean image. They are encoded and reconstructed with
-    it, which keeps small objects in the state. 0 is off."""
+    it, which keeps small objects in the state. Without `standardize`, mid-grey stands for that mean. 0 is off."""
     encoder_kernels: Annotated[tuple[PositiveInt, ...], FIXED] = (4, 4, 4, 4)
     """The kernel of each convolution in a `strided` or `grid` encoder."""
     decoder_kernels: Annotated[tuple[IntAboveOne, ...], FIXED] = (5, 5, 6, 6)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sb3_dreamer.behavior.actor import Actor, action_noise, uniform_action, with_task
-from sb3_dreamer.behavior.continuous import BoundedNormal, Discretized, Normal
+from sb3_dreamer.behavior.continuous import BoundedNormal, Discretized, Normal, StretchedNormal
 from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.config.validation import IntAboveOne, PositiveFloat, PositiveInt
 from sb3_dreamer.exploration.empowerment import Empowerment, legal_rollout
@@ -97,7 +97,7 @@ class LearnedSource(Variational):
         if kind is Discretized:
             return 0.0
         log_density = torch.full_like(numbers, -math.log(interval))
-        if kind in (BoundedNormal, Normal):
+        if kind in (BoundedNormal, Normal, StretchedNormal):
             # These draw beyond the bounds, so the outer intervals give half of their mass to an exponential tail.
             beyond = (numbers.abs() - 1) / interval
             log_density = log_density - (beyond > -1) * math.log(2) - beyond.clamp(min=0)

@@ -46,6 +46,7 @@ _SETTINGS_1: Data = {
     "model_kwargs": {
         "memory_steps": 1,
         "memory_scale": 0.0,
+        "image_warmup": 0,
         "shared_noise": 0,
         "recurrent_decay": 0.0,
         "overfit_decay": 0.0,

@@ -93,9 +93,11 @@ class WorldModel(nn.Module):
         self.skips_continue_head = False
         """The learner sets this while `centering` would mask that head's output anyway."""
         self.overfitting = Overfitting(model.overfit_decay) if model.overfit_decay else None
-        self.memory = Memory(sizes, model.deter) if model.memory_scale else None
         choice = settings.representation
         representation = REPRESENTATIONS[choice] if isinstance(choice, str) else choice
+        # The other representations exist to leave distractors out of the state, and the memory would bring them in.
+        remembers = model.memory_scale and issubclass(representation, Reconstruction)
+        self.memory = Memory(sizes, model.deter) if remembers else None
         self.representation: Representation = representation(sizes, settings, **settings.representation_kwargs)
 
     def step(

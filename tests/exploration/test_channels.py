@@ -135,7 +135,9 @@ def test_a_continuous_action_carries_at_most_its_bins(name, effect, nats):
     assert 0.85 * nats - 0.03 < found < nats + 0.03
 
 
-@pytest.mark.parametrize("distribution", ["bounded_normal", "truncated_normal", "squashed_normal", "discretized"])
+@pytest.mark.parametrize(
+    "distribution", ["bounded_normal", "truncated_normal", "squashed_normal", "stretched_normal", "discretized"]
+)
 def test_a_reused_actor_finds_nothing_where_actions_do_nothing(distribution):
     policy = {"action_distribution": distribution}
     found = estimate("empow_step_action", Channel(ActionSpec(1), [0]), policy=policy, reuse_actor=True)

@@ -34,3 +34,7 @@ def test_a_frozen_model_keeps_its_statistics():
     assert (before != 0.1).all()
     model.freeze("posterior")
     assert torch.equal(model.learn(20).policy.agent.world.memory.size, before)
+
+
+def test_a_representation_that_leaves_distractors_out_gets_no_memory_loss():
+    assert tiny(representation="inverse").policy.agent.world.memory is None

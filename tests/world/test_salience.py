@@ -1,8 +1,11 @@
+import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
 from sb3_dreamer.world.salience import Salience
 from sb3_dreamer.world.specs import ObservationSpec
+from tests.support import Samples, runtime, tiny
 
 SALIENCE = Salience({"image": ObservationSpec("image", (32, 48, 3))}, 4)
 
@@ -29,3 +32,17 @@ def test_maps_differ_more_the_further_an_object_has_moved():
 
 def test_faint_noise_in_an_empty_channel_is_not_magnified():
     assert (maps((0, 20, 2, 1, 0.05)) - maps()).norm() < 0.1 * (maps((0, 20, 2, 1, 10)) - maps()).norm()
+
+
+@pytest.mark.parametrize("steps", [20, 60])
+def test_the_images_weight_rises_with_the_updates_and_no_other_weight_does(steps):
+    space = spaces.Dict(image=spaces.Box(0, 255, (16, 16, 3), np.uint8), x=spaces.Box(-1, 1, (2,)))
+    model = tiny(Samples(space), model_kwargs={"image_warmup": 10}, compile=False).learn(steps)
+    world, batch = model.policy.agent.world, model.learner.batch(model.replay_buffer.sample(2))
+    observed = world.observe(batch, runtime())
+    inputs = {key: x.flatten(0, 1) for key, x in observed.inputs.items()}
+    whole = world.representation.decoder.errors(observed.feature.flatten(0, 1), inputs)
+    losses = world.representation.losses(observed, runtime())
+    share = min(1, (model._n_updates + 1) / 10)
+    torch.testing.assert_close(losses["decode_image"].flatten(), share * whole["image"])
+    torch.testing.assert_close(losses["decode_x"].flatten(), whole["x"])
