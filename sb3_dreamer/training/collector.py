@@ -194,6 +194,7 @@ class Collector:
         action = policy.apply_action_masks(self._with_noise(action, state[1], acting, starts), legal, self.draws)
         if acting.repeats is not None:
             action = acting.repeats.avoided(stored, action, lambda env: self._candidates(legal, env))
+        action = action.clip(-1, 1)  # As the environment gets it.
         self.state = feature, action
         return stored_state(policy, feature), action
 
