@@ -244,11 +244,14 @@ def test_termination_is_avoided_and_truncation_is_not(terminates, best):
 
 
 @pytest.mark.parametrize(
-    ("exploration", "solved"),
-    [("disag", True), pytest.param("greedy", False, marks=pytest.mark.long)],
+    ("changes", "solved"),
+    [
+        ({"exploration": "disag"}, True),
+        pytest.param({"schedule_kwargs": {"search_after": 0}}, False, marks=pytest.mark.long),
+    ],
 )
-def test_only_disagreement_opens_the_lock(exploration, solved):
-    assert learns(Lock, 1, within=10_000, exploration=exploration) == solved
+def test_disagreement_opens_the_lock_and_the_task_actor_alone_does_not(changes, solved):
+    assert learns(Lock, 1, within=10_000, **changes) == solved
 
 
 @pytest.mark.parametrize(
