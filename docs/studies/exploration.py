@@ -5,14 +5,12 @@ import argparse
 from docs.studies.records import record
 from sb3_dreamer.benchmarks.scores import score
 
-PUBLISHED = {"target": "stoch", "distill": False}
+DISTILLED = {"target": "deter", "distill": True}
 AUTO = {"task_weight": "auto"}
 VARIANTS = {
     "greedy": {},
     "auto": {"exploration": "disag", "exploration_kwargs": AUTO},
-    "auto-published": {"exploration": "disag", "exploration_kwargs": AUTO | PUBLISHED},
-    "reward-free": {"exploration": "disag"},
-    "reward-free-published": {"exploration": "disag", "exploration_kwargs": PUBLISHED},
+    "auto-distilled": {"exploration": "disag", "exploration_kwargs": AUTO | DISTILLED},
 }
 
 if __name__ == "__main__":

@@ -11,6 +11,11 @@ from sb3_dreamer.queries.pictures import heat_maps
 from tests.exploration import grids
 
 YARD_UPDATES, MAZE_STEPS = 1500, 6000
+MAZE_VARIANTS = {
+    "random": {"train_ratio": 0},
+    "prediction_error": {"exploration": PredictionError},
+    "distilled": {"exploration": "disag", "exploration_kwargs": {"target": "deter", "distill": True}},
+}
 
 
 def yard(name: str, seed: int) -> dict:
@@ -24,9 +29,8 @@ def yard(name: str, seed: int) -> dict:
 
 
 def maze(name: str, seed: int) -> dict:
-    env, explorer = grids.Grid(grids.MAZE, 100), PredictionError if name == "prediction_error" else name
-    untrained = {"train_ratio": 0} if name == "random" else {}
-    Dreamer("MlpPolicy", env, exploration=explorer, seed=seed, compile=False, **untrained).learn(MAZE_STEPS)
+    env, arguments = grids.Grid(grids.MAZE, 100), {"exploration": name} | MAZE_VARIANTS.get(name, {})
+    Dreamer("MlpPolicy", env, seed=seed, **arguments).learn(MAZE_STEPS)
     at_tv = sum(env.visits[cell] for cell in env.of_kind("n")) / MAZE_STEPS
     return {"cells": sum(map(bool, env.visits.values())), "at_tv": round(at_tv, 3), "visits": list(env.visits.values())}
 

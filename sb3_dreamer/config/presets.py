@@ -103,9 +103,7 @@ _FAST: recipes.Layers = {
     "long": {"gamma": 0.995},
     "tabular": {"model_kwargs": {"latent": "auto"}},
     "explorer": {"schedule_kwargs": {"task_every": 3}},
-    # The next deterministic state holds no noise that the members could overfit to.
-    "disag": _explorer(0.3, members=5, layers=2, target="deter", distill=True),
-    "disag_noise": _explorer(0.3, members=5, layers=2),
+    **dict.fromkeys(("disag", "disag_noise"), _explorer(0.3, members=5, layers=2)),
     "disag_info": _explorer(0.3, members=5, layers=2, samples=5, relative=True),
     **dict.fromkeys(("empow_step", "empow_open", "empow_state"), _explorer(0.1, resolution=0.25)),
     "separation": {

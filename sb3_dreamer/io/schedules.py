@@ -1,5 +1,6 @@
 """Learning-rate schedules as data."""
 
+import builtins
 import io
 import pickle
 import types
@@ -66,7 +67,9 @@ def _copy(schedule: Schedule) -> Schedule:
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
-            if not isinstance(value, _SHARED) and not type(value).__module__.startswith("sb3_dreamer."):
+            # A callback's `globals` hold the builtins, where C extensions keep objects that cannot be pickled.
+            is_shared = isinstance(value, _SHARED) or value is vars(builtins)
+            if not is_shared and not type(value).__module__.startswith("sb3_dreamer."):
                 return None
             shared.append(value)
             return len(shared) - 1

@@ -19,6 +19,7 @@ SEEN, NO_ID = spaces.Box(0, np.inf, (1,)), "0" * 22
 
 def read(data, discrete=False, seen=SEEN):
     policy = SimpleNamespace(
+        settings=SimpleNamespace(cost_limit=None),
         observation_codec=ObservationCodec(seen, observation_specs(seen, {})),
         action_codec=ActionCodec(spaces.Discrete(3) if discrete else spaces.Box(0, 4, (3,))),
     )

@@ -1,5 +1,6 @@
 """Saving samples a copy of the learning rate's schedule, and leaves the user's own as it is."""
 
+import datetime
 import functools
 import io
 import itertools
@@ -44,7 +45,8 @@ class Owner(BaseCallback):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", ["global", "closure", "partial", "method"])
-def test_a_schedule_with_state_is_saved_and_not_advanced(kind):
+def test_a_schedule_with_state_is_saved_and_not_advanced(kind, monkeypatch):
+    monkeypatch.setattr("builtins.__internals_of_an_extension__", datetime.datetime_CAPI, raising=False)
     owner, partial = Owner(), functools.partial(step_down, [1.0])
     schedule = {"global": with_a_global, "closure": with_a_closure(), "partial": partial, "method": owner.rate}[kind]
     tiny(learning_rate=schedule).learn(100, owner).save(file := io.BytesIO())

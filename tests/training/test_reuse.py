@@ -14,7 +14,7 @@ from tests.support import DISAG_IN_STEP, Samples, changed, tiny, training_state
 
 # A piece of the name of every weight in each part, and of none outside it.
 PARTS = {
-    "posterior": ("world.inputs", "world.encoder", "rssm.cell", "rssm.posterior"),
+    "posterior": ("world.inputs", "world.encoder", "world.memory", "rssm.cell", "rssm.posterior"),
     "prior": ("rssm.priors", "rssm.shared_posterior"),
     "decoder": ("world.representation",),
     "heads": ("reward_head", "reward_output", "continue_head", "centering"),
