@@ -101,7 +101,8 @@ def test_a_run_with_workers_ends_with_a_checkpoint_and_leaves_no_process(tmp_pat
 @posix
 @pytest.mark.medium
 def test_seeds_stop_together_and_resume_and_each_is_the_run_of_its_seed(tmp_path, capsys):
-    stopping = command(tmp_path, "env_kwargs=dict(at=13, group=True)", "--seeds", "1", "2", "--jobs=1")
+    stopping = command(tmp_path, "env_kwargs=dict(at=13, group=True)", "eval_env_kwargs.at=None")
+    stopping += ["--seeds", "1", "2", "--jobs=1"]
     assert in_a_group_of_its_own(stopping)[0] == 143
     assert ([path.name for path in tmp_path.iterdir()], steps(tmp_path / "seed-1")) == (["seed-1"], 13)
     (tmp_path / "seed-0").mkdir()
