@@ -182,8 +182,7 @@ def _predict(
     rows, shape, codec = feature.flatten(0, 1), feature.shape[:2], policy.observation_codec
     at_once = _ROWS_AT_ONCE if rows.is_cpu else len(rows)
     reward, discount = (torch.cat(x).view(shape) for x in zip(*map(world.predict, rows.split(at_once)), strict=True))
-    # As `terminal_probability`, without a second pass through the continue head.
-    chance = (1 - discount / max(world.gamma, 1e-6)).clamp(0, 1)
+    chance = world.discount_to_terminal_probability(discount)
     last, after_end = find_ends(chance, draws)
     cost, decoded = None, {}
     if world.cost_head is not None:

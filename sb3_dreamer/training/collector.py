@@ -176,7 +176,9 @@ class Collector:
             raise _not_stored(error, timestep + count) from None
         if not self.policy.settings.model_kwargs.continue_head and terminal.any():
             warn(_UNSEEN_ENDS)
-        steps = Steps(stored, starts, packed, action, arrival, reward, done, terminal, None, legal, infos, cost)
+        steps = Steps(
+            stored, starts, packed, action, arrival, reward, done, terminal, action_masks=legal, infos=infos, cost=cost
+        )
         idle = np.array([info.get(ONLY_RESET, False) for info in infos], bool)
         steps = steps.of(np.flatnonzero(~idle)) if np.count_nonzero(idle) else steps
         return Collected(actions, new_obs, rewards, done, infos, steps, done | idle, given_rewards)

@@ -170,7 +170,11 @@ class WorldModel(nn.Module):
 
     def terminal_probability(self, feature: Tensor) -> Tensor:
         """The chance that each state is terminal."""
-        return (1 - self._discount(feature) / max(self.gamma, 1e-6)).clamp(0, 1)
+        return self.discount_to_terminal_probability(self._discount(feature))
+
+    def discount_to_terminal_probability(self, discount: Tensor) -> Tensor:
+        """For discounts that `predict` gave, which saves a second pass through the continue head."""
+        return (1 - discount / max(self.gamma, 1e-6)).clamp(0, 1)
 
     def legal(self, feature: Tensor) -> Tensor | None:
         """The discrete actions that are likely to be legal in each state, and at least one. None if all always are."""
