@@ -173,9 +173,9 @@ def test_a_runs_best_model_keeps_the_limit_also_after_resuming(tmp_path, monkeyp
 
 
 def test_imagine_and_a_dream_predict_a_constant_cost():
-    model = tiny(Toll(1, unit=7.0), cost_limit=9, train_ratio=0, learning_rate=0.03).learn(40)
+    model = tiny(Toll(1, unit=7.0), cost_limit=9, train_ratio=0, learning_rate=0.01).learn(40)
     model.freeze("behavior")
-    model.train(80)
+    model.train(300)
     assert model.imagine([np.zeros(1)], [np.zeros(1)]).cost == pytest.approx([7], rel=0.1)
     (dream := model.dream_env(8)).reset()
     assert tiny(Toll()).imagine([np.zeros(1)], [np.zeros(1)]).cost is None
