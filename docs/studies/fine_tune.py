@@ -11,7 +11,7 @@ from docs.studies.records import record
 from sb3_dreamer import Dreamer, make_env
 from sb3_dreamer.benchmarks.evaluation import model_returns
 
-STEPS, TUNING_STEPS, FRESH_STEPS = 20_000, 10_000, 6000
+STEPS, TUNING_STEPS = 20_000, 12_000
 HEAVIER, EPISODES = 1.3, 3
 
 
@@ -54,5 +54,7 @@ if __name__ == "__main__":
         record("fine_tune", f"old model, seed {seed}", {"old_body": goal, "heavier_body": score(source, HEAVIER)})
         Dreamer.load(path, cheetah(HEAVIER), new_run=True).learn(TUNING_STEPS, tuned := UntilReturn(goal, 500))
         record("fine_tune", f"fine-tuned, seed {seed}", tuned.curve)
-        Dreamer("MlpPolicy", cheetah(HEAVIER), seed=seed).learn(FRESH_STEPS, fresh := UntilReturn(goal, 2000))
+        # Whether a fresh model needs three times the steps is known once it has had them.
+        fresh_steps = 3 * tuned.num_timesteps
+        Dreamer("MlpPolicy", cheetah(HEAVIER), seed=seed).learn(fresh_steps, fresh := UntilReturn(goal, 1500))
         record("fine_tune", f"fresh, seed {seed}", fresh.curve)

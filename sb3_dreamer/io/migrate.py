@@ -125,7 +125,7 @@ def model(data: Data, members: Collection[str]) -> Data:
     settings, attributes, replaced = dict(data["settings"]), dict(data["attributes"]), []
     trainer = {name: attributes.pop(f"_{name}", start) for name, start in _COUNTERS_1.items()}
     # One record now holds the turns of the search too, and the regression starts again with each turn.
-    turns = trainer["turns"] | {"wanted": trainer.pop("search").get("wanted"), "products": None}
+    turns = trainer["turns"] | {"finds_left": trainer.pop("search").get("wanted"), "products": None}
     trainer |= {"turns": turns, "repeats": {}}
     for group, key, value, uses_it in REPLACED_1:
         if settings["preset"] == "fast" and settings[group][key] != value and uses_it(data):

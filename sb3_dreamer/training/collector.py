@@ -194,9 +194,9 @@ class Collector:
             state = policy.initial_state(len(starts))
         feature, action = policy.step(observation, state, starts, self.draws, acting.explore, legal=legal)
         action = policy.apply_action_masks(self._with_noise(action, state[1], acting, starts), legal, self.draws)
+        action = action.clip(-1, 1)  # As the environment gets it, and as the repeats are counted.
         if acting.repeats is not None:
-            action = acting.repeats.avoided(stored, action, lambda env: self._candidates(legal, env))
-        action = action.clip(-1, 1)  # As the environment gets it.
+            action = acting.repeats.replace_repeated(stored, action, lambda env: self._candidates(legal, env))
         self.state = feature, action
         return stored_state(policy, feature), action
 

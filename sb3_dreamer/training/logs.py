@@ -43,7 +43,7 @@ def record_rollouts(model: BaseAlgorithm, trainer: Trainer) -> None:
         collector = exploration_name(trainer.settings.exploration) if trainer.exploring else "task"
         record("rollout/collector", collector, exclude="tensorboard")
         record("rollout/exploring", int(trainer.exploring))
-    if trainer.may_search and trainer.turns.wanted:
+    if trainer.may_search and trainer.turns.finds_left:
         record("rollout/searching", int(trainer.searching))
     if trainer.takes_turns:
         record("rollout/explorer_share", trainer.turns.share)

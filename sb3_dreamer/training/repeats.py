@@ -39,7 +39,9 @@ class Repeats:
             if steps.done[row]:
                 seen.clear()
 
-    def avoided(self, observation: Arrays, action: np.ndarray, draw: Callable[[int], np.ndarray]) -> np.ndarray:
+    def replace_repeated(
+        self, observation: Arrays, action: np.ndarray, draw: Callable[[int], np.ndarray]
+    ) -> np.ndarray:
         """The (N, A) actions, of which one that led nowhere new gives way to a random one that did so less often.
 
         `draw` gives the random candidates for the environment with this number.

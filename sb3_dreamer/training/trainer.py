@@ -200,7 +200,7 @@ class Trainer:
         else:
             self.repeats.counts.clear()
         shortest = self.settings.schedule_kwargs.search_after if self.may_search else 0
-        if self.takes_turns or (shortest and self.turns.wanted != 0):
+        if self.takes_turns or (shortest and self.turns.finds_left != 0):
             self.turns.take(steps, self.learner.agent.sizes.action.continuous, shortest, self.takes_turns)
 
     def catch_up(

@@ -30,7 +30,7 @@ class Turns:
     whenever the task's actor does as well as the explorer's best recent turn, and doubles when it does not.
     """
 
-    wanted: int | None = None
+    finds_left: int | None = None
     """How many more turns must find a reward before the search ends for good, or None before the first step."""
     stalled: bool = False
     """Whether the search goes on, and the latest turn of an actor found no reward."""
@@ -51,13 +51,13 @@ class Turns:
     """The present turn's sums of squares and products, for regressing the reward on the action."""
 
     def end_search(self) -> None:
-        self.wanted, self.stalled, self.searching = 0, False, False
+        self.finds_left, self.stalled, self.searching = 0, False, False
 
     def end_search_if_prepared(self, actor: Actor, buffer: SequenceReplayBuffer) -> None:
         """Before the first step. A policy that was learned in another way may find no reward because it never errs."""
         # Biases start at zero. Unlike a count of updates, they also show weights that were copied from another model.
         biases = (parameter for name, parameter in actor.named_parameters() if name.endswith("bias"))
-        if self.wanted is None and (any(bias.any() for bias in biases) or shows_reward(buffer, actor)):
+        if self.finds_left is None and (any(bias.any() for bias in biases) or shows_reward(buffer, actor)):
             self.end_search()
 
     def take(self, steps: Steps, continuous: int, shortest: int, shared: bool) -> None:
@@ -65,7 +65,7 @@ class Turns:
 
         A turn has at least `shortest` steps of all environments, and 0 means no search. `shared` is `"auto"`.
         """
-        self.wanted = _FINDS if self.wanted is None else self.wanted
+        self.finds_left = _FINDS if self.finds_left is None else self.finds_left
         # A best action is something for the task's actor to learn, but no reason for an explorer to give way.
         products = add_products(self.products, steps.action, steps.reward, steps.terminal, continuous, directed=shared)
         self.products = products
@@ -82,8 +82,8 @@ class Turns:
             self._compare(self.total / max(self.episodes, 1))
         if shared and found:
             self.share = min(self.share, _MOST_SHARE)
-        self.wanted = max((self.wanted or 0) - found, 0)
-        self.stalled = may_search and self.wanted > 0 and (self.stalled if self.searching else not found)
+        self.finds_left = max((self.finds_left or 0) - found, 0)
+        self.stalled = may_search and self.finds_left > 0 and (self.stalled if self.searching else not found)
         self.searching = self.stalled and not self.searching
         if shared and not self.searching:
             self.credit += self.share

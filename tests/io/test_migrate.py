@@ -85,7 +85,7 @@ def test_the_continue_head_keeps_the_discount_that_it_has_learned(learns, learne
 @pytest.mark.parametrize("wanted", [0, 2])
 def test_a_search_that_has_ended_stays_so(wanted):
     file = edited(SECOND, lambda data: data["attributes"]["_search"].update(wanted=wanted, products=to_data(np.eye(5))))
-    assert Dreamer.load(file, device="cpu").trainer.turns.wanted == wanted
+    assert Dreamer.load(file, device="cpu").trainer.turns.finds_left == wanted
 
 
 def test_a_replaced_setting_is_named_unless_it_is_given_or_has_no_effect():

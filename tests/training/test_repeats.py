@@ -39,10 +39,10 @@ class MaskedLock(Lock):
 
 
 def stubborn(env, **arguments):
-    """A model whose actors always choose action 0."""
+    """A model whose actors always choose action 0, or a number beyond the upper bound."""
     model = tiny(env, **{"exploration": "disag", "train_ratio": 0} | arguments)
     for name, parameter in model.policy.agent.named_parameters():
-        if name.endswith("logits.0.bias"):
+        if name.endswith(("logits.0.bias", "continuous.mean.bias")):
             parameter.data[0] = 100
     return model
 
@@ -69,10 +69,17 @@ def test_an_explorer_of_novelty_needs_at_most_one_try_of_each_action(arguments, 
 @pytest.mark.parametrize("pays", [False, True])
 def test_the_task_actor_is_overruled_only_after_a_turn_without_a_reward(pays):
     model = stubborn(env := Lock(pays), exploration="greedy", schedule_kwargs={"search_after": LENGTH})
-    model.trainer.turns.wanted = 10  # Its biases would pass for those of a trained actor.
+    model.trainer.turns.finds_left = 10  # Its biases would pass for those of a trained actor.
     model.learn(3 * LENGTH)
     assert env.reached[0] == 0
     assert env.reached[1:] == [0, 0] if pays else min(env.reached[1:]) >= LENGTH // 4
+
+
+def test_an_action_beyond_the_bound_counts_as_the_bound():
+    lock, box = Lock(), spaces.Box(-1, 1, (1,))
+    env = gym.wrappers.TransformAction(lock, lambda action: 1 + lock.place % 2 if action[0] < 1 else 0, box)
+    stubborn(env).learn(3 * LENGTH)
+    assert lock.reached == [LENGTH // 2] * 3
 
 
 def test_each_environment_has_its_own_counts_and_masks_whatever_normalises_it():
