@@ -1,7 +1,6 @@
 """Times and memory."""
 
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -33,11 +32,3 @@ def median_ms(seconds: float, **functions: Callable[[], Any]) -> dict[str, float
 
 def resident_mb() -> float:
     return psutil.Process().memory_info().rss / 1e6
-
-
-def peak_mb() -> float:
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset / 1e6
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6

@@ -1,17 +1,19 @@
 """Learning curves of Dreamer and of SB3's own algorithms, each at its defaults."""
 
+import statistics
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation, TransformObservation
+from rich.table import Table
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_dreamer.benchmarks.clock import now, resident_mb
+from sb3_dreamer.benchmarks.clock import now
 from sb3_dreamer.benchmarks.evaluation import make_task, model_returns
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
@@ -48,6 +50,15 @@ def curve(
     return evaluations.points
 
 
+def table(task: str, names: list[str], runs: list[dict[str, Any]]) -> Table:
+    shown = Table("steps", *(x for name in names for x in (name, "seconds")), title=task, caption="medians of seeds")
+    by_name = [[run["points"] for run in runs if (run["task"], run["algorithm"]) == (task, name)] for name in names]
+    for i, point in enumerate(by_name[0][0]):
+        cells = (statistics.median(c[i][key] for c in curves) for curves in by_name for key in ("return", "seconds"))
+        shown.add_row(f"{point['steps']:,}", *(f"{x:.4g}" for x in cells))
+    return shown
+
+
 def _as_vector(env: gym.Env) -> gym.Env:
     """SB3 would take a small grid of bytes for a photograph, and divide it by 255. It has no use for text."""
     space = env.observation_space
@@ -66,8 +77,7 @@ class _Evaluations(BaseCallback):
     def _on_step(self) -> bool:
         if self.num_timesteps % self.every == 0 or self.num_timesteps == self.steps:
             seconds = now() - self.start
-            returns = model_returns(self.model, self.envs)
-            point = {"steps": self.num_timesteps, "seconds": round(seconds, 1), "return": float(returns.mean())}
-            self.points.append(point | {"memory_mb": round(resident_mb())})
+            mean = float(model_returns(self.model, self.envs).mean())
+            self.points.append({"steps": self.num_timesteps, "seconds": round(seconds, 1), "return": mean})
             self.start = now() - seconds
         return self.num_timesteps < self.steps

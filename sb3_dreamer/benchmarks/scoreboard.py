@@ -3,14 +3,13 @@
 import hashlib
 import json
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from rich.markup import escape
 from rich.table import Column, Table
-from scipy import stats
 
 from sb3_dreamer.benchmarks import learning, scores
 from sb3_dreamer.benchmarks.suites import Trial
@@ -18,8 +17,6 @@ from sb3_dreamer.io.files import replacing
 from sb3_dreamer.utils.version import __version__
 
 _EVALUATIONS = 5
-# With fewer seeds, an interval of their mean would be far wider than their range, or would not hold.
-_SEEDS_FOR_INTERVAL = 5
 
 
 class Job(NamedTuple):
@@ -29,6 +26,10 @@ class Job(NamedTuple):
     """What the table calls these arguments."""
     arguments: dict[str, Any]
     """For `Dreamer`."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.trial.name}, {self.variant}, seed {self.seed}"
 
     def file(self, folder: Path) -> Path:
         trial = self.trial
@@ -50,64 +51,47 @@ def run(job: Job, folder: Path) -> None:
     record = {"pixels": pixels, "runs": [{"algorithm": job.variant, "task": task, "seed": job.seed, "points": points}]}
     with replacing(job.file(folder)) as file:
         file.write(json.dumps(record).encode() + b"\n")
+    print(f"{job.name}: {outcome(job, folder):.4g}", flush=True)
 
 
-def curve(job: Job, folder: Path) -> list[dict[str, float]]:
-    return json.loads(job.file(folder).read_bytes())["runs"][0]["points"]
-
-
-def spread(returns: Sequence[float]) -> str:
-    """Every seed's return or, from five seeds on, the 95% interval of their mean by Student's t."""
-    if len(returns) < _SEEDS_FOR_INTERVAL:
-        return "; ".join(f"{x:.4g}" for x in returns)
-    half = stats.t.ppf(0.975, len(returns) - 1) * stats.sem(returns)
-    return f"mean {statistics.mean(returns):.4g} ± {half:.2g}"
-
-
-def held(returns: Sequence[float]) -> bool:
-    """Whether the last evaluation is within a tenth of the best one."""
-    return returns[-1] >= max(returns) - 0.1 * abs(max(returns))
+def outcome(job: Job, folder: Path) -> float:
+    """The last policy's score or, in a suite that has none, its return."""
+    last = json.loads(job.file(folder).read_bytes())["runs"][0]["points"][-1]
+    return last["score" if job.trial.kind else "return"]
 
 
 def table(jobs: Sequence[Job], folder: Path) -> Table:
-    groups: dict[tuple[Trial, str], list[list[dict[str, float]]]] = {}
-    for job in jobs:
-        groups.setdefault((job.trial, job.variant), []).append(curve(job, folder))
-    caption = "The last policy's return. A run held if that is within 10% of its best evaluation."
-    headers = "task", "steps", "settings", "median", "seeds", "held", "minutes", "compare"
-    board = Table(*(Column(header, overflow="fold") for header in headers), caption=caption)
-    for (trial, variant), curves in groups.items():
-        last = [points[-1]["return"] for points in curves]
-        kept = sum(held([point["return"] for point in points]) for points in curves)
-        minutes = statistics.median(points[-1]["seconds"] for points in curves) / 60
-        figures = f"{statistics.median(last):.4g}", spread(last), f"{kept} of {len(curves)}", f"{minutes:.1f}"
-        board.add_row(trial.name, f"{trial.steps:,}", escape(variant), *figures, _others(trial, trial.published()))
-    return board
-
-
-def score_table(jobs: Sequence[Job], folder: Path) -> Table:
-    """For the wide suite: a column for each variant, and a row for each task, each kind, their mean and the worst."""
+    """A column for each variant, and a row for each task. Scores are also summed up by kind."""
     variants: dict[str, dict[Trial, list[float]]] = {}
     for job in jobs:
-        variants.setdefault(job.variant, {}).setdefault(job.trial, []).append(curve(job, folder)[-1]["score"])
-    caption = "The last policy's score: the median (each seed). Random actions score 0, and the reference 1."
+        variants.setdefault(job.variant, {}).setdefault(job.trial, []).append(outcome(job, folder))
+    scored = bool(jobs[0].trial.kind)
+    figure, form = ("score, from 0 for random actions to 1 for the reference", ".2f") if scored else ("return", ".4g")
     headers = "task", "steps", *map(escape, variants)
+    caption = f"The last policy's {figure}: the median (each seed)."
     board = Table(*(Column(header, overflow="fold") for header in headers), caption=caption)
     for trial in variants[jobs[0].variant]:
         seeds = [variant[trial] for variant in variants.values()]
-        cells = (f"{statistics.median(x):.2f} ({'; '.join(f'{score:.2f}' for score in x)})" for x in seeds)
-        board.add_row(trial.task, f"{trial.steps:,}", *cells)
+        cells = (f"{statistics.median(x):{form}} ({'; '.join(format(value, form) for value in x)})" for x in seeds)
+        others = [] if scored else [_others(trial)]
+        board.add_row(trial.task if scored else trial.name, f"{trial.steps:,}", *cells, *others)
+    if scored:
+        _add_kinds(board, [scores.by_kind(variant) for variant in variants.values()])
+    return board
+
+
+def _add_kinds(board: Table, kinds: list[dict[str, float]]) -> None:
     board.add_section()
-    kinds = [scores.by_kind(variant) for variant in variants.values()]
     for kind in kinds[0]:
         board.add_row(kind, "", *(f"{x[kind]:.2f}" for x in kinds))
     board.add_section()
     board.add_row("mean", "", *(f"{statistics.mean(x.values()):.2f}" for x in kinds))
     board.add_row("worst kind", "", *(f"{min(x.values()):.2f} ({min(x, key=x.__getitem__)})" for x in kinds))
-    return board
 
 
-def _others(trial: Trial, published: Mapping[str, float]) -> str:
+def _others(trial: Trial) -> str:
+    """The published returns of DreamerV3 and of the best method, and the optimum, where they are known."""
+    published = trial.published()
     shown = {"DreamerV3", max(published, key=published.__getitem__, default="")}
     known = {method: score for method, score in published.items() if method in shown}
     return ", ".join(f"{name} {x:.4g}" for name, x in (known | {"optimum": trial.optimum}).items() if x is not None)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sb3_dreamer.benchmarks import exploration, tasks, wide  # noqa: F401  (registers them)
+from sb3_dreamer.config.validation import suggestion
 
 
 class Trial(NamedTuple):
@@ -112,3 +113,11 @@ SUITES = {
         *_control("ball_in_cup-catch walker-stand", 25_000),
     ],
 }
+
+
+def trials_of(suite: str, names: list[str] | None) -> list[Trial]:
+    """Those with these ids or kinds, or all."""
+    known = {name for trial in SUITES[suite] for name in (trial.task, trial.kind) if name}
+    if unknown := [name for name in names or () if name not in known]:
+        raise ValueError(f"The suite {suite} has no task {unknown[0]}. {suggestion(unknown[0], known)}")
+    return [trial for trial in SUITES[suite] if names is None or trial.task in names or trial.kind in names]

@@ -1,19 +1,22 @@
-"""The speed of updating, collecting and acting, on environments that take no time."""
+"""The speed of updating, acting and sampling, on environments that take no time."""
 
 import functools
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
-import torch
 from gymnasium import spaces
-from stable_baselines3 import SAC
+from rich.table import Column, Table
 
-from sb3_dreamer.arguments import resolve
-from sb3_dreamer.benchmarks.clock import median_ms, now, peak_mb
-from sb3_dreamer.benchmarks.stages import matmul_gflops, stage_ms, update_gflop
+from sb3_dreamer.benchmarks.clock import median_ms, now
 from sb3_dreamer.dreamer import Dreamer
+from sb3_dreamer.envs import make_env
 from sb3_dreamer.exploration import EXPLORATIONS, Explorer
+from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 
 VECTOR, IMAGE = spaces.Box(-1, 1, (24,)), spaces.Box(0, 255, (64, 64, 3), np.uint8)
 WORKLOADS: dict[str, tuple[spaces.Box, dict[str, Any]]] = {
@@ -24,7 +27,8 @@ WORKLOADS: dict[str, tuple[spaces.Box, dict[str, Any]]] = {
     "fast-pixels": (IMAGE, {}),
 }
 EXPLORERS = [name for name, kind in EXPLORATIONS.items() if issubclass(kind, Explorer)]
-_STEPS, _COLLECTED = 500, 50
+_STEPS, _ENVS = 500, 16
+_STAGES = {"_batch_gradients": "gradients_ms", "_imagination_gradients": "imagination_ms"}
 
 
 class Noise(gym.Env):
@@ -49,48 +53,36 @@ def _warm_up(model: Dreamer) -> int:
 
 def measure(name: str, seconds: float, options: dict[str, Any]) -> dict[str, Any]:
     space, arguments = WORKLOADS[name]
-    env = Noise(space)
-    settings = resolve(arguments, {"continuous"})
-    updates_per_step = settings.train_ratio / (settings.batch_size * settings.batch_length)
-    model = Dreamer("MlpPolicy", env, train_ratio=0, seed=0, **arguments, **options)
-    learner, buffer = model.learner, model.replay_buffer
+    model = Dreamer("MlpPolicy", Noise(space), train_ratio=0, seed=0, **arguments, **options).learn(_STEPS)
     start = now()
-    model.learn(_STEPS).train(warm_up := _warm_up(model))
+    model.train(warm_up := _warm_up(model))
     first_updates = now() - start
-
     update = median_ms(seconds, update=lambda: model.train(1))["update"]
-    memory = {"peak_mb": peak_mb()}
-    if model.device.type == "cuda":
-        memory["peak_gpu_mb"] = torch.cuda.max_memory_allocated(model.device) / 1e6
-    windows = buffer.sample(model.batch_size)
-    batch = learner.batch(windows)
-    states = learner.apply(learner.gradients(batch, learner.update_spec(False)))[1] or {}
-
-    def replay() -> None:
-        learner.batch(buffer.sample(model.batch_size))
-        buffer.refresh(windows.rows, states)
-
-    times = median_ms(
-        seconds / 5,
-        replay=replay,
-        collect=lambda: model.learn(_COLLECTED, reset_num_timesteps=False),
-    )
-    collect = times["collect"] / _COLLECTED
-    gflop, rate = update_gflop(learner, batch), matmul_gflops(model.device, learner.precision.dtype, seconds / 10)
+    state = model.predict(observation := space.sample())[1]
     return {
-        "parameters": learner.optimizers.parameter_count,
-        "precision": str(learner.precision.dtype).removeprefix("torch."),
-        "compile_s": max(0, first_updates - (warm_up * update + _STEPS * collect) / 1000),
+        "parameters": model.learner.optimizers.parameter_count,
+        "precision": str(model.learner.precision.dtype).removeprefix("torch."),
+        "compile_s": max(0.0, first_updates - warm_up * update / 1000),
         "update_ms": update,
-        "stage_ms": {"replay": times["replay"], **stage_ms(model, seconds / 2)},
-        "update_gflop": gflop,
-        "matmul_gflops": rate,
-        "matmul_share": 1000 * gflop / update / rate,
-        "collect_ms": collect,
-        "overhead_share": (collect + updates_per_step * times["replay"]) / (collect + updates_per_step * update),
-        **_predict_ms(model, env, seconds / 5),
-        **memory,
+        **stage_ms(model, seconds / 2),
+        **median_ms(seconds / 5, predict_ms=lambda: model.predict(observation, state, deterministic=True)),
     }
+
+
+def stage_ms(model: Dreamer, seconds: float) -> dict[str, float]:
+    """The passes of an update in one process. Unless it is pipelined, imagination is part of the gradients."""
+    run, rounds = model.learner.run, list[dict[str, float]]()
+
+    def timed(function: Callable[..., Any], *args: Any) -> Any:
+        start, result = now(), run(function, *args)
+        rounds[-1][_STAGES.get(function.__name__, "optimiser_ms")] += now() - start
+        return result
+
+    with mock.patch.object(model.learner, "run", timed):
+        while len(rounds) < 4 or sum(sum(times.values()) for times in rounds) < seconds:
+            rounds.append(defaultdict(float))
+            model.train(1)
+    return {name: 1000 * statistics.median(times[name] for times in rounds) for name in rounds[0]}
 
 
 def explorer_cost(name: str, seconds: float, options: dict[str, Any]) -> dict[str, float]:
@@ -105,14 +97,33 @@ def explorer_cost(name: str, seconds: float, options: dict[str, Any]) -> dict[st
     return {"update_ms": times[name] / cycle, "times_greedy": times[name] / times["greedy"]}
 
 
-def _predict_ms(model: Dreamer, env: Noise, seconds: float) -> dict[str, float]:
-    observation = env.observations[0]
-    state = model.predict(observation)[1]
-    sac = SAC("MlpPolicy" if observation.ndim == 1 else "CnnPolicy", env, buffer_size=1, device=model.device)
-    # Runs of ten, so that each is timed with its weights in the cache.
-    times = median_ms(
-        seconds,
-        predict_ms=lambda: [model.predict(observation, state, deterministic=True) for _ in range(10)],
-        sac_predict_ms=lambda: [sac.predict(observation, deterministic=True) for _ in range(10)],
-    )
-    return {key: x / 10 for key, x in times.items()}
+def sample_ms(sizes: Sequence[int], seconds: float) -> dict[str, float]:
+    """For a full replay of each size, with the `fast` preset's batch and 24 numbers an observation."""
+    samplers = {}
+    for size in sizes:
+        env = make_env(lambda: Noise(VECTOR), n_envs=_ENVS)
+        model = Dreamer("MlpPolicy", env, buffer_size=size, schedule_kwargs={"newest_first": False}, device="cpu")
+        _fill(model.replay_buffer)
+        samplers[str(size)] = functools.partial(model.replay_buffer.sample, model.batch_size)
+    return median_ms(seconds, **samplers)
+
+
+def _fill(buffer: SequenceReplayBuffer) -> None:
+    def ones(prefix: str) -> dict[str, np.ndarray]:
+        columns = ((key.removeprefix(prefix), c) for key, c in buffer.columns.items() if key.startswith(prefix))
+        return {key: np.ones((_ENVS, *column.shape), column.dtype) for key, column in columns}
+
+    seen, no = ones("observation/"), np.zeros(_ENVS, bool)
+    steps = Steps(seen, no, ones("state/"), ones("action")[""], seen, ones("reward")[""], no, no)
+    while not buffer.full:
+        buffer.add(steps)
+
+
+def table(results: dict[str, dict[str, Any]]) -> Table:
+    """A row for each workload or explorer, and a column for each figure that any of them has."""
+    keys = list(dict.fromkeys(key for figures in results.values() for key in figures))
+    shown = Table(*(Column(key.replace("_", " "), overflow="fold") for key in ("", *keys)))
+    for name, figures in results.items():
+        cells = (figures.get(key, "") for key in keys)
+        shown.add_row(name, *(f"{x:.2f}" if isinstance(x, float) else str(x) for x in cells))
+    return shown

@@ -7,13 +7,16 @@ import os
 import re
 import signal
 from pathlib import Path
+from traceback import format_exc
+
+import torch
 
 from sb3_dreamer.cli.arguments import add_device, count, whole_number
 from sb3_dreamer.cli.errors import explained
 from sb3_dreamer.experiments import config, training
 from sb3_dreamer.experiments.folder import RunFolder
 from sb3_dreamer.experiments.progress import Options
-from sb3_dreamer.experiments.seeds import run_seeds
+from sb3_dreamer.utils.processes import cores, run_side_by_side
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--save-episodes", action="store_true", help="keep the evaluation episodes as .npz files")
     add("--quiet", action="store_true", help="log to the folder only")
+    parser.set_defaults(print_returns=False)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -73,9 +77,14 @@ def _train(chosen: config.Config, folder: RunFolder, options: Options) -> None:
         raise SystemExit(128 + signal.SIGTERM)
 
 
-def _train_seed(chosen: config.Config, options: Options, traceback: bool, seed: int, folder: RunFolder) -> None:
-    with explained(traceback, f"sb3-dreamer, seed {seed}"):
-        _train(chosen, folder, dataclasses.replace(options, seed=seed, quiet=True))
+def _train_seed(chosen: config.Config, folder: RunFolder, options: Options, threads: int, traceback: bool) -> None:
+    torch.set_num_threads(min(threads, torch.get_num_threads()))
+    try:
+        with explained(traceback, f"sb3-dreamer, seed {options.seed}"):
+            _train(chosen, folder, options)
+    except Exception:
+        # It is printed now, and not once the other seeds have ended.
+        raise SystemExit(format_exc()) from None
 
 
 def _run_seeds(arguments: argparse.Namespace, chosen: config.Config, options: Options, path: Path) -> None:
@@ -83,10 +92,12 @@ def _run_seeds(arguments: argparse.Namespace, chosen: config.Config, options: Op
         raise ValueError("--seeds starts processes of its own, and torchrun's all train one model. Pass --seed.")
     if RunFolder(path).record.exists():
         raise FileExistsError(f"{path} is a run's folder. With --seeds, give the folder that is to hold the runs.")
-    folders = {seed: RunFolder(path / f"seed-{seed}") for seed in arguments.seeds}
-    train = functools.partial(_train_seed, chosen, options, arguments.traceback)
-    if failed := run_seeds(train, folders, arguments.jobs, arguments.quiet):
-        causes = " ".join(f"Seed {seed}: {error}" for seed, error in sorted(failed.items()))
-        raise ChildProcessError(f"Not all runs have finished. {causes} The same command resumes those.")
+    jobs, calls = min(arguments.jobs or cores(), len(set(arguments.seeds))), {}
+    for seed in arguments.seeds:
+        own = dataclasses.replace(options, seed=seed, quiet=True, print_returns=not options.quiet)
+        folder, threads = RunFolder(path / f"seed-{seed}"), max(1, cores() // jobs)
+        calls[seed] = functools.partial(_train_seed, chosen, folder, own, threads, arguments.traceback)
     if not arguments.quiet:
-        print(f"The runs are in {path}.")
+        print(f"The runs are in {path}.", flush=True)
+    if causes := [f"Seed {seed}: {error}" for seed, error in sorted(run_side_by_side(calls, jobs).items()) if error]:
+        raise ChildProcessError(f"Not all runs have finished. {' '.join(causes)} The same command resumes those.")

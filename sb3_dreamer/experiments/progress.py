@@ -38,6 +38,8 @@ class Options:
     videos: Literal["none", "eval", "all"]
     save_episodes: bool
     quiet: bool
+    print_returns: bool
+    """Whether to print a line for each evaluation, as the runs of --seeds do in place of their logs."""
 
 
 class RunCheckpoints(CheckpointFolder):
@@ -173,6 +175,8 @@ class Progress(BaseCallback):
             self.model.save(self.folder.best_model, include=["start_states"])
         row |= {"returns": returns, "lengths": lengths, "baselines": self.baselines}
         append_line(self.folder.evaluations, row)
+        if self.options.print_returns:
+            print(f"Seed {self.options.seed}: return {mean:.4g} at step {row['steps']:,}", flush=True)
         self.logger.record("train/n_updates", self.model.trainer.n_updates)  # Offline ones have a log of their own.
         self.logger.record("eval/mean_reward", mean)
         self.logger.record("eval/mean_ep_length", float(np.mean(lengths)))

@@ -7,6 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
 import psutil
@@ -25,7 +26,7 @@ def cores() -> int:
 
 def _work(call: Callable[[], Any], parent: Any) -> None:
     def terminate_when_told() -> None:
-        # The pipe also becomes readable when the parent dies, by SIGKILL too.
+        # The pipe becomes readable when the parent closes it or dies, by SIGKILL too.
         multiprocessing.connection.wait([parent])
         signal_main_thread(signal.SIGTERM)
 
@@ -41,72 +42,54 @@ def _work(call: Callable[[], Any], parent: Any) -> None:
         parent.send(result)
 
 
-class _Worker:
-    def __init__(self, call: Callable[[], Any]) -> None:
-        spawn = multiprocessing.get_context("spawn")
-        self._pipe, other_end = spawn.Pipe()
-        self.process = spawn.Process(target=_work, args=(call, other_end))
-        self.process.start()
-        other_end.close()
-        self._results: list[Any] = []
-        self._told = False
+def _start(call: Callable[[], Any]) -> tuple[BaseProcess, Any]:
+    """The process, and its pipe. Closing that stops it: `terminate` would leave no time for a checkpoint on Windows."""
+    spawn = multiprocessing.get_context("spawn")
+    pipe, other_end = spawn.Pipe()
+    with other_end:
+        process = spawn.Process(target=_work, args=(call, other_end))
+        process.start()
+    return process, pipe
 
-    def stop(self) -> None:
-        """Not `Process.terminate`, which on Windows would leave no time for a checkpoint."""
-        if not self._told:
-            self._told = True
-            with suppress(OSError):
-                self._pipe.send(None)
 
-    def has_ended(self) -> bool:
-        alive = self.process.is_alive()
+def _result(process: BaseProcess, pipe: Any) -> Any:
+    with pipe:
         with suppress(EOFError, OSError):
-            if not self._results and self._pipe.poll():
-                self._results.append(self._pipe.recv())
-        return not alive
-
-    def result(self) -> Any:
-        self._pipe.close()
-        if self._results:
-            return self._results[0]
-        return ChildProcessError(f"Its process ended with exit code {self.process.exitcode}.")
+            if pipe.poll():
+                result = pipe.recv()
+                process.join()
+                return result
+        process.join()
+        return ChildProcessError(f"Its process ended with exit code {process.exitcode}.")
 
 
-def run_side_by_side(
-    calls: Mapping[Key, Callable[[], Any]],
-    jobs: int,
-    watch: Callable[[list[Key], dict[Key, Any]], bool] = lambda started, ended: True,
-) -> dict[Key, Any]:
+def run_side_by_side(calls: Mapping[Key, Callable[[], Any]], jobs: int, keep_going: bool = True) -> dict[Key, Any]:
     """Makes `jobs` calls at a time. A call's result is its value, its exception, or a `ChildProcessError` if it died.
 
-    Ctrl-C and SIGTERM reach each worker as SIGTERM. Once all have ended, it raises
-    `KeyboardInterrupt` or `SystemExit`.
+    Ctrl-C and SIGTERM reach each worker as SIGTERM. Once all have ended, it raises `KeyboardInterrupt` or `SystemExit`.
 
-    :param watch: Is shown twice a second which calls have started, and the results so far. It returns whether to start
-        further calls.
+    :param keep_going: Whether to start further calls after one has failed.
     """
-    waiting, running, results = list(calls), dict[Key, _Worker](), dict[Key, Any]()
+    waiting, running, results = list(calls), dict[Key, tuple[BaseProcess, Any]](), dict[Key, Any]()
     with StopSignals() as signals:
         try:
-            while running or waiting:
+            while (running or waiting) and not signals.received:
                 while waiting and len(running) < jobs:
                     key = waiting.pop(0)
-                    running[key] = _Worker(calls[key])
+                    running[key] = _start(calls[key])
                 with suppress(InterruptedError):  # On Windows, Ctrl-C cuts the wait short.
-                    multiprocessing.connection.wait([x.process.sentinel for x in running.values()], _POLL_SECONDS)
-                for key in [key for key, worker in running.items() if worker.has_ended()]:
-                    results[key] = running.pop(key).result()
-                if signals.received:
-                    waiting.clear()
-                    for worker in running.values():
-                        worker.stop()
-                elif not watch([*results, *running], results):
+                    ready = multiprocessing.connection.wait([pipe for _, pipe in running.values()], _POLL_SECONDS)
+                    for key, (process, pipe) in list(running.items()):
+                        # A simulator that a dead worker has started may keep the pipe open.
+                        if pipe in ready or not process.is_alive():
+                            results[key] = _result(*running.pop(key))
+                if not keep_going and any(isinstance(result, Exception) for result in results.values()):
                     waiting.clear()
         finally:
-            for worker in running.values():
-                worker.stop()
-            for worker in running.values():
-                worker.process.join()
+            for _, pipe in running.values():
+                pipe.close()
+            for process, _ in running.values():
+                process.join()
     if signals.received:
         raise SystemExit(128 + signal.SIGTERM)
     return results

@@ -4,8 +4,7 @@ import pytest
 
 from sb3_dreamer import Dreamer
 from sb3_dreamer.benchmarks import learning
-from sb3_dreamer.benchmarks.stages import stage_ms, update_gflop
-from sb3_dreamer.benchmarks.workloads import VECTOR, Noise
+from sb3_dreamer.benchmarks.workloads import VECTOR, Noise, stage_ms
 from sb3_dreamer.cli import main
 from tests.support import Samples, tiny
 
@@ -22,24 +21,16 @@ def test_bench_prints_the_figures_that_it_writes(tmp_path, capsys):
     record = bench(tmp_path, f"{chosen} --no-compile --seconds 0 --precision float32")
     figures, table = record["workloads"]["fast"], capsys.readouterr().out
     assert figures["parameters"] == Dreamer("MlpPolicy", Noise(VECTOR)).learner.optimizers.parameter_count
-    for time in (figures["update_ms"], *figures["stage_ms"].values()):
-        assert f"{time:.1f}" in table
+    for name in ("update_ms", "gradients_ms", "imagination_ms", "optimiser_ms", "predict_ms"):
+        assert f"{figures[name]:.2f}" in table
     assert f"{record['explorers']['disag']['times_greedy']:.2f}" in table
     assert f"1,000 steps: {record['sample_ms']['1000']:.3f} ms" in table
 
 
-@pytest.mark.parametrize(("pipelined", "more"), [(False, set()), (True, {"imagination"})])
+@pytest.mark.parametrize(("pipelined", "more"), [(False, set()), (True, {"imagination_ms"})])
 def test_the_stages_are_the_passes_that_train(pipelined, more):
     model = tiny(schedule_kwargs={"pipelined": pipelined}).learn(20)
-    assert stage_ms(model, 0).keys() == {"gradients", "optimiser"} | more
-
-
-def test_the_arithmetic_of_an_update_grows_with_its_batch():
-    model = tiny().learn(20)
-    small, large = (update_gflop(model.learner, model.learner.batch(model.replay_buffer.sample(n))) for n in (2, 6))
-    assert large == pytest.approx(3 * small)
-    # Forward and backward, each weight of the world model is multiplied about three times for each replayed step.
-    assert small * 1e9 > 2 * 2 * 8 * sum(p.numel() for p in model.policy.agent.world.parameters())
+    assert stage_ms(model, 0).keys() == {"gradients_ms", "optimiser_ms"} | more
 
 
 def test_learning_trains_both_algorithms_on_each_seed(tmp_path, capsys):
@@ -67,9 +58,10 @@ def test_the_baseline_takes_each_suite(task, baseline):
         ("--learning --every 0", "at least 1"),
         ("--suite quick --tasks Pendulum-v0", "Pendulum-v1"),
         ("--suite quick --compare n_envs=2", "cannot change n_envs"),
+        ("--suite quick --compare seed=2", "seed is not part of a config"),
         ("--suite quick --compare gama=0.9", "gamma"),
         ("--suite quick --steps 5", "--steps would be ignored with --suite"),
-        ("--learning --jobs 2", "--jobs would be ignored without --suite"),
+        ("--learning --jobs 2", "--jobs would be ignored with --learning"),
     ],
 )
 def test_a_bad_flag_is_named(arguments, message, capsys):

@@ -100,7 +100,7 @@ def test_a_run_with_workers_ends_with_a_checkpoint_and_leaves_no_process(tmp_pat
 
 @posix
 @pytest.mark.medium
-def test_seeds_stop_together_and_resume_and_each_is_the_run_of_its_seed(tmp_path, capsys):
+def test_seeds_stop_together_and_resume_and_each_is_the_run_of_its_seed(tmp_path, capfd):
     stopping = command(tmp_path, "env_kwargs=dict(at=13, group=True)", "eval_env_kwargs.at=None")
     stopping += ["--seeds", "1", "2", "--jobs=1"]
     assert in_a_group_of_its_own(stopping)[0] == 143
@@ -109,7 +109,7 @@ def test_seeds_stop_together_and_resume_and_each_is_the_run_of_its_seed(tmp_path
     (tmp_path / "seed-0" / "notes.txt").touch()
     with pytest.raises(SystemExit, match=r"finished\. Seed 0: Its process ended with exit code 1\. "):
         main([word for word in command(tmp_path, "--seeds", "0", "1", "2", "--jobs=2") if word != "--quiet"])
-    assert "Seed 2: return 15 at step 30" in capsys.readouterr().out
+    assert "Seed 2: return 15 at step 30" in capfd.readouterr().out
     for seed in (1, 2):
         assert_complete(tmp_path / f"seed-{seed}")
     main(command(tmp_path / "alone", "--seed=2"))
