@@ -35,11 +35,11 @@ nav:
       - saving.md
       - sharing.md
       - long_runs.md
+      - speed.md
       - deploy.md
       - extending.md
   - Results:
       - results.md
-      - speed.md
       - benchmarks.md
       - limits.md
   - Reference:

@@ -90,8 +90,12 @@ def table(kind: str, path: str) -> str:
         names = common if kind == "common" else [name for name in described if name not in common]
         rows = [[f"`{name}`", cell(path, name, "fast"), cell(path, name, "v3"), described[name]] for name in names]
         return markdown(["Key", "`fast`", "`v3`", "Meaning"], rows)
-    rows = [[f"`{name}`", *(cell(path, name, preset) for preset in ("v3", *RECIPES))] for name in described]
-    return markdown(["Key", *(f"`{name}`" for name in ("v3", *RECIPES))], [row for row in rows if len(set(row)) > 2])
+    rows = []
+    for name in described:
+        v3, *others = (cell(path, name, preset) for preset in ("v3", *RECIPES))
+        if set(others) != {v3}:
+            rows.append([f"`{name}`", v3, *("" if value == v3 else value for value in others)])
+    return markdown(["Key", *(f"`{name}`" for name in ("v3", *RECIPES))], rows)
 
 
 def rewritten(page: Path) -> str:

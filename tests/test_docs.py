@@ -8,6 +8,7 @@ import pytest
 from stable_baselines3 import PPO
 
 import sb3_dreamer
+from docs.studies import publish
 from sb3_dreamer import Dreamer, cli
 from sb3_dreamer.experiments import config
 
@@ -105,3 +106,8 @@ def test_the_readme_links_to_pages_that_exist():
     links = re.findall(r"]\((docs/[^)#]+)", (ROOT / "README.md").read_text("utf-8"))
     assert links
     assert [link for link in links if not (ROOT / link).exists()] == []
+
+
+def test_the_results_are_those_of_the_data():
+    assert publish.PAGE.read_text("utf-8") == publish.rewritten(), "Run `python -m docs.studies.publish`."
+    assert f"score **{publish.wide_mean():.2f}**" in (ROOT / "README.md").read_text("utf-8")

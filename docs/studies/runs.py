@@ -1,14 +1,13 @@
-"""Publishes a run of `sb3-dreamer train`: its last policy's return, that of random actions, a curve and a film."""
+"""Publishes a run of `sb3-dreamer train`: its last policy's return, that of random actions, and a film."""
 
 import argparse
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from matplotlib.figure import Figure
 from PIL import Image
 
-from docs.studies.records import DOCS, read, record
+from docs.studies.records import DOCS, record
 from sb3_dreamer import Dreamer
 from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import RunFolder, read_lines
@@ -57,13 +56,9 @@ def last_policy(name: str, model: Dreamer, env: gym.Env, deterministic: bool = T
     }
 
 
-def config_of(run: dict) -> Config:
-    return Config(run["env"], run["given"], {})
-
-
 def publish(name: str, folder: RunFolder) -> None:
     run, evaluations = folder.read(), read_lines(folder.evaluations)
-    config = config_of(run)
+    config = Config(run["env"], run["given"], {})
     env = filmable(run["env"], config.env_options(evaluation=True))
     figures = {
         "env": run["env"],
@@ -76,26 +71,9 @@ def publish(name: str, folder: RunFolder) -> None:
     record("runs", f"{name} {run['seed']}", figures)
 
 
-def draw(picture: str, names: list[str]) -> None:
-    figure = Figure((2.8 * len(names), 2.4), layout="constrained")
-    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        runs = [run for case, run in read("runs").items() if case.split()[0] == name]
-        for run in runs:
-            axes.plot(np.divide(run["steps"], 1000), run["returns"], "o-", color="C0")
-        axes.axhline(runs[0]["random"], color="grey", linestyle=":")
-        axes.set(title=name, xlabel="thousand steps", xlim=(0, None))
-    figure.axes[0].set_ylabel("return")
-    figure.savefig(DOCS / "pictures" / f"{picture}.png", dpi=90)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", help="of the run, or with --draw of the picture")
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--folder", type=Path, help="the run's")
-    source.add_argument("--draw", nargs="+", metavar="NAME", help="draw the curves of these published runs")
+    parser.add_argument("name", help="of the film, and of the entry in runs.json")
+    parser.add_argument("folder", type=Path, help="the run's")
     arguments = parser.parse_args()
-    if arguments.draw:
-        draw(arguments.name, arguments.draw)
-    else:
-        publish(arguments.name, RunFolder(arguments.folder))
+    publish(arguments.name, RunFolder(arguments.folder))

@@ -1,4 +1,4 @@
-"""The time and peak memory of `learn` on dm-control, as one line of JSON. It also runs with version 0.2.0."""
+"""The time and peak memory of `learn` on dm-control, as one line of JSON."""
 
 import argparse
 import json

@@ -1,0 +1,120 @@
+"""Rewrites the tables of results.md, and draws its pictures, from the files in docs/data/."""
+
+import json
+import re
+import statistics
+from collections.abc import Iterable
+
+from matplotlib.figure import Figure
+
+from docs.studies.records import DOCS, read
+from docs.tables import markdown
+from sb3_dreamer.benchmarks.scores import by_kind
+from sb3_dreamer.benchmarks.suites import SUITES, Trial
+from sb3_dreamer.queries.pictures import heat_maps
+from tests.exploration import grids
+
+PAGE = DOCS / "results.md"
+PENDULUM_RUNS, PENDULUM_SOLVED = {"Dreamer": "pendulum", "SB3's SAC": "pendulum-sac"}, -200
+
+
+def each_seed(values: Iterable[float], form: str) -> str:
+    return "; ".join(format(value, form) for value in values).replace("-", "−")
+
+
+def short_name(trial: Trial) -> str:
+    return re.sub(r".*/|-v\d+$", "", trial.task)
+
+
+def wide_scores() -> dict[Trial, list[float]]:
+    data = read("wide")
+    return {trial: [run["score"] for run in data[trial.task.split("/")[-1]].values()] for trial in SUITES["wide"]}
+
+
+def wide_mean() -> float:
+    return statistics.mean(by_kind(wide_scores()).values())
+
+
+def wide_table() -> str:
+    scores, rows = wide_scores(), []
+    for kind, score in by_kind(scores).items():
+        tasks = (f"{short_name(trial)} {each_seed(x, '.2f')}" for trial, x in scores.items() if trial.kind == kind)
+        rows.append([f"`{kind}`", f"{score:.2f}", ", ".join(tasks)])
+    seeds = "; ".join(read("wide")["Pendulum-v1"])
+    return markdown(
+        ["Kind", "Score", f"Each task, on seeds {seeds}"], [*rows, ["**Mean**", f"**{wide_mean():.2f}**", ""]]
+    )
+
+
+def draw_wide() -> None:
+    scores, axes = wide_scores(), Figure((9, 3.8), layout="constrained").subplots()
+    kinds = list(by_kind(scores))
+    for place, (trial, seeds) in enumerate(scores.items()):
+        axes.plot([place] * len(seeds), seeds, "o", color=f"C{kinds.index(trial.kind)}", alpha=0.6)
+    for level in (0, 1):
+        axes.axhline(level, color="grey", linestyle=":")
+    axes.set_xticks(range(len(scores)), map(short_name, scores), rotation=60, ha="right", fontsize=8)
+    axes.set_ylabel("score")
+    axes.figure.savefig(DOCS / "pictures" / "wide.png", dpi=90)
+
+
+def pendulum_table() -> str:
+    rows = []
+    for name, study in PENDULUM_RUNS.items():
+        solved = [next(x for x in run["points"] if x["return"] >= PENDULUM_SOLVED) for run in read(study)["runs"]]
+        steps, seconds = ([point[key] for point in solved] for key in ("steps", "seconds"))
+        rows.append([name, each_seed(steps, ","), each_seed(seconds, ".1f"), f"**{statistics.median(seconds):.1f}**"])
+    return markdown(["Algorithm", "Steps", "Seconds", "Median seconds"], rows)
+
+
+def draw_pendulum() -> None:
+    axes = Figure((6, 2.8), layout="constrained").subplots()
+    for number, (name, study) in enumerate(PENDULUM_RUNS.items()):
+        for run in read(study)["runs"]:
+            (line,) = axes.plot(*([x[key] for x in run["points"]] for key in ("seconds", "return")), f"C{number}")
+        line.set_label(name)
+    axes.axhline(PENDULUM_SOLVED, color="grey", linestyle=":")
+    axes.set(xlabel="seconds", ylabel="return")
+    axes.legend()
+    axes.figure.savefig(DOCS / "pictures" / "pendulum.png", dpi=90)
+
+
+def timing_table() -> str:
+    header, rows = ["Observation", "`exploration`", "Cores", "Steps", "Seconds", "ms per step", "Peak MB"], []
+    for run in map(json.loads, (DOCS / "data" / "timing.jsonl").read_text("utf-8").splitlines()):
+        case = "pixels" if run["pixels"] else "state", f"`{run['exploration']}`", str(run["cores"]), f"{run['steps']:,}"
+        rows.append([*case, f"{run['seconds']:.1f}", f"{run['second_half_step_ms']:.2f}", f"{run['peak_mb']:,}"])
+    return markdown(header, rows)
+
+
+def maze_table() -> str:
+    by_name: dict[str, list[dict]] = {}
+    for case, run in read("maze").items():
+        by_name.setdefault(case.split()[0], []).append(run)
+    rows = [
+        [f"`{name}`", each_seed((x["cells"] for x in runs), "d"), each_seed((x["at_tv"] for x in runs), ".0%")]
+        for name, runs in by_name.items()
+    ]
+    return markdown(["Explorer", "Cells visited", "Steps at the TV"], rows)
+
+
+def draw_maze() -> None:
+    cells, maps = grids.Grid(grids.MAZE, 1).cells, {}
+    for case, run in read("maze").items():
+        maps[case.replace(" ", ", seed ")] = {cell: n for cell, n in zip(cells, run["visits"], strict=True) if n}
+    (DOCS / "pictures" / "maze.png").write_bytes(heat_maps(maps, logarithmic=maps, columns=3).data)
+
+
+TABLES = {"wide": wide_table, "pendulum": pendulum_table, "timing": timing_table, "maze": maze_table}
+
+
+def rewritten() -> str:
+    """The page, with a fresh table after each comment such as `<!-- table wide -->`."""
+    pattern = r"(<!-- table (\w+) -->\n\n)(?:\|.*\n)*"
+    return re.sub(pattern, lambda found: found[1] + TABLES[found[2]](), PAGE.read_text("utf-8"))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(rewritten(), "utf-8")
+    for draw in (draw_wide, draw_pendulum, draw_maze):
+        draw()
