@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_dreamer.config.validation import checked
-from sb3_dreamer.envs.wrappers import Size, instruction_space
+from sb3_dreamer.envs.wrappers import Size
+from sb3_dreamer.spaces.text import Tokens
 from sb3_dreamer.utils.extras import require
 
 _IMAGE, _INSTRUCTION = "RGB_INTERLEAVED", "INSTR"
@@ -46,7 +47,7 @@ class DMLab(gym.Env):
             raise ValueError("height and width would be ignored. Set image_size.")
         if checked(instructions, bool | None, "instructions") is None:
             instructions = any(name in level for name in _SPEAKING)
-        self.words = instruction_space() if instructions else None
+        self.words = Tokens() if instructions else None
         settings = {key: _setting(x) for key, x in (config | {"height": size[0], "width": size[1]}).items()}
         observed = [_IMAGE, _INSTRUCTION] if instructions else [_IMAGE]
         cache = {} if level_cache is None else {"level_cache": level_cache}

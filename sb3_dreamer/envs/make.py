@@ -206,7 +206,7 @@ def _with_pixels(
         return Pixels(env, dm_control.camera_view(env, size, camera, quality), size, state)
     _refuse(control_only, "the environment is not from dm-control")
     if minigrid.is_minigrid(env):
-        return Pixels(env, minigrid.agent_view(size), size, state, keep=minigrid.UNSEEN)
+        return Pixels(env, functools.partial(minigrid.agent_view, side=max(size)), size, state, keep=minigrid.UNSEEN)
     if env.render_mode != "rgb_array":
         raise ValueError(f"pixels=True needs an environment with render_mode='rgb_array', not {env.render_mode!r}.")
     render: Callable[[Any], Any] = operator.methodcaller("render")

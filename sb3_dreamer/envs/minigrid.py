@@ -1,9 +1,6 @@
 """MiniGrid and BabyAI."""
 
-import functools
-import importlib
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -11,16 +8,11 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_dreamer.envs.wrappers import Size, instruction_space
 from sb3_dreamer.spaces.text import Tokens
 
 PREFIXES = ("MiniGrid-", "BabyAI-")
 # What the agent's view does not show, and so stays beside its pixels.
 UNSEEN = ("direction", "mission")
-
-
-def register() -> None:
-    importlib.import_module("minigrid")
 
 
 def is_minigrid(env: gym.Env) -> bool:
@@ -49,13 +41,9 @@ def recorded_space(data: Any) -> spaces.Space:
         return space
     spec = getattr(data, "env_spec", None)
     is_grid = space.keys() == {"image", *UNSEEN} if spec is None else spec.id.startswith(PREFIXES)
-    return spaces.Dict({**space, "mission": instruction_space()}) if is_grid else space
+    return spaces.Dict({**space, "mission": Tokens()}) if is_grid else space
 
 
-def agent_view(size: Size) -> Callable[[Any], np.ndarray]:
-    return functools.partial(_draw, side=max(size))
-
-
-def _draw(env: Any, side: int) -> np.ndarray:
+def agent_view(env: Any, side: int) -> np.ndarray:
     grid = env.unwrapped
     return grid.get_frame(tile_size=-(-side // grid.agent_view_size), agent_pov=True)

@@ -6,8 +6,9 @@ import os
 import subprocess
 import sys
 import warnings
+from unittest.mock import patch
 
-from sb3_dreamer.envs.process import environment_variables, logging_left_unconfigured
+from sb3_dreamer.envs.process import logging_left_unconfigured
 
 # Triton and Mesa's software renderer each bring an LLVM, and the process crashes if Mesa's is loaded first.
 if importlib.util.find_spec("triton") is not None:
@@ -42,6 +43,6 @@ def import_with_backend(module: str) -> None:
     if sys.platform == "linux" and not backend and "dm_control.mujoco" not in sys.modules:
         backend = next(filter(_works, ("egl", "osmesa", "glfw")), "disable")
     # The import sets PyOpenGL's variable, which would bind the processes that the user starts later.
-    variables = environment_variables(MUJOCO_GL=backend, PYOPENGL_PLATFORM=os.environ.get("PYOPENGL_PLATFORM"))
+    variables = patch.dict(os.environ, {"MUJOCO_GL": backend} if backend else {})
     with variables, logging_left_unconfigured(), warnings.catch_warnings():
         importlib.import_module(module)

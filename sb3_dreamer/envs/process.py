@@ -11,25 +11,6 @@ import gymnasium as gym
 
 
 @contextmanager
-def environment_variables(**values: str | None) -> Iterator[None]:
-    """Sets variables for the block, and then gives them their old values. None stands for one that is not set."""
-    before = {name: os.environ.get(name) for name in values}
-    _assign(values)
-    try:
-        yield
-    finally:
-        _assign(before)
-
-
-def _assign(values: dict[str, str | None]) -> None:
-    for name, value in values.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
-
-
-@contextmanager
 def logging_left_unconfigured() -> Iterator[None]:
     """For calls into dm-control, which logs through Abseil.
 
@@ -54,5 +35,8 @@ class Offscreen(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def render(self) -> Any:
         if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"))):
             return self.env.render()
-        with environment_variables(SDL_VIDEODRIVER="dummy"):
+        os.environ["SDL_VIDEODRIVER"] = "dummy"
+        try:
             return self.env.render()
+        finally:
+            os.environ.pop("SDL_VIDEODRIVER", None)

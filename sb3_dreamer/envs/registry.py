@@ -1,5 +1,6 @@
 """Gymnasium's registry: filling it with a suite's ids, and carrying it into worker processes."""
 
+import importlib
 import warnings
 from collections.abc import Mapping
 
@@ -13,7 +14,7 @@ def register_suite(env_id: str) -> None:
     if env_id.startswith(dm_control.PREFIX):
         dm_control.require_task(env_id)
     elif env_id.startswith(minigrid.PREFIXES):
-        minigrid.register()
+        importlib.import_module("minigrid")
 
 
 def specs_for_workers(source: object) -> dict[str, EnvSpec]:

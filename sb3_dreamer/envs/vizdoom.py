@@ -13,7 +13,8 @@ import numpy as np
 from gymnasium import spaces
 from PIL import Image
 
-from sb3_dreamer.envs.wrappers import Size, instruction_space, resized
+from sb3_dreamer.envs.wrappers import Size, resized
+from sb3_dreamer.spaces.text import Tokens
 from sb3_dreamer.utils.extras import require
 
 _KEYS = {"screen": "pixels"}
@@ -36,7 +37,7 @@ class Doom(gym.Wrapper):
 
     def __init__(self, env: gym.Env, size: Size, repeat: int) -> None:
         super().__init__(env)
-        self.size, self.action_repeat, self.words = size, repeat, instruction_space()
+        self.size, self.action_repeat, self.words = size, repeat, Tokens()
         self.metadata = env.metadata | {"render_fps": env.metadata["render_fps"] / repeat}
         offered: Any = env.observation_space
         parts = {_KEYS.get(key, key): self._space(key, space) for key, space in offered.items()}

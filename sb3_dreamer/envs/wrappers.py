@@ -10,12 +10,9 @@ from gymnasium import spaces
 from PIL import Image
 from stable_baselines3.common.env_util import is_wrapped
 
-from sb3_dreamer.spaces.text import Tokens
-
 Size = tuple[int, int]
 # Above Atari's own limit of 27,000.
 _MOST_STEPS = 30_000
-_INSTRUCTION_WORDS = 32
 
 
 class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -57,11 +54,6 @@ def resized(frame: np.ndarray, size: Size, method: Image.Resampling = Image.Resa
         return frame
     image = Image.fromarray(frame[..., 0] if frame.shape[2:] == (1,) else frame)
     return np.array(image.resize(size[::-1], method)).reshape(*size, *frame.shape[2:])
-
-
-def instruction_space() -> Tokens:
-    """For what a game tells the player, read word by word as MiniGrid's missions are."""
-    return Tokens(_INSTRUCTION_WORDS)
 
 
 class Pixels(gym.ObservationWrapper):

@@ -22,7 +22,7 @@ class Tokens(spaces.Box):
     cannot be listed. Words past the last token are hashed into it.
     """
 
-    def __init__(self, length: int, alphabet: str | None = None) -> None:
+    def __init__(self, length: int = _MISSION_WORDS, alphabet: str | None = None) -> None:
         super().__init__(0, _MISSION_SYMBOLS - 1 if alphabet is None else len(alphabet), (length,), np.int32)
         self.alphabet = alphabet
         self._numbers = {character: i + 1 for i, character in enumerate(alphabet or "")}
@@ -31,7 +31,7 @@ class Tokens(spaces.Box):
     def of(cls, space: spaces.Space) -> "Tokens":
         if isinstance(space, spaces.Text):
             return cls(space.max_length, "".join(sorted(space.character_set)))
-        return cls(_MISSION_WORDS)
+        return cls()
 
     def encode(self, text: Any) -> np.ndarray:
         """A string, or an array of strings, as tokens. What is numeric already passes through."""
