@@ -134,7 +134,7 @@ def revise(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
     return revised
 
 
-def differences(old: Settings, new: Settings, arguments: Collection[str]) -> list[str]:
+def changed_names(old: Settings, new: Settings, arguments: Collection[str]) -> list[str]:
     """The names of the settings that differ, among these arguments and their keys."""
     before, after, names = to_plain(old), to_plain(new), []
     for name in arguments:

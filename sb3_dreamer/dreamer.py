@@ -5,7 +5,6 @@ import math
 import os
 import sys
 import warnings
-import zipfile
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -337,7 +336,7 @@ class Dreamer(BaseAlgorithm):
         self._collector.noise_process(self.action_noise)  # Refuses an `ActionNoise` that does not fit.
         self.replay_buffer = self._new_buffer()
         if self.seed is None:
-            self._parts.seed(int(torch.randint(2**62, ())))
+            persistence.seed_generators(self, int(torch.randint(2**62, ())))
         else:
             self._seed(self.seed)
         self._logger = Logger(None, [])  # So that `train` works before `learn` has set one up.
@@ -349,10 +348,6 @@ class Dreamer(BaseAlgorithm):
         options = dict(self.replay_buffer_kwargs or {})
         buffer = replay_setup.new_buffer(self.policy, self.n_envs, self.replay_buffer_class, options)
         return replay_setup.with_env(buffer, self.env, self.policy)
-
-    @property
-    def _parts(self) -> persistence.Parts:
-        return persistence.Parts(self.policy, self.trainer, self._collector, self.replay_buffer)
 
     def _reconfigure(self, settings: Settings) -> None:
         check_rollouts(settings, self.n_envs)
@@ -369,15 +364,11 @@ class Dreamer(BaseAlgorithm):
             self._seed(seed)
 
     def _seed(self, seed: int, env_offset: int = 0) -> None:
-        self._parts.seed(seed)
+        persistence.seed_generators(self, seed)
         if self.env is not None:
             self.env.seed(seed + env_offset + ranks.rank() * self.env.num_envs)
 
     # The environment
-
-    @staticmethod
-    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        return as_vec_env(env, monitor=monitor_wrapper)
 
     def _use_env(self, env: VecEnv) -> None:
         self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
@@ -715,13 +706,10 @@ class Dreamer(BaseAlgorithm):
         :param include: Attributes to add. "replay_buffer" puts the replay into the same file. "start_states" puts in
             its newest 16 MB, for `adapt` and `dream_env` only.
         """
-        names = persistence.name_sets(exclude, include)
+        if isinstance(exclude, str) or isinstance(include, str):
+            raise TypeError("exclude and include must be lists of names, such as include=['replay_buffer'].")
         with writing(path, ".zip") as archive:
-            self.write_archive(archive, *names)
-
-    def write_archive(self, archive: zipfile.ZipFile, exclude: Iterable[str] = (), include: Iterable[str] = ()) -> None:
-        """As `save`, into an open archive, to which a checkpoint adds files of its own."""
-        persistence.write(archive, self, self._parts, {*exclude, *self._excluded_save_params()}, set(include))
+            persistence.write(archive, self, set(exclude or ()), set(include or ()))
 
     @classmethod
     def load(

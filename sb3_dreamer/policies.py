@@ -1,6 +1,5 @@
 """Observations in, actions out, with the recurrent state explicit."""
 
-import warnings
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -24,8 +23,9 @@ from sb3_dreamer.learner.graphs import GraphCache, may_capture
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.nn.threads import threads_for
 from sb3_dreamer.spaces.actions import ActionCodec
-from sb3_dreamer.spaces.extractor import ExtractorEncoder, extractor_encoder
+from sb3_dreamer.spaces.extractor import ExtractorEncoder
 from sb3_dreamer.spaces.observations import ObservationCodec
+from sb3_dreamer.utils.user_warnings import warn
 from sb3_dreamer.world.specs import ObservationSpec
 
 State = tuple[np.ndarray, ...]
@@ -69,7 +69,8 @@ class DreamerPolicy(BasePolicy):
         self.settings = settings
         self.observation_codec = ObservationCodec(observation_space, specs)
         self.action_codec = ActionCodec(action_space, settings.policy_kwargs.action_limit)
-        encoder = extractor_encoder(self.observation_codec, settings.policy_kwargs)
+        options = settings.policy_kwargs
+        encoder = ExtractorEncoder(self.observation_codec, options) if options.has_extractor else None
         self.agent = Agent(specs, self.action_codec.spec, settings, encoder)
         # Draws for `predict` alone, so that evaluating never changes the course of training.
         self.draws = Runtime(torch.device("cpu"))
@@ -306,7 +307,7 @@ class DreamerPolicy(BasePolicy):
         self._stateless_calls = self._stateless_calls + 1 if stateless else 0
         if self._stateless_calls > 1 and not self._warned:
             self._warned = True
-            warnings.warn(_FORGETS, stacklevel=5)
+            warn(_FORGETS)
 
     def _predict(self, observation: Any, deterministic: bool = False) -> Tensor:
         raise NotImplementedError("DreamerPolicy is recurrent: call predict(observation, state, episode_start).")

@@ -15,6 +15,7 @@ from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.io.files import Damaged, check_header, header, read_member, reading, writing
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.replay.journal import Journal
+from sb3_dreamer.training import persistence
 from sb3_dreamer.utils.signals import HeldSignals
 from sb3_dreamer.utils.user_warnings import warn
 
@@ -119,7 +120,7 @@ class CheckpointFolder:
                 replay = self._journal.write(model.replay_buffer, number)
                 saved = header("checkpoint") | {"replay": replay, "ranks": ranks.count(), "notes": self.notes}
                 with writing(self._folder / f"model-{number}.zip", ".zip") as archive:
-                    model.write_archive(archive)
+                    persistence.write(archive, model, exclude=set(), include=set())
                     archive.writestr("checkpoint", json.dumps(saved))
             except OSError as error:
                 self._delete(lambda match: not match[2] or int(match[2]) == number)

@@ -15,7 +15,6 @@ from sb3_dreamer.config.validation import IntAboveOne, PositiveInt, checked
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.io.files import replacing
 from sb3_dreamer.nn.runtime import Runtime, default_modes
-from sb3_dreamer.queries import sequences
 from sb3_dreamer.queries.diagnostics import diagnostics, unusual_rewards
 from sb3_dreamer.queries.dreams import actions_taken, own_pictures, pictures, within_one_episode
 from sb3_dreamer.queries.entries import Names, entries_table, entry_names
@@ -26,7 +25,6 @@ from sb3_dreamer.spaces.episode import Episode
 from sb3_dreamer.training.collector import legal_actions
 from sb3_dreamer.training.finds import shows_reward
 from sb3_dreamer.training.vec_normalize import scales
-from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.specs import Batch, Observed
 
 _WINDOWS, _SHOWN = 32, 4
@@ -93,10 +91,10 @@ class ReportCallback(PeriodicReport):
             self._reward_found = self._reward_found or shows_reward(model.replay_buffer, model.policy.agent.actor)
             self.logger.record("replay/reward_found", int(self._reward_found))
             self.logger.record("replay/unusual_rewards", unusual_rewards(model.replay_buffer))
+        if not played and self._env is not None:
+            played = [self._episode(self._env)]
         if played:
             self._report_episodes(end_to_end(model.policy, played), deterministic, draws, with_pictures)
-        elif self._env is not None:
-            self._report_episodes(self._episode(self._env), False, draws, with_pictures)
 
     def _report_episodes(self, batch: Batch, deterministic: bool, draws: Runtime, with_pictures: bool) -> None:
         policy, feature = self.model.policy, self._report("held_out", batch, draws, with_pictures)
@@ -105,12 +103,7 @@ class ReportCallback(PeriodicReport):
         if with_pictures:
             self._publish("held_out", "actions", actions_taken(policy, batch, self._names))
 
-    @property
-    def _world(self) -> WorldModel:
-        """The one that `imagine` answers with."""
-        return self.model.policy.agent.inference_networks.world
-
-    def _episode(self, env: VecEnv) -> Batch:
+    def _episode(self, env: VecEnv) -> Episode:
         """The first environment's first steps, under the task's actor."""
         model, policy = self.model, self.model.policy
         if unwrap_vec_normalize(env) is not None and model.env is not None:
@@ -118,28 +111,24 @@ class ReportCallback(PeriodicReport):
         draws = Runtime(torch.device("cpu"))
         draws.generator.manual_seed(model.num_timesteps)
         arrays, state = policy.observation_codec.encode(env.reset())[0], policy.initial_state(env.num_envs)
-        seen, rewards, terminated = [arrays], [], []
-        taken: list[np.ndarray] = []
-        while len(seen) < self.length:
+        seen, rewards, taken, done = [arrays], [], list[np.ndarray](), np.zeros(1, bool)
+        while len(seen) < self.length and not done[0]:
             legal = legal_actions(policy, env)
             state = policy.step(seen[-1], state, np.full(env.num_envs, not taken), draws, False, legal=legal)
             observation, reward, done, infos = env.step(policy.action_codec.decode(state[1]))
-            seen.append(
-                policy.observation_codec.encode(infos[0]["terminal_observation"] if done[0] else observation)[0]
-            )
-            taken.append(state[1][:1])
-            rewards.append(reward[:1])
-            terminated.append([done[0] and not infos[0].get("TimeLimit.truncated", False)])
-            if done[0]:
-                break
-        first = {key: torch.from_numpy(np.stack([step[key][:1] for step in seen])).to(model.device) for key in arrays}
-        given = sequences.Sequences(first, torch.from_numpy(np.stack(taken)).to(model.device), batched=True)
-        return sequences.as_batch(policy, given, rewards, terminated)
+            arrival = infos[0]["terminal_observation"] if done[0] else observation
+            seen.append(policy.observation_codec.encode(arrival)[0])
+            taken.append(state[1][0])
+            rewards.append(reward[0])
+        first = {key: np.stack([step[key][0] for step in seen]) for key in arrays}
+        terminated = bool(done[0]) and not infos[0].get("TimeLimit.truncated", False)
+        return Episode(first, np.stack(taken), np.array(rewards), terminated)
 
     @torch.no_grad()
     def _report(self, source: str, batch: Batch, draws: Runtime, with_pictures: bool) -> Tensor:
         """Returns the batch's posterior states."""
-        world, codec = self._world, self.model.policy.observation_codec
+        # The world model that `imagine` answers with.
+        world, codec = self.model.policy.agent.inference_networks.world, self.model.policy.observation_codec
         observed = world.observe(batch, draws, training=False)
         figures: dict[str, Any] = diagnostics(world, batch, observed.feature, observed.posterior)
         for function in self.functions:

@@ -22,11 +22,6 @@ from sb3_dreamer.io.hub import local_file
 _PACKAGES = ("sb3-dreamer", "stable-baselines3", "torch", "gymnasium", "numpy", "mujoco", "dm-control", "minigrid")
 
 
-def _plain(value: Any) -> Any:
-    """For YAML, which would tag a tuple or a subclass of dict."""
-    return json.loads(json.dumps(value))
-
-
 def _version(package: str) -> str | None:
     if package == "torch":
         # The metadata of PyPI's wheels leave out the build, such as +cu132.
@@ -61,7 +56,8 @@ class RunFolder:
     ) -> None:
         """Records how the run goes on from `steps`. If it has come there in another way, that stays under "earlier"."""
         versions = {"python": platform.python_version()} | {package: _version(package) for package in _PACKAGES}
-        now = _plain({"seed": seed, "given": given, "resolved": resolved, "versions": versions})
+        # Through JSON, because YAML would tag a tuple or a subclass of dict.
+        now = json.loads(json.dumps({"seed": seed, "given": given, "resolved": resolved, "versions": versions}))
         before = self.read() if steps and self.record.exists() else now | {"earlier": []}
         earlier = before["earlier"]
         if any(before[key] != now[key] for key in now):

@@ -11,7 +11,7 @@ import time
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -49,16 +49,12 @@ def check_header(saved: Any, kind: str) -> None:
 @contextmanager
 def writing(file: File, suffix: str, compress: bool = False) -> Iterator[zipfile.ZipFile]:
     """An archive that is written atomically. As in SB3, a bare name gets `suffix`."""
-    if not isinstance(file, str | os.PathLike):
-        with zipfile.ZipFile(cast(IO[bytes], file), "w") as archive:
-            yield archive
-        return
-    path = Path(file)
+    if isinstance(file, str | os.PathLike):
+        target: Any = replacing(Path(file if Path(file).suffix else f"{Path(file)}{suffix}"))
+    else:
+        target = nullcontext(file)
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-    with (
-        replacing(path if path.suffix else Path(f"{path}{suffix}")) as stream,
-        zipfile.ZipFile(stream, "w", method, compresslevel=1) as archive,
-    ):
+    with target as stream, zipfile.ZipFile(stream, "w", method, compresslevel=1) as archive:
         yield archive
 
 

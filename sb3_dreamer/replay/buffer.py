@@ -15,7 +15,7 @@ from sb3_dreamer.config.validation import as_mapping, checked
 from sb3_dreamer.replay.outliers import RewardRange
 from sb3_dreamer.replay.packing import Bits, Indices
 from sb3_dreamer.replay.samplers import Sampler
-from sb3_dreamer.replay.store import Column, Packing, Store
+from sb3_dreamer.replay.store import Column, Store
 from sb3_dreamer.spaces.episode import Arrays, Episode
 from sb3_dreamer.utils.imports import named_class
 from sb3_dreamer.world.specs import ActionSpec
@@ -131,7 +131,7 @@ class SequenceReplayBuffer:
             "reward": Column((), np.dtype(np.float32)),
             "previous": Column((), np.dtype(np.int64)),
         }
-        self.packings: dict[str, Packing] = {}
+        self.packings: dict[str, Indices | Bits] = {}
         if not isinstance(folder, str | os.PathLike | None):
             raise TypeError(f"replay_buffer_kwargs['folder'] must be a path, but is {folder!r}.")
         self.folder = None if folder is None else Path(folder).expanduser()

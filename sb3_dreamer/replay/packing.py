@@ -1,12 +1,16 @@
-"""Compact forms in which the replay and its files hold discrete actions and their masks."""
+"""Compact forms in which the replay and its files hold discrete actions and their masks.
+
+Each has the `column` of its packed rows, and a `layout` of plain data, which is equal for two only if one can unpack
+the other's rows. `pack` takes (N, ...) rows and turns zeros into zeros. `unpack` takes any leading axes.
+"""
 
 import numpy as np
 
-from sb3_dreamer.replay.store import Column, Packing
+from sb3_dreamer.replay.store import Column
 from sb3_dreamer.world.specs import ActionSpec
 
 
-class Indices(Packing):
+class Indices:
     """Encoded actions as their continuous numbers, and then each discrete choice counted from 1. No action is all 0."""
 
     def __init__(self, spec: ActionSpec) -> None:
@@ -36,7 +40,7 @@ class Indices(Packing):
         return values.reshape(*stored.shape[:-1], self.size)
 
 
-class Bits(Packing):
+class Bits:
     """Rows of `count` booleans, eight to a byte."""
 
     def __init__(self, count: int) -> None:

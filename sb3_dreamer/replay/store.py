@@ -6,7 +6,6 @@ import mmap
 import os
 import tempfile
 import weakref
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,23 +30,6 @@ class Column(NamedTuple):
     @property
     def bytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
-
-
-class Packing(ABC):
-    """A lossless and smaller form of a column."""
-
-    column: Column
-    """That of the packed rows."""
-    layout: list[Any]
-    """Plain data, which are equal for two packings only if one can unpack the other's rows."""
-
-    @abstractmethod
-    def pack(self, values: np.ndarray) -> np.ndarray:
-        """For (N, ...) rows. Zeros give zeros."""
-
-    @abstractmethod
-    def unpack(self, stored: np.ndarray) -> np.ndarray:
-        """For rows with any leading axes."""
 
 
 class _InMemory:

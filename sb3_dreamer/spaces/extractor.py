@@ -138,8 +138,3 @@ class ExtractorEncoder(nn.Module):
 
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
         return self.projection(self._features(observation).float())
-
-
-def extractor_encoder(codec: ObservationCodec, settings: PolicySettings) -> ExtractorEncoder | None:
-    """The encoder that the settings ask for in place of the built-in one, if any."""
-    return ExtractorEncoder(codec, settings) if settings.has_extractor else None

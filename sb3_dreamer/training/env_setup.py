@@ -114,7 +114,7 @@ def _traits(env: VecEnv, observations: Mapping[str, ObservationSpec]) -> set[str
     return traits
 
 
-def as_vec_env(env: Any, pixels: bool = False, monitor: bool = True) -> VecEnv:
+def as_vec_env(env: Any, pixels: bool = False) -> VecEnv:
     """Unlike in SB3, images are not transposed. `pixels` applies to an id only."""
     if isinstance(env, VecEnv):
         return env
@@ -124,7 +124,7 @@ def as_vec_env(env: Any, pixels: bool = False, monitor: bool = True) -> VecEnv:
         env = _SpacesOnly(env)
     single = Conforming(make_env(env, pixels=pixels and isinstance(env, str)))
     leaves(single.action_space, "action")
-    monitored: gym.Env = Monitor(single) if monitor and not is_wrapped(single, Monitor) else single
+    monitored: gym.Env = single if is_wrapped(single, Monitor) else Monitor(single)
     return DummyVecEnv([lambda: monitored])
 
 

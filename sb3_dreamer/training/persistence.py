@@ -4,9 +4,9 @@ import dataclasses
 import inspect
 import json
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import get_system_info
 
-from sb3_dreamer.arguments import NO_NOISE, differences, from_plain, revise
+from sb3_dreamer.arguments import NO_NOISE, changed_names, from_plain, revise
 from sb3_dreamer.config import Settings
 from sb3_dreamer.config.validation import NonNegativeInt, SettingError, check_keys, checked, suggestion
 from sb3_dreamer.io.archive import read_contents, write_contents
@@ -30,7 +30,6 @@ from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.replay.file import describe, read_replay, write_replay, write_rows
 from sb3_dreamer.replay.hindsight import HindsightReplayBuffer
 from sb3_dreamer.training.action_noise import NoiseProcess
-from sb3_dreamer.training.collector import Collector
 from sb3_dreamer.training.env_setup import as_vec_env
 from sb3_dreamer.training.own_reward import own_reward, saved_reward
 from sb3_dreamer.training.replay_setup import new_buffer
@@ -66,29 +65,16 @@ _OF_A_RUN = ("lifetime_steps", "n_updates", "update_credit", "updates_due", "rol
 _START_BYTES, _START_WINDOWS = 2**24, 4
 
 
-class Parts(NamedTuple):
-    """The objects that hold a model's state."""
-
-    policy: DreamerPolicy
-    trainer: Trainer
-    collector: Collector
-    buffer: SequenceReplayBuffer
-
-    def runtimes(self) -> dict[str, Runtime]:
-        return {"update": self.trainer.learner.runtime, "collect": self.collector.draws, "predict": self.policy.draws}
-
-    def seed(self, seed: int) -> None:
-        """Gives each generator of each rank a stream of its own."""
-        *seeds, replay_seed = np.random.SeedSequence([seed, ranks.rank()]).generate_state(4).tolist()
-        for runtime, own_seed in zip(self.runtimes().values(), seeds, strict=True):
-            runtime.generator.manual_seed(own_seed)
-        self.buffer.generator = np.random.default_rng(replay_seed)
+def _runtimes(model: "Dreamer") -> dict[str, Runtime]:
+    return {"update": model.learner.runtime, "collect": model._collector.draws, "predict": model.policy.draws}
 
 
-def name_sets(exclude: Iterable[str] | None, include: Iterable[str] | None) -> tuple[set[str], set[str]]:
-    if isinstance(exclude, str) or isinstance(include, str):
-        raise TypeError("exclude and include must be lists of names, such as include=['replay_buffer'].")
-    return set(exclude or ()), set(include or ())
+def seed_generators(model: "Dreamer", seed: int) -> None:
+    """Gives each generator of each rank a stream of its own."""
+    *seeds, replay_seed = np.random.SeedSequence([seed, ranks.rank()]).generate_state(4).tolist()
+    for runtime, own_seed in zip(_runtimes(model).values(), seeds, strict=True):
+        runtime.generator.manual_seed(own_seed)
+    model.replay_buffer.generator = np.random.default_rng(replay_seed)
 
 
 def without_paths(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,32 +83,32 @@ def without_paths(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {"tensorboard_log": None, "replay_buffer_kwargs": {key: x for key, x in options.items() if key != "folder"}}
 
 
-def write(archive: zipfile.ZipFile, model: "Dreamer", parts: Parts, exclude: set[str], include: set[str]) -> None:
+def write(archive: zipfile.ZipFile, model: "Dreamer", exclude: set[str], include: set[str]) -> None:
     """Involves no other rank."""
-    attachments, noise = parts.trainer.learner.attachments, parts.collector.noise_process(model.action_noise)
-    data = parts.policy.description() | {
+    attachments, noise = model.learner.attachments, model._collector.noise_process(model.action_noise)
+    data = model.policy.description() | {
         "policy_class": None if model.policy_class is DreamerPolicy else model.policy_class,
-        "learning_rate": schedule_to_data(model.lr_schedule, parts.policy.settings.learning_rate),
-        "head_gamma": parts.policy.agent.world.head_gamma,
+        "learning_rate": schedule_to_data(model.lr_schedule, model.policy.settings.learning_rate),
+        "head_gamma": model.policy.agent.world.head_gamma,
         "n_envs": model.n_envs,
         "attached": {name: attachment.snapshot() for name, attachment in attachments.items()},
         "detached": [name for name, attachment in attachments.items() if attachment.detach],
         "action_noise": noise and noise.to_data(),
         "normalizer": normalizer_to_data(model.replay_normalizer),
         "attributes": _attributes(model, exclude, include),
-        "trainer": parts.trainer.state_dict(),
-        "reward_fn": parts.trainer.own_reward and parts.trainer.own_reward.name,
-        "collector_state": parts.collector.state,
-        "generators": {name: runtime.state_dict() for name, runtime in parts.runtimes().items()},
+        "trainer": model.trainer.state_dict(),
+        "reward_fn": model.trainer.own_reward and model.trainer.own_reward.name,
+        "collector_state": model._collector.state,
+        "generators": {name: runtime.state_dict() for name, runtime in _runtimes(model).items()},
         "rank": ranks.rank(),
-        "replay_generator": parts.buffer.generator.bit_generator.state,
+        "replay_generator": model.replay_buffer.generator.bit_generator.state,
         "has_replay": "replay_buffer" in include,
     }
     write_contents(archive, "model", data, model.get_parameters())
     if "replay_buffer" in include:
-        write_replay(parts.buffer, archive, "replay/")
+        write_replay(model.replay_buffer, archive, "replay/")
     starts = model.start_states
-    wanted = "start_states" in include or (starts is not parts.buffer and "start_states" not in exclude)
+    wanted = "start_states" in include or (starts is not model.replay_buffer and "start_states" not in exclude)
     if wanted and starts.can_sample():
         _write_newest_rows(starts, archive, "starts/")
 
@@ -139,7 +125,8 @@ def _attributes(model: BaseAlgorithm, exclude: set[str], include: set[str]) -> d
     attributes = vars(model)
     if unknown := include - {*dir(model), *attributes}:
         raise ValueError(f"The model has no {min(unknown)!r} to include. {suggestion(min(unknown), attributes)}")
-    left_out, always = (exclude - include) | _REBUILT, include | set(OPTIONS.values())
+    left_out = ({*exclude, *model._excluded_save_params()} - include) | _REBUILT
+    always = include | set(OPTIONS.values())
     kept = {k: v for k, v in attributes.items() if k not in left_out and (k in always or is_data(v))}
     if dropped := sorted(attributes.keys() - kept.keys() - left_out - _DISPENSABLE):
         warn(
@@ -231,7 +218,7 @@ class SavedModel:
         model.seed = seed
         if seed is not None:
             model._seed(seed, model.trainer.lifetime_steps)  # A resumed run must not meet its first episodes again.
-        self._restore(model, model._parts, continues)
+        self._restore(model, continues)
         model.set_random_seed(self._new_seed)
 
     def _describe(self, model: BaseAlgorithm) -> None:
@@ -245,7 +232,7 @@ class SavedModel:
         model.learning_rate = schedule_from_data(data["learning_rate"] if self._rate is None else self._rate)
         saved = from_plain(data["settings"])
         settings = revise(saved, self._changes | {"learning_rate": model.lr_schedule(1.0)})
-        self._changed = differences(saved, settings, self._changes)
+        self._changed = changed_names(saved, settings, self._changes)
         vars(model).update(
             settings=settings,
             policy_class=data["policy_class"] or DreamerPolicy,
@@ -257,13 +244,13 @@ class SavedModel:
         )
 
     @default_modes()
-    def _restore(self, model: "Dreamer", parts: Parts, continues: bool) -> None:
+    def _restore(self, model: "Dreamer", continues: bool) -> None:
         """Fills the parts. `continues` says whether the environments go on with the episodes that were under way."""
-        data, action = self._data, parts.policy.action_codec.spec
-        self._refuse_changes_to_the_start(parts.trainer)
+        data, action = self._data, model.policy.action_codec.spec
+        self._refuse_changes_to_the_start(model.trainer)
         for name, module in data["attached"].items():
-            parts.trainer.learner.attach(name, module, name in data["detached"])
-        if self._changed and _shapes(parts.policy.state_dict()) != _shapes(self._params["policy"]):
+            model.learner.attach(name, module, name in data["detached"])
+        if self._changed and _shapes(model.policy.state_dict()) != _shapes(self._params["policy"]):
             raise ValueError(
                 f"{' or '.join(self._changed)} cannot change in this way when loading: that adds or removes a "
                 "network, so the saved weights would not fit."
@@ -272,32 +259,32 @@ class SavedModel:
         if unknown := self._params.keys() - set(model._get_torch_save_params()[0]):
             raise Damaged(f"{self.path} is damaged: it holds weights for {min(unknown)!r}, which the model lacks.")
         model.set_parameters(self._params)
-        for world in parts.policy.modules():
+        for world in model.policy.modules():
             if isinstance(world, WorldModel):
                 world.head_gamma = data["head_gamma"]
         if "reward_fn" in self._given:
-            reward = own_reward(self._given["reward_fn"], parts.policy.observation_codec)
+            reward = own_reward(self._given["reward_fn"], model.policy.observation_codec)
         else:
-            reward = saved_reward(data["reward_fn"], parts.policy.observation_codec, self._allow_pickle)
-        parts.trainer.resume_reward(reward, data["reward_fn"])
-        parts.collector.state = data["collector_state"]
+            reward = saved_reward(data["reward_fn"], model.policy.observation_codec, self._allow_pickle)
+        model.trainer.resume_reward(reward, data["reward_fn"])
+        model._collector.state = data["collector_state"]
         if data["action_noise"] is not None:
-            parts.collector.noise = NoiseProcess.from_data(data["action_noise"], action.continuous)
-            model.action_noise = parts.collector.noise.noise
+            model._collector.noise = NoiseProcess.from_data(data["action_noise"], action.continuous)
+            model.action_noise = model._collector.noise.noise
         # Ranks that load one file must not draw the same numbers.
         if ranks.count() == 1 or data["rank"] == ranks.rank():
-            parts.buffer.generator.bit_generator.state = data["replay_generator"]
-            for name, runtime in parts.runtimes().items():
+            model.replay_buffer.generator.bit_generator.state = data["replay_generator"]
+            for name, runtime in _runtimes(model).items():
                 runtime.load_state_dict(data["generators"][name])
         if data["has_replay"]:
             with reading(self.path, ".zip", "model") as archive:
-                read_replay(parts.buffer, archive, continues, "replay/")
+                read_replay(model.replay_buffer, archive, continues, "replay/")
         if self._has_starts:
             # Relabelling goals would need an environment, and the replay's folder may be on another machine.
             kind, options = model.replay_buffer_class, without_paths(vars(model))["replay_buffer_kwargs"]
-            if isinstance(parts.buffer, HindsightReplayBuffer):
+            if isinstance(model.replay_buffer, HindsightReplayBuffer):
                 kind, options = None, {}
-            model._saved_starts = new_buffer(parts.policy, model.n_envs, kind, options)
+            model._saved_starts = new_buffer(model.policy, model.n_envs, kind, options)
             with reading(self.path, ".zip", "model") as archive:
                 read_replay(model._saved_starts, archive, False, "starts/")
 
