@@ -1,12 +1,9 @@
 """The Stable-Baselines3 algorithm. Each method checks its arguments and hands the work on."""
 
-import dataclasses
 import math
 import os
 import sys
-import warnings
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -21,11 +18,10 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import configure_logger
-from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 from torch import nn
 
-from sb3_dreamer.agent import RewardOverride
-from sb3_dreamer.arguments import NO_NOISE, check_actions, readings, resolve, revise
+from sb3_dreamer.arguments import NO_NOISE, readings, resolve
 from sb3_dreamer.config import Settings
 from sb3_dreamer.config.foreign import FOREIGN
 from sb3_dreamer.config.model import Part
@@ -41,7 +37,6 @@ from sb3_dreamer.io.export import export
 from sb3_dreamer.io.files import File, reading, writing
 from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.learner.optimizers import expanded
-from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.queries import imagine as queries
@@ -50,63 +45,19 @@ from sb3_dreamer.queries.imagine import Prediction
 from sb3_dreamer.queries.sequences import training_batch
 from sb3_dreamer.replay import SequenceReplayBuffer, Windows
 from sb3_dreamer.replay.file import read_replay, write_replay
-from sb3_dreamer.training import logs, loop, persistence, replay_setup, summary, torchrun
+from sb3_dreamer.training import logs, loop, persistence, replay_setup, setup, torchrun
+from sb3_dreamer.training.attributes import TRACKED, Setting, set_frozen
 from sb3_dreamer.training.collector import Collector
-from sb3_dreamer.training.env_setup import (
-    as_vec_env,
-    check_rollouts,
-    describe_env,
-    fitted,
-    innermost,
-    is_spaces_only,
-    require_image,
-)
 from sb3_dreamer.training.own_reward import RewardFunction, own_reward
 from sb3_dreamer.training.trainer import Trainer
 from sb3_dreamer.training.vec_normalize import (
-    find_normalizer,
     links_of,
     normalize,
-    normalizer_to_data,
     relink,
     scales,
-    warn_of_other_keys,
-    with_statistics,
 )
+from sb3_dreamer.utils.user_warnings import warn
 from sb3_dreamer.world.specs import Batch, ObservationSpec, Sizes
-
-_SHOWN = (
-    *("learning_rate", "gamma", "batch_size", "batch_length", "buffer_size", "learning_starts", "train_ratio"),
-    *("train_freq", "horizon", "explore_until", "cost_limit"),
-)
-
-
-class _Setting:
-    """A field of `settings` as an attribute. Setting it, from a callback too, takes effect at the next step."""
-
-    def __init__(self, fixed: bool = False, shown: Callable[[Any], Any] | None = None) -> None:
-        self.fixed, self.shown = fixed, shown
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, model: "Dreamer | None", owner: type | None = None) -> Any:
-        if model is None:
-            return self
-        value = getattr(model.settings, self.name)
-        return value if self.shown is None else self.shown(value)
-
-    def __set__(self, model: "Dreamer", value: Any) -> None:
-        if self.fixed:
-            raise AttributeError(
-                f"The replay is built for its {self.name}. To change it, save the model with "
-                f"include=['replay_buffer'], and call Dreamer.load(path, env, {self.name}={value!r})."
-            )
-        if value is None and self.name != "explore_until":
-            raise TypeError(f"{self.name} cannot be set to None.")
-        if self.name == "cost_limit" and model.settings.cost_limit is None:
-            raise ValueError("The model has learned no cost. Pass cost_limit when you build it.")
-        model._reconfigure(revise(model.settings, {self.name: value}))
 
 
 class Dreamer(BaseAlgorithm):
@@ -170,16 +121,21 @@ class Dreamer(BaseAlgorithm):
     )
     policy_class: type[DreamerPolicy]
     policy: DreamerPolicy
-    gamma = _Setting()
-    batch_size = _Setting()
-    learning_starts = _Setting()
-    train_ratio = _Setting()
-    train_freq = _Setting(shown=lambda pair: TrainFreq(pair[0], TrainFrequencyUnit(pair[1])))
-    horizon = _Setting()
-    explore_until = _Setting()
-    cost_limit = _Setting()
-    batch_length = _Setting(fixed=True)
-    buffer_size = _Setting(fixed=True)
+    settings: Settings
+    learner: Learner
+    trainer: Trainer
+    replay_buffer: SequenceReplayBuffer
+    _collector: Collector
+    gamma = Setting()
+    batch_size = Setting()
+    learning_starts = Setting()
+    train_ratio = Setting()
+    train_freq = Setting(shown=lambda pair: TrainFreq(pair[0], TrainFrequencyUnit(pair[1])))
+    horizon = Setting()
+    explore_until = Setting()
+    cost_limit = Setting()
+    batch_length = Setting(fixed=True)
+    buffer_size = Setting(fixed=True)
 
     # Building
 
@@ -256,14 +212,7 @@ class Dreamer(BaseAlgorithm):
         self._saved_starts: SequenceReplayBuffer | None = None
         self._specs: dict[str, ObservationSpec] = {}
         self._normalized_keys: list[str] = []
-        traits: set[str] = set()
-        if env is not None:
-            self._use_env(vec_env := as_vec_env(env, pixels=policy == "CnnPolicy"))
-            described = describe_env(vec_env, readings(arguments), self.replay_normalizer)
-            if policy == "CnnPolicy":
-                require_image(described)
-            self.observation_space, self.action_space, self._specs, self._normalized_keys, traits = described
-            self.env = None if is_spaces_only(env) else vec_env
+        traits = set() if env is None else setup.read_env(self, env, readings(arguments), pixels=policy == "CnnPolicy")
         self.settings = resolve(arguments, traits)
         self._specs = replay_setup.with_goal_marked(self._specs, replay_buffer_class, self.settings)
         self.learning_rate = learning_rate if callable(learning_rate) else self.settings.learning_rate
@@ -275,7 +224,7 @@ class Dreamer(BaseAlgorithm):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in FOREIGN and hasattr(self, "trainer"):
-            warnings.warn(f"Setting {name} has no effect on Dreamer. {FOREIGN[name]}", stacklevel=2)
+            warn(f"Setting {name} has no effect on Dreamer. {FOREIGN[name]}")
         super().__setattr__(name, value)
 
     @property
@@ -286,7 +235,7 @@ class Dreamer(BaseAlgorithm):
     @learning_rate.setter
     def learning_rate(self, rate: float | Schedule) -> None:
         self._learning_rate = rate if callable(rate) else checked(rate, NonNegativeFloat, "learning_rate")
-        vars(self)["learning_rate"] = self._learning_rate  # As in `_show_settings`.
+        vars(self)["learning_rate"] = self._learning_rate  # For trackers, as the other `TRACKED` settings.
         self._setup_lr_schedule()
 
     @property
@@ -299,10 +248,6 @@ class Dreamer(BaseAlgorithm):
     def reward_fn(self, reward_fn: RewardFunction | str | None) -> None:
         self.trainer.own_reward = own_reward(reward_fn, self.policy.observation_codec)
 
-    def _show_settings(self) -> None:
-        """Copies the attributes into `vars(self)`, where trackers such as W&B's callback look for a run's config."""
-        vars(self).update({name: getattr(self, name) for name in _SHOWN})
-
     @property
     def _n_updates(self) -> int:
         """SB3's name for the trainer's counter."""
@@ -313,80 +258,23 @@ class Dreamer(BaseAlgorithm):
         if hasattr(self, "trainer"):
             self.trainer.n_updates = count
 
-    @default_modes()
     def _setup_model(self) -> None:
-        self.seed = checked(self.seed, NonNegativeInt | None, "seed")
-        self.verbose = checked(int(self.verbose) if isinstance(self.verbose, bool) else self.verbose, int, "verbose")
-        self._stats_window_size = checked(self._stats_window_size, PositiveInt, "stats_window_size")
-        if self.ep_info_buffer is not None:
-            self.ep_info_buffer = deque(self.ep_info_buffer, self._stats_window_size)
-            self.ep_success_buffer = deque(self.ep_success_buffer or (), self._stats_window_size)
-        if ranks.rank():
-            self.verbose, self.tensorboard_log = 0, None
-        check_rollouts(self.settings, self.n_envs)
-        self._show_settings()
-        super().set_random_seed(self.seed)
-        self.policy = self.policy_class(self.observation_space, self.action_space, self.settings, self._specs)
-        check_actions(self.settings, self.policy.action_codec.spec)
-        self.policy.observation_codec.normalized = self._normalized_keys
-        self.policy.to(self.device)
-        self.learner = Learner(self.policy.agent, self.device)
-        self.trainer = Trainer(self.learner)
-        self._collector = Collector(self.policy)
-        self._collector.noise_process(self.action_noise)  # Refuses an `ActionNoise` that does not fit.
-        self.replay_buffer = self._new_buffer()
-        if self.seed is None:
-            persistence.seed_generators(self, int(torch.randint(2**62, ())))
-        else:
-            self._seed(self.seed)
-        self._logger = Logger(None, [])  # So that `train` works before `learn` has set one up.
-        summary.warn_of_unbounded_actions(self.policy)
-        if self.verbose >= 1:
-            print(summary.describe(self.policy, self.learner, self.replay_buffer))
-
-    def _new_buffer(self) -> SequenceReplayBuffer:
-        options = dict(self.replay_buffer_kwargs or {})
-        buffer = replay_setup.new_buffer(self.policy, self.n_envs, self.replay_buffer_class, options)
-        return replay_setup.with_env(buffer, self.env, self.policy)
-
-    def _reconfigure(self, settings: Settings) -> None:
-        check_rollouts(settings, self.n_envs)
-        self.settings = settings
-        self._show_settings()
-        if hasattr(self, "trainer"):
-            self.policy.reconfigure(settings)
-            self.trainer.reconfigure(settings)
+        setup.build_parts(self)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seeds the model's own generators, the environment and, as in SB3, those of Python, NumPy and PyTorch."""
         super().set_random_seed(seed)
         if seed is not None:
-            self._seed(seed)
-
-    def _seed(self, seed: int, env_offset: int = 0) -> None:
-        persistence.seed_generators(self, seed)
-        if self.env is not None:
-            self.env.seed(seed + env_offset + ranks.rank() * self.env.num_envs)
+            setup.seed_model(self, seed)
 
     # The environment
-
-    def _use_env(self, env: VecEnv) -> None:
-        self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
-        self.replay_normalizer = find_normalizer(env)
 
     def fitted_env(self, env: GymEnv | str, training: bool = True) -> VecEnv:
         """`env` as a `VecEnv` with the model's spaces, or an error that says how they differ.
 
         If it lacks the model's `VecNormalize`, it gets a copy, whose statistics stay fixed unless `training`.
         """
-        pixels = any(spec.kind == "image" for spec in self._specs.values())
-        vec_env = as_vec_env(env, pixels)
-        if isinstance(inner := innermost(vec_env), DreamEnv) and inner.policy is self.policy:
-            return vec_env  # Its values are normalised already.
-        vec_env = with_statistics(vec_env, normalizer_to_data(self.replay_normalizer), training)
-        vec_env = fitted(vec_env, self.observation_space, self.action_space)
-        warn_of_other_keys(vec_env, self._normalized_keys)
-        return vec_env
+        return setup.fit_env(self, env, training)
 
     def set_env(self, env: GymEnv | str, force_reset: bool = True) -> None:
         """Replaces the environment by one with the same spaces and the same number of copies.
@@ -400,7 +288,7 @@ class Dreamer(BaseAlgorithm):
                 f"The model has {self.n_envs} environments, and set_env was given {vec_env.num_envs}. "
                 "To change their number, use Dreamer.load(path, env)."
             )
-        self._use_env(vec_env)
+        setup.use_env(self, vec_env)
         if force_reset:
             self._last_obs = None
 
@@ -477,7 +365,8 @@ class Dreamer(BaseAlgorithm):
             self.load_episodes(data)
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, not self._n_updates)
-        loop.learn_offline(self, count, every)
+        for _ in loop.offline_updates(self, 0, count, every):
+            pass
         return self
 
     def train_on(
@@ -607,7 +496,7 @@ class Dreamer(BaseAlgorithm):
         """
         opset = checked(opset, PositiveInt | None, "opset")
         if self._normalized_keys and self.replay_normalizer is None:
-            warnings.warn("As `predict` does, the exported policy takes observations after VecNormalize.", stacklevel=2)
+            warn("As `predict` does, the exported policy takes observations after VecNormalize.")
         with default_modes():
             export(self.policy, Path(path), opset, scales(self.replay_normalizer))
 
@@ -629,18 +518,9 @@ class Dreamer(BaseAlgorithm):
             raise ValueError("keep=True does not go with tasks: learn collects for one task alone. Leave one out.")
         if not callable(reward_fn):
             raise TypeError(f"reward_fn must be a function of an Imagined, but is {reward_fn!r}.")
-        if "behavior" in self.settings.model_kwargs.frozen:
-            raise ValueError("adapt trains the actor, which is frozen. Call thaw('behavior') first.")
-        updates, rate = checked(n_updates, NonNegativeInt, "n_updates"), self.lr_schedule(1.0)
-        buffer = replay_setup.with_env(self.start_states, self.env, self.policy)
-        source = buffer, self.batch_size, self.replay_normalizer
-        reward = queries.RewardInSpace(reward_fn, self.policy.observation_codec)
-        override = RewardOverride(reward, self.policy.task_tensor(tasks))
-        self.trainer.train(updates, *source, rate, self.logger, override)
+        loop.adapt(self, reward_fn, checked(n_updates, NonNegativeInt, "n_updates"), tasks)
         if keep:
             self.reward_fn = reward_fn
-        if updates:
-            self.trainer.turns.end_search()
 
     def freeze(self, *parts: Part) -> None:
         """Stops parts from training. Their weights stay bit-identical, and gradients still pass through them.
@@ -651,16 +531,11 @@ class Dreamer(BaseAlgorithm):
         """
         if not parts:
             raise ValueError("freeze needs the parts to freeze, such as freeze('world').")
-        self._set_frozen(self.learner.optimizers.frozen | expanded(parts))
+        set_frozen(self, self.learner.optimizers.frozen | expanded(parts))
 
     def thaw(self, *parts: Part) -> None:
         """Undoes `freeze`, for these parts or, with none given, for all."""
-        self._set_frozen(self.learner.optimizers.frozen - expanded(parts) if parts else frozenset())
-
-    def _set_frozen(self, parts: frozenset[str]) -> None:
-        frozen = checked(sorted(parts), tuple[Part, ...], "parts")
-        model_kwargs = dataclasses.replace(self.settings.model_kwargs, frozen=frozen)
-        self._reconfigure(dataclasses.replace(self.settings, model_kwargs=model_kwargs))
+        set_frozen(self, self.learner.optimizers.frozen - expanded(parts) if parts else frozenset())
 
     def attach(self, name: str, module: nn.Module, detach: bool = False) -> None:
         """Trains your own module in every update, at the world model's rate. It is saved with the model.
@@ -693,7 +568,7 @@ class Dreamer(BaseAlgorithm):
         relink(vars(self).pop("_normalizer_links", ()))
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), *_SHOWN, "_logged_episodes"]
+        return [*super()._excluded_save_params(), *TRACKED, "_logged_episodes"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "learner"], []
@@ -762,7 +637,7 @@ class Dreamer(BaseAlgorithm):
         :param truncate_last_traj: Whether episodes that were under way end there. Pass False only if the environments
             go on from the very step at which the replay was saved.
         """
-        buffer = self._new_buffer()
+        buffer = setup.empty_replay(self)
         with reading(path, ".pkl", "replay") as archive:
             read_replay(buffer, archive, continues=not truncate_last_traj)
         self.replay_buffer = buffer

@@ -1,4 +1,4 @@
-"""The loops of `learn` and `learn_offline`. They call the model's `train`, `_on_step` and `dump_logs`."""
+"""The loops of `learn`, `learn_offline` and `adapt`. They call the model's `train`, `_on_step` and `dump_logs`."""
 
 import functools
 import sys
@@ -7,13 +7,17 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_dreamer.agent import RewardOverride
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.training import logs, summary
+from sb3_dreamer.queries.imagine import RewardInSpace
+from sb3_dreamer.training import logs, replay_setup, summary
 from sb3_dreamer.training.collector import Acting, Collected, Collector
 from sb3_dreamer.training.env_setup import require_masks
 from sb3_dreamer.training.forecast import Forecast
+from sb3_dreamer.training.own_reward import RewardFunction
 from sb3_dreamer.training.real_time import RealTimeCollector
 from sb3_dreamer.training.vec_normalize import fit_to_replay, refuse_clipped_replay
 from sb3_dreamer.utils.signals import HeldSignals
@@ -147,11 +151,6 @@ def _store_step(model: "Dreamer", source: Source, collected: Collected) -> None:
         model._update_info_buffer(infos, collected.dones)
 
 
-def learn_offline(model: "Dreamer", count: int, every: int | None) -> None:
-    for _ in offline_updates(model, 0, count, every):
-        pass
-
-
 def offline_updates(model: "Dreamer", made: int, count: int, every: int | None) -> Generator[None, None, None]:
     """The updates of `learn_offline(count)` after the first `made`. The caller may save or stop after each."""
     refuse_clipped_replay(model.replay_normalizer, model.replay_buffer)
@@ -167,3 +166,15 @@ def offline_updates(model: "Dreamer", made: int, count: int, every: int | None) 
                 held_out.report(model.learner, model.policy.observation_codec, model.replay_normalizer, model._logger)
                 model._logger.dump(model._n_updates)
             yield
+
+
+def adapt(model: "Dreamer", reward_fn: RewardFunction, updates: int, tasks: ArrayLike | None) -> None:
+    """The updates of `Dreamer.adapt`."""
+    if "behavior" in model.settings.model_kwargs.frozen:
+        raise ValueError("adapt trains the actor, which is frozen. Call thaw('behavior') first.")
+    policy, rate = model.policy, model.lr_schedule(1.0)
+    buffer = replay_setup.with_env(model.start_states, model.env, policy)
+    override = RewardOverride(RewardInSpace(reward_fn, policy.observation_codec), policy.task_tensor(tasks))
+    model.trainer.train(updates, buffer, model.batch_size, model.replay_normalizer, rate, model.logger, override)
+    if updates:
+        model.trainer.turns.end_search()

@@ -24,11 +24,12 @@ from sb3_dreamer.io.files import Damaged, File, read_member, reading
 from sb3_dreamer.io.hub import is_downloaded, local_file
 from sb3_dreamer.io.schedules import schedule_from_data, schedule_to_data
 from sb3_dreamer.nn import ranks
-from sb3_dreamer.nn.runtime import Runtime, default_modes
+from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.policies import DreamerPolicy, saved_specs
 from sb3_dreamer.replay import SequenceReplayBuffer
 from sb3_dreamer.replay.file import describe, read_replay, write_replay, write_rows
 from sb3_dreamer.replay.hindsight import HindsightReplayBuffer
+from sb3_dreamer.training import setup
 from sb3_dreamer.training.action_noise import NoiseProcess
 from sb3_dreamer.training.env_setup import as_vec_env
 from sb3_dreamer.training.own_reward import own_reward, saved_reward
@@ -65,18 +66,6 @@ _OF_A_RUN = ("lifetime_steps", "n_updates", "update_credit", "updates_due", "rol
 _START_BYTES, _START_WINDOWS = 2**24, 4
 
 
-def _runtimes(model: "Dreamer") -> dict[str, Runtime]:
-    return {"update": model.learner.runtime, "collect": model._collector.draws, "predict": model.policy.draws}
-
-
-def seed_generators(model: "Dreamer", seed: int) -> None:
-    """Gives each generator of each rank a stream of its own."""
-    *seeds, replay_seed = np.random.SeedSequence([seed, ranks.rank()]).generate_state(4).tolist()
-    for runtime, own_seed in zip(_runtimes(model).values(), seeds, strict=True):
-        runtime.generator.manual_seed(own_seed)
-    model.replay_buffer.generator = np.random.default_rng(replay_seed)
-
-
 def without_paths(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """New values for the attributes that say where a model writes."""
     options = dict(attributes.get("replay_buffer_kwargs") or {})
@@ -99,7 +88,7 @@ def write(archive: zipfile.ZipFile, model: "Dreamer", exclude: set[str], include
         "trainer": model.trainer.state_dict(),
         "reward_fn": model.trainer.own_reward and model.trainer.own_reward.name,
         "collector_state": model._collector.state,
-        "generators": {name: runtime.state_dict() for name, runtime in _runtimes(model).items()},
+        "generators": {name: runtime.state_dict() for name, runtime in setup.runtimes(model).items()},
         "rank": ranks.rank(),
         "replay_generator": model.replay_buffer.generator.bit_generator.state,
         "has_replay": "replay_buffer" in include,
@@ -206,7 +195,7 @@ class SavedModel:
             normalizer = find_normalizer(with_statistics(as_vec_env(spaces), saved))
             model.replay_normalizer = model._vec_normalize_env = normalizer
         if (env := model.env if env is None else env) is not None:
-            model._use_env(model.fitted_env(env))
+            setup.use_env(model, model.fitted_env(env))
         continues = not (env is not None and force_reset) and model.n_envs == self._data["n_envs"]
         if not continues:
             model._last_obs = None
@@ -217,7 +206,8 @@ class SavedModel:
         model.trainer.load_state_dict(self._data["trainer"])
         model.seed = seed
         if seed is not None:
-            model._seed(seed, model.trainer.lifetime_steps)  # A resumed run must not meet its first episodes again.
+            # The offset keeps a resumed run from meeting its first episodes again.
+            setup.seed_model(model, seed, model.trainer.lifetime_steps)
         self._restore(model, continues)
         model.set_random_seed(self._new_seed)
 
@@ -274,7 +264,7 @@ class SavedModel:
         # Ranks that load one file must not draw the same numbers.
         if ranks.count() == 1 or data["rank"] == ranks.rank():
             model.replay_buffer.generator.bit_generator.state = data["replay_generator"]
-            for name, runtime in _runtimes(model).items():
+            for name, runtime in setup.runtimes(model).items():
                 runtime.load_state_dict(data["generators"][name])
         if data["has_replay"]:
             with reading(self.path, ".zip", "model") as archive:

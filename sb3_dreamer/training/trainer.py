@@ -87,9 +87,6 @@ class Trainer:
     def settings(self) -> Settings:
         return self.learner.settings
 
-    def reconfigure(self, settings: Settings) -> None:
-        self.learner.reconfigure(settings)
-
     @property
     def exploring(self) -> bool:
         return self._may_explore and (self.turns.explorers or not self.takes_turns)
