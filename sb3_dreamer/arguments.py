@@ -195,6 +195,7 @@ def _fixed_changes(old: Any, new: Any, prefix: str) -> Iterator[tuple[str, Any, 
                     yield f"{name}[{option!r}]", before.get(option), after[option]
         elif FIXED in get_args(annotation) and before != after:
             yield name, before, after
-    for network in get_args(Network) if isinstance(old, Settings) else ():
-        name = f"actor_critic_kwargs['{network}_optimizer_kwargs']"
-        yield from _fixed_changes(old.optimizer(network), new.optimizer(network), name)
+    if isinstance(old, Settings):
+        for network in get_args(Network):
+            name = f"actor_critic_kwargs['{network}_optimizer_kwargs']"
+            yield from _fixed_changes(old.optimizer(network), new.optimizer(network), name)

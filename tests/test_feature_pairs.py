@@ -18,7 +18,7 @@ from torch import nn
 
 from sb3_dreamer import Dreamer, make_env
 from sb3_dreamer.envs.vector import FromVectorEnv
-from sb3_dreamer.training.batches import draw_windows
+from sb3_dreamer.training.trainer import draw_windows
 from tests.support import changed, tiny, training_state
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*missed its beat")

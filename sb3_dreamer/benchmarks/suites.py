@@ -23,7 +23,7 @@ class Trial(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.task + " from pixels" * self.pixels
+        return f"{self.task} from pixels" if self.pixels else self.task
 
     def published(self) -> dict[str, float]:
         """By method, the mean return after as many steps."""

@@ -1,4 +1,4 @@
-"""Small tasks of chance and of memory, whose best return is known. Importing this module registers them."""
+"""Small stochastic tasks and memory tasks, whose best return is known. Importing this module registers them."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 class Choice(gym.Env):
-    """One choice: action 0 pays `sure`, and action 1 pays `rare` with some chance, and `usual` otherwise."""
+    """One choice: action 0 pays `sure`, and action 1 pays `rare` with probability `chance`, and `usual` otherwise."""
 
     observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
 
@@ -27,7 +27,7 @@ class Choice(gym.Env):
 
 
 class Cue(gym.Env):
-    """Shows one of two cues at the start, and pays 1 for giving it back `delay` steps later. Chance is 0.5."""
+    """Shows one of two cues at the start, and pays 1 for giving it back `delay` steps later. Guessing earns 0.5."""
 
     observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
 

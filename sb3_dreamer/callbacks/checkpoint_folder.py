@@ -49,11 +49,11 @@ class CheckpointFolder:
                 raise BlockingIOError(f"Another run is using {self.root}. Give this one a folder of its own.") from None
 
     def _refuse_a_folder_around_checkpoints(self) -> None:
-        """Such as one that `sb3-dreamer train` has made, which would seem to be empty."""
+        """A folder of `sb3-dreamer train` has its checkpoints one level down, and would otherwise look empty."""
         if any(self.root.glob("model-*.zip")):
             return
         for pattern in ("run.json", "checkpoints/model-*.zip", "*/run.json"):
-            for found in sorted(self.root.glob(pattern)):
+            if found := min(self.root.glob(pattern), default=None):
                 inner = found.parent if found.suffix == ".zip" else found.parent / "checkpoints"
                 raise ValueError(
                     f"{self.root} holds a run, whose checkpoints belong in {inner}. Give that folder to go on with "
@@ -124,7 +124,7 @@ class CheckpointFolder:
                     archive.writestr("checkpoint", json.dumps(saved))
             except OSError as error:
                 self._delete(lambda match: not match[2] or int(match[2]) == number)
-                advice = " Free some space, and run it again." * (error.errno in (errno.ENOSPC, errno.EDQUOT))
+                advice = " Free some space, and run it again." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
                 raise OSError(
                     error.errno,
                     f"No checkpoint can be written to {self._folder}: {error.strerror}. The last is intact.{advice}",

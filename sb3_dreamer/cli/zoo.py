@@ -131,7 +131,7 @@ class _ReadsDreamerConfigs:
             raise ValueError("start_from is read by `sb3-dreamer train` only. The zoo has --trained-agent.")
         wrappers = values.get("env_wrapper")
         if wrappers:
-            values["env_wrapper"] = [*(wrappers if isinstance(wrappers, list) else [wrappers]), _LAST_WRAPPER]
+            values["env_wrapper"] = [*config.as_list(wrappers), _LAST_WRAPPER]
         # Wrappers are written for the environment as Gymnasium makes it. A suite that it cannot make has only ours.
         options = _replaced(values.get("env_kwargs") or {}, self.args.env_kwargs)
         if options.get(_PREPROCESSING, not (wrappers and gym.spec(env_id).entry_point)):

@@ -29,7 +29,7 @@ def make(
     if "frameskip" in options:
         raise ValueError("frameskip would skip frames twice. Set action_repeat, which is 4 for Atari.")
     if sticky is not None:
-        options["repeat_action_probability"] = 0.25 * checked(sticky, bool, "sticky")
+        options["repeat_action_probability"] = 0.25 if checked(sticky, bool, "sticky") else 0.0
     if options.get("obs_type") == "grayscale":
         raise ValueError("The frames are turned grey after they are pooled. Pass grayscale=True in place of obs_type.")
     if options.get("obs_type") == "ram" and (size or grayscale or noop_max):
@@ -55,4 +55,5 @@ def _noops(env: Any, asked: int | None) -> int:
     can_wait = not env.unwrapped.continuous and env.unwrapped.get_action_meanings()[0] == "NOOP"
     if checked(asked, NonNegativeInt | None, "noop_max") and not can_wait:
         raise ValueError(f"noop_max={asked} needs the discrete action NOOP, which this environment does not have.")
-    return _NOOPS * can_wait if asked is None else asked
+    default = _NOOPS if can_wait else 0
+    return default if asked is None else asked

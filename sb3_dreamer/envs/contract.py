@@ -1,4 +1,4 @@
-"""What Gymnasium and `VecEnv` promise of a step. A harmless departure is put right, and any other is named at once."""
+"""Checks steps against the interfaces of Gymnasium and `VecEnv`. Harmless deviations are corrected, and others raise."""
 
 import inspect
 from collections.abc import Mapping, Sequence

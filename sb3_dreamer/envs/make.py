@@ -18,11 +18,10 @@ from sb3_dreamer.config.validation import PositiveInt, checked
 from sb3_dreamer.envs import dm_control, minigrid
 from sb3_dreamer.envs.contract import Conforming
 from sb3_dreamer.envs.distractors import background_for
-from sb3_dreamer.envs.masks import MasksFromKey
 from sb3_dreamer.envs.process import Offscreen
 from sb3_dreamer.envs.registry import adopt_specs, register_suite, specs_for_workers
 from sb3_dreamer.envs.suites import maker_for
-from sb3_dreamer.envs.wrappers import Pixels, Size, repeated
+from sb3_dreamer.envs.wrappers import MasksFromKey, Pixels, Size, repeated
 from sb3_dreamer.spaces.readings import guess
 from sb3_dreamer.spaces.structure import adapt, leaves
 

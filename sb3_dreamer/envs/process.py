@@ -1,4 +1,4 @@
-"""Keeps what simulators and renderers do to global state from outlasting the call that does it."""
+"""Undoes the changes that simulators and renderers make to logging and to environment variables."""
 
 import logging
 import os

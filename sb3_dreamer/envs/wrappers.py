@@ -1,4 +1,4 @@
-"""Wrappers that several suites use."""
+"""Wrappers that belong to no single suite."""
 
 from collections.abc import Callable, Collection
 from numbers import Real
@@ -9,6 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from PIL import Image
 from stable_baselines3.common.env_util import is_wrapped
+
+from sb3_dreamer.spaces.structure import lookup
 
 Size = tuple[int, int]
 # Above Atari's own limit of 27,000.
@@ -91,6 +93,34 @@ def _as_rgb(frame: Any) -> np.ndarray:
         found = None if frame is None else f"{array.dtype} with shape {array.shape}"
         raise ValueError(f"The environment's render() must return uint8 with shape (height, width, 3), not {found}.")
     return np.broadcast_to(np.atleast_3d(array)[..., :3], (*array.shape[:2], 3)).astype(np.uint8, order="C")
+
+
+class MasksFromKey(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Offers the action masks of the info or the observation through `action_masks()`, as sb3-contrib does."""
+
+    def __init__(self, env: gym.Env, key: str) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, key=key)
+        gym.Wrapper.__init__(self, env)
+        self._key, self._observation, self._info = key, None, dict[str, Any]()
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        self._observation, self._info = result = self.env.reset(**arguments)
+        return result
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        self._observation, *_, self._info = result = self.env.step(action)
+        return result
+
+    def action_masks(self) -> np.ndarray:
+        try:
+            masks = self._info[self._key] if self._key in self._info else lookup(self._observation, self._key)
+        except KeyError:
+            raise ValueError(
+                f"mask_key={self._key!r} is in neither the observation nor the info, which has {list(self._info)}. "
+                "Both reset() and step() must give it."
+            ) from None
+        # For MultiDiscrete, Gymnasium has a tuple with a mask for each element.
+        return np.hstack(masks) if isinstance(masks, tuple) else np.array(masks).ravel()
 
 
 def evaluation_limit(env: gym.Env) -> int | None:

@@ -79,8 +79,7 @@ class Config:
 
     def wrapper_entries(self) -> list[Any]:
         """As in the zoo, each is a class's dotted name, or a dict from one such name to its arguments."""
-        entries = self["env_wrapper"] or []
-        return entries if isinstance(entries, list) else [entries]
+        return as_list(self["env_wrapper"] or [])
 
     def wrappers(self) -> list[Callable[[gym.Env], gym.Env]]:
         try:
@@ -98,8 +97,9 @@ class Config:
 
     @contextmanager
     def making_env(self, evaluation: bool = False) -> Iterator[None]:
-        """Takes an error of `make_env`, or of the environment's own constructor, for one in its options."""
-        groups = [group for group in ("eval_env_kwargs", "env_kwargs")[not evaluation :] if self[group]]
+        """Reports an error of `make_env`, or of the environment's constructor, at the line of its options."""
+        candidates = ["eval_env_kwargs", "env_kwargs"] if evaluation else ["env_kwargs"]
+        groups = [group for group in candidates if self[group]]
         try:
             yield
         except (ValueError, TypeError) as error:
@@ -115,7 +115,7 @@ class Config:
             raise ConfigError("\n".join(lines)) from error
 
     def _place(self, keys: Keys) -> str | None:
-        """That of the key, or else of the nearest one around it."""
+        """The file and line of the key, or else of its nearest parent."""
         places = {label(path): place for path, place in self.places.items()}
         return next(filter(None, (places.get(label(keys[:n])) for n in range(len(keys), 0, -1))), None)
 
@@ -125,6 +125,11 @@ class Config:
             inside = f" in {label(fault.keys[:-1])}" if fault.keys[:-1] else ""
             message = f"Misplaced key {key!r}{inside}. It belongs {home}."
         return f"{place}: {message}" if place else message
+
+
+def as_list(value: Any) -> list[Any]:
+    """A config may give one entry in place of a list."""
+    return value if isinstance(value, list) else [value]
 
 
 def _wrapper(entry: Any, env_id: str) -> Callable[[gym.Env], gym.Env]:
@@ -142,7 +147,8 @@ def _wrapper(entry: Any, env_id: str) -> Callable[[gym.Env], gym.Env]:
 def _every_key(values: Mapping[str, Any]) -> Iterator[Keys]:
     for key, value in values.items():
         yield (key,)
-        yield from ((key, *inner) for inner in (_every_key(value) if isinstance(value, Mapping) else ()))
+        if isinstance(value, Mapping):
+            yield from ((key, *inner) for inner in _every_key(value))
 
 
 def _read(name: str, for_zoo: bool) -> Document:
@@ -196,14 +202,14 @@ def load(env_id: str, name: str | None = None, changes: Sequence[str] = (), for_
 
 
 def _faults(config: Config, for_zoo: bool) -> list[Fault]:
-    """Those that `Dreamer` would not see."""
+    """The faults in the keys that do not go to `Dreamer`."""
     values, faults = config.values, list[Fault]()
     types = _RUN_TYPES | {"n_timesteps": NonNegativeInt if config["offline_updates"] else PositiveInt}
     if for_zoo:
         types["policy"] = str  # It may be the path of a class.
     else:
         types["monitor_kwargs"] = Mapping[Literal["info_keywords"], Sequence[str]]
-    sources = config["episodes"] if isinstance(config["episodes"], list) else [config["episodes"]]
+    sources = as_list(config["episodes"])
     if (config["offline_updates"] or sources != [None]) and not (sources and all(isinstance(x, str) for x in sources)):
         message = f"episodes must be a path, 'minari:<id>' or a list of those, but is {config['episodes']!r}."
         faults.append(Fault(("episodes" if "episodes" in values else "offline_updates",), message))
@@ -229,7 +235,7 @@ def _faults(config: Config, for_zoo: bool) -> list[Fault]:
 
 
 def _faults_of_settings(config: Config) -> list[Fault]:
-    """Those that `Dreamer` would find next, as far as they show without the environment."""
+    """The faults that `Dreamer` would report, as far as they show without the environment."""
     try:
         resolve({key: x for key, x in config.values.items() if key in SETTINGS and key != "learning_rate"})
     except SettingError as error:

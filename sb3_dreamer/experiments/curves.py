@@ -1,7 +1,6 @@
 """Learning curves of several runs and seeds."""
 
 import json
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +15,10 @@ from sb3_dreamer.benchmarks.suites import published_curves
 from sb3_dreamer.config.validation import suggestion
 from sb3_dreamer.envs.dm_control import ACTION_REPEAT
 from sb3_dreamer.experiments.folder import RunFolder, each_line, read_columns
+from sb3_dreamer.utils.user_warnings import warn
 
 _MOST_POINTS = 500
-# The resamples of fewer runs give little but their least and their greatest, so the runs themselves are drawn.
+# With fewer runs, a bootstrap interval is little more than their range, so the runs themselves are drawn.
 _FEWEST_FOR_AN_INTERVAL = 5
 
 
@@ -27,7 +27,7 @@ class Curve(NamedTuple):
     pixels: bool
     repeat: int
     settings: dict[str, Any]
-    """Flat. Curves with the same are seeds of one experiment."""
+    """With dotted keys. Curves with equal settings are seeds of one experiment."""
     steps: np.ndarray
     seconds: np.ndarray
     values: np.ndarray
@@ -55,7 +55,7 @@ def read_curves(path: Path, metric: str) -> Iterator[Curve]:
         raise ValueError(f"{path} has not logged {metric!r}. {suggestion(metric, logged)}")
     for folder, log in zip(folders, logs, strict=True):
         if metric not in log:
-            warnings.warn(f"{folder.path} is left out, because it has not logged {metric!r}.", stacklevel=2)
+            warn(f"{folder.path} is left out, because it has not logged {metric!r}.")
             continue
         record, (steps, values) = folder.read(), log[metric]
         run, settings = record["resolved"], _flat(record["given"])
@@ -118,7 +118,7 @@ def _label(curve: Curve, others: Sequence[Curve]) -> str:
 
 def _draw_seeds(axes: Axes, runs: Sequence[tuple[np.ndarray, np.ndarray]], label: str) -> None:
     x, values = aligned(runs)
-    label = f"{label} ({len(runs)} seed{'s' * (len(runs) > 1)})".replace("$", r"\$")
+    label = f"{label} ({len(runs)} seed{'s' if len(runs) > 1 else ''})".replace("$", r"\$")
     (line,) = axes.plot(
         x, interquartile_mean(values) if len(x) else [], label=label, marker="." if len(x) < 30 else None
     )
@@ -136,7 +136,8 @@ def _draw(axes: Axes, curves: Sequence[Curve], against: str, with_published: boo
     for label, seeds in groups.items():
         _draw_seeds(axes, [thinned(getattr(curve, against), curve.values) for curve in seeds], label)
     end = max(curve.steps[-1] for curve in curves) * curves[0].repeat
-    for method, scores in published(curves[0].task, curves[0].pixels).items() if with_published else ():
+    others = published(curves[0].task, curves[0].pixels) if with_published else {}
+    for method, scores in others.items():
         steps, returns = np.array([score for score in scores if score[0] <= end] or scores[:1]).T
         axes.plot(steps / curves[0].repeat, returns, "s--", markersize=4, linewidth=1, label=f"{method}, published")
     axes.legend(fontsize=8, frameon=False)
@@ -150,7 +151,7 @@ def figure(curves: Sequence[Curve], metric: str, against: str = "steps", with_pu
     drawn = Figure(figsize=(4.5 * columns, 3.25 * rows), layout="constrained")
     for i, task in enumerate(tasks):
         axes = drawn.add_subplot(rows, columns, i + 1, xlabel=against)
-        axes.set_title(task[0] + ", from pixels" * task[1], parse_math=False, fontsize=10)
+        axes.set_title(f"{task[0]}, from pixels" if task[1] else task[0], parse_math=False, fontsize=10)
         axes.set_ylabel(metric, parse_math=False)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)

@@ -1,9 +1,8 @@
-"""Which entry of a config is an environment's, and what was meant for it but would not reach it."""
+"""Finds an environment's entry in a config, and reports misspelt ids and keys that are not indented under one."""
 
 import difflib
 import fnmatch
 import re
-import warnings
 
 import gymnasium as gym
 
@@ -11,6 +10,7 @@ from sb3_dreamer.config.foreign import FOREIGN
 from sb3_dreamer.envs.suites import suite_of
 from sb3_dreamer.experiments.document import ConfigError, Document
 from sb3_dreamer.experiments.keys import ARGUMENTS, OF_THE_COMMAND, OF_THE_RUN, OF_THE_ZOO, home_of
+from sb3_dreamer.utils.user_warnings import warn
 
 
 def entry_for(env_id: str, names: list[str], as_the_zoo: bool = False) -> str | None:
@@ -33,7 +33,7 @@ def check_unused_entries(env_id: str, document: Document, entry: str | None) -> 
             if above in (None, entry) or document.is_aliased(above or name):
                 faults.append(message)
             else:
-                warnings.warn(message, stacklevel=2)
+                warn(message)
             continue
         above = name
         if used or entry == env_id:
@@ -42,7 +42,7 @@ def check_unused_entries(env_id: str, document: Document, entry: str | None) -> 
         if _spells(name, env_id):
             faults.append(message)
         elif _resembles(name, env_id):
-            warnings.warn(message, stacklevel=2)
+            warn(message)
     if faults:
         raise ConfigError("\n".join(faults))
 

@@ -54,7 +54,7 @@ class RunFolder:
     def write(
         self, env_id: str, seed: int | None, given: Mapping[str, Any], resolved: Mapping[str, Any], steps: int = 0
     ) -> None:
-        """Records how the run goes on from `steps`. If it has come there in another way, that stays under "earlier"."""
+        """Records the config and versions from `steps` on. Different ones before that are kept under "earlier"."""
         versions = {"python": platform.python_version()} | {package: _version(package) for package in _PACKAGES}
         # Through JSON, because YAML would tag a tuple or a subclass of dict.
         now = json.loads(json.dumps({"seed": seed, "given": given, "resolved": resolved, "versions": versions}))
@@ -73,7 +73,7 @@ class RunFolder:
         return not self.record.exists() and any(others)
 
     def has_lost_its_checkpoints(self) -> bool:
-        """Whether it has results that only the deletion of its checkpoints can have left without one."""
+        """Whether it has results but no checkpoint, which means that its checkpoints were deleted."""
         if self.checkpoints.exists():
             return self.model.exists() and not any(self.checkpoints.glob("model-*.zip"))
         return self.model.exists() or self.best_model.exists() or any(each_line(self.metrics))

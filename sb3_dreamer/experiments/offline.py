@@ -20,7 +20,7 @@ _CHECKPOINT_EVERY, _LOG_EVERY = 2000, 500
 
 
 def refuse_late_changes(model: Dreamer, before: Mapping[str, Any], config: Config) -> None:
-    """For a resumed run, which was given `before`."""
+    """A resumed run, whose config was `before`, cannot change the parts that it has finished."""
     for key in ("start_from", "episodes", *(["offline_updates"] if model.num_timesteps else [])):
         if (old := before.get(key, OF_THE_RUN[key])) != config[key]:
             raise ValueError(f"The run began with {key}={old!r}, and is past that part. Give another --run-dir.")

@@ -1,6 +1,5 @@
 """Whole episodes of a trained policy, and films of them."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,6 +19,7 @@ from sb3_dreamer.envs.wrappers import evaluation_limit
 from sb3_dreamer.io.files import replacing
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.spaces.episode import Episode
+from sb3_dreamer.utils.user_warnings import warn
 
 _MOST_FRAMES, _LONGEST_SIDE = 500, 240
 # Every evaluation meets the same episodes, whose seeds no training environment is likely to have.
@@ -60,8 +60,8 @@ class Camera(gym.Wrapper):
                 raise ValueError("it has no render_mode 'rgb_array'")
             frame = Image.fromarray(np.asarray(self.env.render()))
         except Exception as error:
-            # A long run must not end for want of a picture.
-            warnings.warn(f"The environment cannot be filmed: {error}", stacklevel=2)
+            # A long run must not end because rendering fails.
+            warn(f"The environment cannot be filmed: {error}")
             self._path, self._broken = None, True
             return
         frame.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
@@ -123,10 +123,9 @@ def play(
         rewards.append(reward)
         done = terminated or truncated or abandon()
         if not done and len(rewards) == limit:
-            warnings.warn(
+            warn(
                 f"An episode is cut after {limit:,} steps, as it might never end. To choose a limit, set "
-                "eval_env_kwargs.time_limit.",
-                stacklevel=2,
+                "eval_env_kwargs.time_limit."
             )
             break
     observations = {key: np.concatenate([step[key] for step in seen]) for key in seen[0]}

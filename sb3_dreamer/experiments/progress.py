@@ -157,7 +157,7 @@ class Progress(BaseCallback):
             self._record(returns, lengths, costs)
 
     def _merit(self, row: dict[str, Any]) -> tuple[float, float]:
-        """Of an evaluation. Keeping a `cost_limit` comes before any return."""
+        """Orders evaluations: first by how far they exceed a `cost_limit`, and then by return."""
         return min((self.model.cost_limit or 0) - row.get("mean_cost", 0), 0), row["mean_return"]
 
     def _record(self, returns: list[float], lengths: list[int], costs: list[float]) -> None:

@@ -120,7 +120,7 @@ def _new_model(config: Config, env: VecEnv, arguments: dict[str, Any]) -> Dreame
 def _refuse_changes(
     folder: RunFolder, before: Mapping[str, Any], config: Config, seed: int | None, known: Iterable[str] = ()
 ) -> None:
-    """For a run with no step left, whose results would pass for those of the new settings."""
+    """A finished run cannot take new settings: its results would be mistaken for theirs."""
     old, new = before["given"] | {"seed": before["seed"]}, config.values | {"seed": seed}
     # A value that the run has used is no change, though it was not given, as in the run's own config.yml.
     used = merged(folder.read()["resolved"] if folder.record.exists() else {}, old)

@@ -15,7 +15,7 @@ import yaml
 
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.envs import make_env
-from sb3_dreamer.experiments.config import Config
+from sb3_dreamer.experiments.config import Config, as_list
 from sb3_dreamer.utils.extras import require
 
 _ADVICE = "Pass --allow-pickle if you trust the run."
@@ -113,10 +113,7 @@ def check_zoo_run(folder: Path) -> None:
             values = (yaml.load(path.read_bytes(), _ZooLoader) if path.is_file() else None) or {}
         except yaml.YAMLError as error:
             raise ValueError(f"{path} is not plain data, so reading it can run any code. {_ADVICE}\n{error}") from None
-        wrappers = values.get("env_wrapper") or []
-        values["env_wrapper"] = [
-            x for x in (wrappers if isinstance(wrappers, list) else [wrappers]) if _may_run_code(x)
-        ]
+        values["env_wrapper"] = [x for x in as_list(values.get("env_wrapper") or []) if _may_run_code(x)]
         for key in ("env_wrapper", "vec_env_wrapper", "normalize"):
             if values.get(key):
                 raise ValueError(f"{path} has {key}: {values[key]!r}, and loading that can run any code. {_ADVICE}")

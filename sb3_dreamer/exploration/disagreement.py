@@ -142,10 +142,10 @@ class RandomPriors(Disagreement):
 class InformationGain(Disagreement):
     """`disag_info`: members predict distributions, and the reward is what the outcome would tell of which is right.
 
-    It is summed over the target's variables. Taken of all at once, it would sit at its ceiling of ln(members).
+    It is summed over the target's variables. Computed for them jointly, it would saturate at ln(members).
 
-    Members whose logits differ by the same amount tell more where the outcome has more entropy, so noise passes for
-    news. `relative` divides by that entropy. Normal variables need none of it: noise hides their differences.
+    The same difference between members' logits gives more information where the outcome has more entropy, so noise
+    is rewarded. `relative` divides by that entropy. Normal variables do not need that: noise hides their differences.
     """
 
     def __init__(self, sizes: Sizes, samples: PositiveInt = 10, relative: bool = False, **options: Any) -> None:

@@ -1,4 +1,4 @@
-"""How much an outcome tells of which of several equally likely causes it had."""
+"""The mutual information between an outcome and its cause, among several equally likely causes."""
 
 import math
 

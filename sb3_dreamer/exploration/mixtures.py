@@ -26,7 +26,7 @@ def _every_sequence(spec: ActionSpec, steps: int, most: int) -> Tensor | None:
 
 
 class OneStep(Empowerment):
-    """`empow_step`: of one uniform action."""
+    """`empow_step`: the empowerment of one uniform action."""
 
     every: Tensor | None
     steps = 1
@@ -83,7 +83,7 @@ class OneStep(Empowerment):
 
 
 class OpenLoop(OneStep):
-    """`empow_open`: of several uniform actions that are drawn beforehand."""
+    """`empow_open`: the empowerment of several uniform actions that are drawn beforehand."""
 
     def __init__(self, sizes: Sizes, empowerment_steps: PositiveInt = 3, **options: Any) -> None:
         self.steps = empowerment_steps
@@ -91,9 +91,9 @@ class OpenLoop(OneStep):
 
 
 class ClosedLoop(OpenLoop):
-    """`empow_state`: of the random numbers that drive the explorer's actor for several steps.
+    """`empow_state`: the empowerment of the random numbers that drive the explorer's actor for several steps.
 
-    A share of the actions is uniform, so that the estimate does not vanish as the actor grows sure of itself.
+    A share of the actions is uniform, so that the estimate does not vanish as the actor's entropy falls.
     """
 
     def __init__(self, sizes: Sizes, uniform_share: Fraction = 0.5, **options: Any) -> None:

@@ -18,7 +18,7 @@ class Choices:
 
     def __init__(self, spec: ActionSpec, bins: int) -> None:
         self.continuous, self.bins, self.interval = spec.continuous, bins, 2 / bins
-        self.groups = ((bins, spec.continuous),) * bool(spec.continuous) + spec.groups
+        self.groups = ((bins, spec.continuous), *spec.groups) if spec.continuous else spec.groups
         self.widths = [classes * variables for classes, variables in self.groups]
         self.variables = spec.continuous + spec.variables
         self.log_count = sum(variables * math.log(classes) for classes, variables in self.groups)

@@ -58,7 +58,7 @@ class Variational(Empowerment):
 
 
 class UniformSource(Variational):
-    """`empow_action`: what the outcome of several uniform actions gives away of them."""
+    """`empow_action`: the mutual information between several uniform actions and their outcome."""
 
     def __init__(self, sizes: Sizes, empowerment_steps: PositiveInt = 3, **options: Any) -> None:
         self.steps = empowerment_steps
@@ -92,7 +92,7 @@ class LearnedSource(Variational):
         return (log_prob - self._log_density_within_interval(actor, actions[..., : self.spec.continuous])).sum(0)
 
     def _log_density_within_interval(self, actor: Actor, numbers: Tensor) -> Tensor | float:
-        """Turns the planner's chance of an interval into a density that can be set against the actor's."""
+        """Turns the planner's probability of an interval into a density that can be compared with the actor's."""
         kind, interval = type(actor.online.continuous), self.choices.interval
         if kind is Discretized:
             return 0.0

@@ -214,7 +214,10 @@ def _with_masks(episode: Episode, record: Arrays, actions: ActionCodec) -> Episo
 def _ours(
     record: Mapping[str, Any], observations: ObservationCodec, actions: ActionCodec
 ) -> tuple[dict[str, Any], np.ndarray, Any, Any]:
-    seen = {key: _entry(record, "observations" + f"/{key}" * (not observations.bare)) for key in observations.specs}
+    seen = {
+        key: _entry(record, "observations" if observations.bare else f"observations/{key}")
+        for key in observations.specs
+    }
     if children(actions.space) is None:
         taken = _entry(record, "actions")
     else:

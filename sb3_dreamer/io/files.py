@@ -76,7 +76,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         _replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
-    # The new name must reach the disk before an older file is deleted on the strength of it.
+    # The new name must reach the disk before an older file is deleted in its favour.
     with suppress(OSError):  # Not every system can open or sync a folder.
         folder = os.open(path.parent, os.O_RDONLY)
         try:
@@ -107,7 +107,8 @@ def reading(file: File, suffix: str, kind: str) -> Iterator[zipfile.ZipFile]:
     source: Path | IO[bytes] = Path(file) if isinstance(file, str | os.PathLike) else cast(IO[bytes], file)
     if isinstance(source, Path):
         # `writing` gives a bare name the suffix, so that file comes first.
-        names = [source, Path(f"{source}{suffix}")][:: 1 if source.suffix else -1]
+        with_suffix = Path(f"{source}{suffix}")
+        names = [source, with_suffix] if source.suffix else [with_suffix, source]
         source = next((name for name in names if name.is_file()), source)
         if not source.is_file():
             raise FileNotFoundError(f"There is no {kind} at {file} or {file}{suffix}.")

@@ -15,8 +15,9 @@ import torch
 from sb3_dreamer.config import Settings
 from sb3_dreamer.nn.runtime import Result, Runtime
 from sb3_dreamer.nn.threads import is_small
+from sb3_dreamer.utils.user_warnings import warn
 
-# From where compiling the loops repays its time. A CPU's gain grows with the replayed steps times the parameters.
+# The work above which compiling the loops repays its time. A CPU's gain grows with the replayed steps times the parameters.
 _CPU_BREAK_EVEN = 4e11
 # A model as small as `fast` gains only 2 to 6 ms an update, for half a minute of compiling.
 _SMALL_BREAK_EVEN = 1.2e12
@@ -37,7 +38,7 @@ class Level(enum.IntEnum):
 
 
 def level_for(settings: Settings, device: torch.device, parameters: int, updates: float) -> Level:
-    """How much to compile for so many updates. No clock has a say, so that a seed gives the same run every time."""
+    """How much to compile for so many updates. Nothing is timed, so that a seed gives the same run every time."""
     if settings.compile != "auto":
         return Level.EVERYTHING if settings.compile else Level.NOTHING
     if device.type == "cpu":
@@ -136,5 +137,5 @@ class CompilingRuntime(Runtime):
     def _give_up(self, reason: str) -> None:
         if self._required:
             raise RuntimeError(f"compile=True cannot be followed: {reason}. Pass compile='auto' or compile=False.")
-        warnings.warn(f"Dreamer runs without torch.compile, which is slower: {reason}.", stacklevel=2)
+        warn(f"Dreamer runs without torch.compile, which is slower: {reason}.")
         self.level, self._gave_up = Level.NOTHING, True

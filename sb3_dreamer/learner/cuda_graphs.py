@@ -3,7 +3,6 @@
 import functools
 import gc
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from sb3_dreamer.nn.runtime import Result
+from sb3_dreamer.utils.user_warnings import warn
 
 # Calls that run as they are, so that compiling, tuning and lazy set-up are over before the capture.
 _WARM_UP = 3
@@ -69,7 +69,7 @@ class CudaGraph(Generic[Result]):
             faults.append(str(error))
         if faults:
             cause = faults[0].strip().partition("\n")[0]
-            warnings.warn(f"Dreamer runs without a CUDA graph, which is slower: {cause}", stacklevel=2)
+            warn(f"Dreamer runs without a CUDA graph, which is slower: {cause}")
         else:
             self.graph = graph
 

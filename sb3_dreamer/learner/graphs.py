@@ -44,7 +44,7 @@ def leaves_of(tree: Any) -> list[Any]:
 
 
 def signature(function: Callable[..., Any], leaves: list[Any]) -> tuple[Any, ...]:
-    """What a captured pass is good for, given the leaves of its arguments."""
+    """The key of a captured pass: its function, its tensors' shapes and types, and its other arguments."""
     return function, *((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves)
 
 
@@ -84,7 +84,7 @@ class GraphCache:
         self._scratch: dict[int, Tensor] = {}
 
     def follow_networks(self) -> bool:
-        """Drops all captures if hooks came or went, or `.to` or `load_from_vector` moved a weight. Returns whether."""
+        """Drops all captures if hooks came or went, or `.to` or `load_from_vector` moved a weight, and says if so."""
         tensors = [x for table in self._tables for x in table.values() if x is not None]
         found = [x.data_ptr() for x in tensors], any(self._hooks) or any(map(_gradient_hooks, tensors))
         if changed := found != (self._addresses, self.has_hooks):

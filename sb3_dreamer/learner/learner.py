@@ -218,7 +218,7 @@ class Learner:
 
     @default_modes()
     def after_update(self, updates: int, upcoming: UpdateSpec) -> None:
-        """Given how many updates the model has made in its life, and a guess at what the next will train."""
+        """Refreshes preconditioners when due, and starts the worker on `upcoming`, a guess at the next update."""
         self._updates = updates
         with threads_for(self.agent.is_small), self.optimizers.keeping_requires_grad():
             self.optimizers.maintain(updates, upcoming)
@@ -305,7 +305,7 @@ class Learner:
             self.run(self.optimizers.step, gradients.optimizers)
         return metrics
 
-    # What lies around it
+    # Running passes, following the user's changes, and saving
 
     def run(self, function: Callable[..., Result], *args: Any) -> Result:
         """Calls one pass of an update, or replays it."""
@@ -319,7 +319,7 @@ class Learner:
         return global_draws_from(self.runtime.generator, self.device) if has_user_code else nullcontext()
 
     def _follow_changes(self) -> None:
-        """Takes note of what the user has done since the last update, and turns compilation on when it is due."""
+        """Follows the user's changes to the networks since the last update, and turns compilation on when it is due."""
         if not self._ranks_synced and ranks.count() > 1:
             # Not when the model is built: one rank alone may load a model in order to predict with it.
             ranks.copy_from_first([*self.agent.state_dict().values(), *self._shared_state().values()])

@@ -250,7 +250,8 @@ class SequenceReplayBuffer:
         self._newest = np.array(state["newest"] + [-1] * extra)
         self._lengths = np.array(state["lengths"] + [0] * extra)
         self._open = np.array(state["open"] + [False] * extra) & (state["n_envs"] == self.n_envs)
-        self._queue.extend(state["queue"] if self.schedule.newest_first else ())
+        if self.schedule.newest_first:
+            self._queue.extend(state["queue"])
         self.generator.bit_generator.state = state["generator"]
         self.reward_range = RewardRange(**state["reward_range"])
 

@@ -1,4 +1,4 @@
-"""Keeps one freak reward, such as a sensor's glitch, from outweighing all others."""
+"""Keeps one outlying reward, such as a sensor's glitch, from outweighing all others."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING

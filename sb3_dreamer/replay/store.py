@@ -19,7 +19,7 @@ from sb3_dreamer.utils.allocator import return_freed_memory
 _SEGMENT_BYTES = 2**28
 # The store grows by an eighth, and by this many rows more unless those take more than this many bytes.
 _GROWTH_ROWS, _GROWTH_BYTES = 1024, 2**25
-# A narrower column is read so often, and a few rows so quickly, that announcing them would cost more than it saves.
+# A narrower column is read so often, and a few rows so quickly, that prefetching them would cost more than it saves.
 _WIDE, _MANY = 128, 8
 
 

@@ -34,9 +34,10 @@ def leaves(space: spaces.Space, role: str) -> dict[str, spaces.Space]:
         if role == "observation" and is_text(leaf):
             leaf = Tokens.of(leaf)
         if not isinstance(leaf, NUMERIC):
+            text = ", Text" if role == "observation" else ""
             raise ValueError(
                 f"The {role} space has a {type(leaf).__name__}{f' at {key!r}' if key else ''}, which Dreamer does not "
-                f"support. Use Box, Discrete, MultiDiscrete, MultiBinary{', Text' * (role == 'observation')}, and "
+                f"support. Use Box, Discrete, MultiDiscrete, MultiBinary{text}, and "
                 "Dicts and Tuples of them. Pad what varies in length to a fixed shape."
             )
         if key in found:

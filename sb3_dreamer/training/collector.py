@@ -69,7 +69,7 @@ class Collected(NamedTuple):
 
 
 class Acting(NamedTuple):
-    """Who chooses the next action, and what disturbs it."""
+    """Which policy chooses the next action, and which noise is added."""
 
     explore: bool
     uniform: bool

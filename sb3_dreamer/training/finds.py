@@ -5,7 +5,7 @@ import numpy as np
 from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.replay import SequenceReplayBuffer
 
-# The share of the rewards' variance that the action may leave unexplained, while nothing counts as found.
+# A reward depends on the state if the action leaves more than this share of its variance unexplained.
 _UNEXPLAINED = 0.01
 # The regression's memory is the square of its terms, so a wider action does not get terms for each of its entries.
 _MOST_ENTRIES = 128

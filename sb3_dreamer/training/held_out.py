@@ -22,7 +22,7 @@ def _runs(buffer: SequenceReplayBuffer) -> list[list[int]]:
 
     Windows cross the ends of episodes. If short ones were held out singly, few windows would be left on either side.
     """
-    least = 2 * max(buffer.batch_length, buffer.schedule.long_length * bool(buffer.schedule.long_every), 32)
+    least = 2 * max(buffer.batch_length, buffer.schedule.long_length if buffer.schedule.long_every else 0, 32)
     runs: list[list[int]] = []
     by_last_row: dict[int, list[int]] = {}
     for rows in buffer.episode_rows():

@@ -73,7 +73,7 @@ def without_paths(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write(archive: zipfile.ZipFile, model: "Dreamer", exclude: set[str], include: set[str]) -> None:
-    """Involves no other rank."""
+    """Writes the model into an open archive. It does not communicate with other ranks."""
     attachments, noise = model.learner.attachments, model._collector.noise_process(model.action_noise)
     data = model.policy.description() | {
         "policy_class": None if model.policy_class is DreamerPolicy else model.policy_class,
@@ -103,7 +103,7 @@ def write(archive: zipfile.ZipFile, model: "Dreamer", exclude: set[str], include
 
 
 def _write_newest_rows(buffer: SequenceReplayBuffer, archive: zipfile.ZipFile, folder: str) -> None:
-    """As the replay would be if it had dropped all older rows."""
+    """Writes the replay as it would be if it had dropped all older rows."""
     fitting = _START_BYTES // sum(column.bytes for column in buffer.packed_columns.values())
     rows = buffer.rows[-max(fitting, _START_WINDOWS * buffer.n_envs * (buffer.batch_length + 1)) :]
     archive.writestr(f"{folder}header.json", json.dumps(describe(buffer) | {"rows": [rows.start, rows.stop]}))

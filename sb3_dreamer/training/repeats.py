@@ -42,7 +42,7 @@ class Repeats:
     def replace_repeated(
         self, observation: Arrays, action: np.ndarray, draw: Callable[[int], np.ndarray]
     ) -> np.ndarray:
-        """The (N, A) actions, of which one that led nowhere new gives way to a random one that did so less often.
+        """Replaces each of the (N, A) actions that led nowhere new by a random one that did so less often.
 
         `draw` gives the random candidates for the environment with this number.
         """

@@ -32,10 +32,11 @@ def _resettable(env: VecEnv) -> Iterator[Any]:
     yield env
     if isinstance(env, FromVectorEnv):
         yield env.env.unwrapped
-    for single in env.envs if isinstance(env, DummyVecEnv) else ():
-        while isinstance(single, gym.Wrapper):
-            single = single.env
-        yield single
+    if isinstance(env, DummyVecEnv):
+        for single in env.envs:
+            while isinstance(single, gym.Wrapper):
+                single = single.env
+            yield single
 
 
 class _CountedReset:

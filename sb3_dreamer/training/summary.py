@@ -30,7 +30,7 @@ def exploration_name(choice: str | type) -> str:
 def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuffer) -> str:
     settings, device = policy.settings, learner.device
     threads = thread_count(policy.agent.is_small)
-    where = f"cpu, {threads} thread{'s' * (threads > 1)}" if device.type == "cpu" else str(device)
+    where = f"cpu, {threads} thread{'s' if threads > 1 else ''}" if device.type == "cpu" else str(device)
     if learner.can_use_a_worker:
         where += " and a worker process"
     precision = "float32" if learner.precision.dtype == torch.float32 else "bfloat16 products, float32 otherwise"
@@ -40,12 +40,15 @@ def describe(policy: DreamerPolicy, learner: Learner, buffer: SequenceReplayBuff
     collector = "the task's actor collects"
     if policy.agent.exploration.explores:
         until = "throughout" if settings.explore_until is None else f"for {settings.explore_until:,} steps"
-        until += ", in turns with the task's actor" * has_auto_weight(settings)
+        if has_auto_weight(settings):
+            until += ", in turns with the task's actor"
         collector = (
             f"{exploration_name(settings.exploration)} collects {until}, and rollout/ shows the collected returns. "
             "An EvalCallback shows the task policy's"
         )
-    kept = " and the compressed frames" * buffer.compress + (f" in {buffer.folder}" if buffer.folder else "")
+    kept = " and the compressed frames" if buffer.compress else ""
+    if buffer.folder:
+        kept += f" in {buffer.folder}"
     rows = [
         ("device", where),
         ("precision", precision),

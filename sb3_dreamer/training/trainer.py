@@ -10,19 +10,19 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_dreamer.agent import RewardOverride, UpdateSpec
-from sb3_dreamer.config import Settings
+from sb3_dreamer.config import ScheduleSettings, Settings
 from sb3_dreamer.config.schema import has_auto_weight
 from sb3_dreamer.config.validation import NonNegativeFloat, checked
 from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import default_modes
-from sb3_dreamer.replay import SequenceReplayBuffer, Steps
-from sb3_dreamer.training.batches import draw_windows
+from sb3_dreamer.replay import SequenceReplayBuffer, Steps, Windows
 from sb3_dreamer.training.held_out import HeldOut
 from sb3_dreamer.training.limits import compare_episodes, enforce_limit
 from sb3_dreamer.training.own_reward import OwnReward
 from sb3_dreamer.training.repeats import Repeats
 from sb3_dreamer.training.turns import Turns
+from sb3_dreamer.training.vec_normalize import fit_to_goals, fit_to_replay, normalize
 from sb3_dreamer.utils.allocator import keeping_freed_memory
 from sb3_dreamer.utils.signals import HeldSignals
 from sb3_dreamer.world.specs import Batch
@@ -36,6 +36,23 @@ COUNTERS = (
     *("lifetime_steps", "n_updates", "update_credit", "updates_due", "started", "skipped_in_a_row"),
     *("rollout_steps", "rollout_episodes", "updates_to_check", *_RECORDS),
 )
+
+
+def draw_windows(
+    buffer: SequenceReplayBuffer, size: int, normalizer: VecNormalize | None, schedule: ScheduleSettings, update: int
+) -> Windows:
+    """The batch of the model's update with this number.
+
+    Every `long_every` updates it has the usual number of steps in fewer and longer windows, if several fit.
+    """
+    count = schedule.long_windows(size, buffer.batch_length)
+    is_long = count and schedule.long_every and (update + 1) % schedule.long_every == 0
+    windows = (is_long and buffer.sample_long(count, schedule.long_length)) or buffer.sample(size)
+    if normalizer is None:
+        return windows
+    fit_to_replay(normalizer, buffer)
+    fit_to_goals(normalizer, buffer, windows)
+    return normalize(windows, normalizer)
 
 
 class Trainer:
@@ -172,13 +189,13 @@ class Trainer:
 
     @contextmanager
     def running(self, updates: float) -> Iterator[None]:
-        """A block in which about this many updates are made. It holds what makes them fast."""
+        """A block in which about this many updates are made, with the tuned allocator and the worker process."""
         self.plan(updates)
         with keeping_freed_memory(), self.learner.with_worker(updates):
             yield
 
     def count_step(self, buffer: SequenceReplayBuffer, n_envs: int, steps: Steps) -> None:
-        """Takes note of one stored step of every environment."""
+        """Counts one stored step of every environment towards the updates and the rollout."""
         if steps.cost is not None and steps.done.any() and self.n_updates and not self.searching:
             compare_episodes(self.learner.agent, self.exploring, buffer, steps)
         self.lifetime_steps += n_envs
@@ -259,7 +276,7 @@ class Trainer:
         return spec
 
     def _in_turn(self, spec: UpdateSpec) -> UpdateSpec:
-        """While an explorer's own actor collects, the task's actor is not needed, and may sit out some updates."""
+        """While an explorer's own actor collects, the task's actor trains only once in `task_every` updates."""
         needed = (
             spec.offline or not spec.replayed or not (spec.explore and self.learner.agent.exploration.has_own_actor)
         )

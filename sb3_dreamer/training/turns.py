@@ -66,7 +66,7 @@ class Turns:
         A turn has at least `shortest` steps of all environments, and 0 means no search. `shared` is `"auto"`.
         """
         self.finds_left = _FINDS if self.finds_left is None else self.finds_left
-        # A best action is something for the task's actor to learn, but no reason for an explorer to give way.
+        # A reward that depends on the action's direction alone ends a search, but not an explorer's turns.
         products = add_products(self.products, steps.action, steps.reward, steps.terminal, continuous, directed=shared)
         self.products = products
         if steps.envs is not None and 0 not in steps.envs:
@@ -95,7 +95,7 @@ class Turns:
         self.worst = mean_return if self.worst is None else min(self.worst, mean_return)
         if self.explorers:
             self.explorer_totals = [*self.explorer_totals, mean_return][-_COMPARED_TURNS:]
-        # Doing as well counts for nothing while all turns do the same.
+        # A tie does not count while all turns have the same return.
         elif mean_return >= max(self.explorer_totals, default=mean_return) and mean_return > self.worst:
             self.share = max(self.share / 2, _LEAST_SHARE)
         else:

@@ -25,7 +25,7 @@ _OPTIONS = ("training", "norm_obs", "norm_reward", "clip_obs", "clip_reward", "g
 
 
 def find_normalizer(env: VecEnv) -> VecNormalize | None:
-    """The normaliser that has the last word on observations and rewards, if there is one."""
+    """The normaliser, if there is one and no wrapper outside it changes observations or rewards."""
     while isinstance(env, _CHANGE_NO_VALUE):
         env = env.venv
     normalizer = vec_env.unwrap_vec_normalize(env)
@@ -108,7 +108,7 @@ def normalize(windows: Windows, normalizer: VecNormalize | None) -> Windows:
 
 
 def fit_to_replay(normalizer: VecNormalize | None, buffer: SequenceReplayBuffer) -> None:
-    """Shows a normaliser the stored episodes if it has seen fewer steps, as when they were recorded elsewhere."""
+    """Updates the statistics from the replay if that holds more steps than they count, as after loading episodes."""
     if normalizer is None or not normalizer.training or normalizer.ret_rms.count >= buffer.size():
         return
     for rows in buffer.episode_rows():
@@ -123,13 +123,13 @@ def fit_to_replay(normalizer: VecNormalize | None, buffer: SequenceReplayBuffer)
 
 
 def fit_to_goals(normalizer: VecNormalize, buffer: SequenceReplayBuffer, windows: Windows) -> None:
-    """Shows a normaliser relabelled goals. If the real ones hardly vary, it would clip all others to two values."""
+    """Updates the statistics from relabelled goals. If the real ones hardly vary, all others would be clipped."""
     if isinstance(buffer, HindsightReplayBuffer) and normalizer.training and DESIRED in _statistics(normalizer):
         _statistics(normalizer)[DESIRED].update(windows.observation[DESIRED][-1].astype(np.float64))
 
 
 def refuse_clipped_replay(normalizer: VecNormalize | None, buffer: SequenceReplayBuffer) -> None:
-    """For a normaliser that has seen nothing, and may not learn."""
+    """Raises if a normaliser with no statistics and `training=False` would clip most of the replay."""
     if normalizer is None or normalizer.training or normalizer.ret_rms.count >= 1:
         return
     if (windows := buffer.peek(64, 1, np.random.default_rng(0))) is not None:
@@ -143,7 +143,7 @@ def refuse_clipped_replay(normalizer: VecNormalize | None, buffer: SequenceRepla
 
 
 def links_of(env: VecEnv | None) -> list[tuple[VecNormalize, VecEnv, np.ndarray]]:
-    """What a copy of each normaliser in `env` would lack. Environments in subprocesses cannot be copied."""
+    """What SB3 leaves out when it copies each normaliser in `env`. Environments in subprocesses cannot be copied."""
     links = []
     while isinstance(env, vec_env.VecEnvWrapper):
         if isinstance(env, VecNormalize) and env.venv is not None:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sb3_dreamer.replay import SequenceReplayBuffer
-from sb3_dreamer.training.batches import draw_windows
+from sb3_dreamer.training.trainer import draw_windows
 from tests.support import Counter, tiny
 
 
