@@ -53,12 +53,12 @@ def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Setti
 def _defaults(given: Mapping[str, Any], traits: Collection[str]) -> dict[str, Any]:
     """Of the arguments, this reads only the preset, the size, and the names of the explorer and the representation."""
     exploration = given.get("exploration", "greedy")
-    holding = [*traits, exploration, given.get("representation")]
+    conditions = [*traits, exploration, given.get("representation")]
     if exploration not in ("greedy", "random"):
-        holding.append("explorer")
+        conditions.append("explorer")
     values = {"preset": given.get("preset", "fast"), "policy_kwargs": {"action_masks": "masked" in traits}}
     for needed, layer in _choose(PRESETS, values["preset"], "preset").items():
-        if all(trait in holding for trait in needed.split()):
+        if all(trait in conditions for trait in needed.split()):
             values = merged(values, layer)
     return merged(values, _choose(SIZES, given["size"], "size")) if "size" in given else values
 

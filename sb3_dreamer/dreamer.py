@@ -36,7 +36,7 @@ from sb3_dreamer.config.validation import (
 from sb3_dreamer.io.export import export
 from sb3_dreamer.io.files import File, reading, writing
 from sb3_dreamer.learner.learner import Learner
-from sb3_dreamer.learner.optimizers import expanded
+from sb3_dreamer.learner.optimizers import expand_parts
 from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.queries import imagine as queries
@@ -51,9 +51,9 @@ from sb3_dreamer.training.collector import Collector
 from sb3_dreamer.training.own_reward import RewardFunction, own_reward
 from sb3_dreamer.training.trainer import Trainer
 from sb3_dreamer.training.vec_normalize import (
-    links_of,
     normalize,
-    relink,
+    normalizer_links,
+    restore_normalizer_links,
     scales,
 )
 from sb3_dreamer.utils.user_warnings import warn
@@ -343,7 +343,7 @@ class Dreamer(BaseAlgorithm):
         updates = checked(gradient_steps, NonNegativeInt, "gradient_steps")
         size = checked(batch_size, PositiveInt | None, "batch_size") or self.batch_size
         rate = self.lr_schedule(self._current_progress_remaining)
-        buffer = replay_setup.with_env(self.replay_buffer, self.env, self.policy)
+        buffer = replay_setup.with_compute_reward(self.replay_buffer, self.env, self.policy)
         self.trainer.train(updates, buffer, size, self.replay_normalizer, rate, self.logger)
 
     def learn_offline(
@@ -531,11 +531,11 @@ class Dreamer(BaseAlgorithm):
         """
         if not parts:
             raise ValueError("freeze needs the parts to freeze, such as freeze('world').")
-        set_frozen(self, self.learner.optimizers.frozen | expanded(parts))
+        set_frozen(self, self.learner.optimizers.frozen | expand_parts(parts))
 
     def thaw(self, *parts: Part) -> None:
         """Undoes `freeze`, for these parts or, with none given, for all."""
-        set_frozen(self, self.learner.optimizers.frozen - expanded(parts) if parts else frozenset())
+        set_frozen(self, self.learner.optimizers.frozen - expand_parts(parts) if parts else frozenset())
 
     def attach(self, name: str, module: nn.Module, detach: bool = False) -> None:
         """Trains your own module in every update, at the world model's rate. It is saved with the model.
@@ -561,11 +561,11 @@ class Dreamer(BaseAlgorithm):
     def __getstate__(self) -> dict[str, Any]:
         # A logger has open files, and what callbacks hold belongs to the `learn` that is running.
         fresh = {"_logger": Logger(None, []), "_custom_logger": False, "after_learning": ExitStack()}
-        return vars(self) | fresh | {"_normalizer_links": links_of(self.env)}
+        return vars(self) | fresh | {"_normalizer_links": normalizer_links(self.env)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        relink(vars(self).pop("_normalizer_links", ()))
+        restore_normalizer_links(vars(self).pop("_normalizer_links", ()))
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), *TRACKED, "_logged_episodes"]

@@ -30,7 +30,7 @@ from sb3_dreamer.world.specs import ObservationSpec
 
 State = tuple[np.ndarray, ...]
 
-_FORGETS = """Dreamer is recurrent, and predict() without `state` forgets the episode so far. Pass the state along:
+_NO_STATE = """Dreamer is recurrent, and predict() without `state` forgets the episode so far. Pass the state along:
 
     state, start = None, True
     while True:
@@ -40,7 +40,7 @@ _FORGETS = """Dreamer is recurrent, and predict() without `state` forgets the ep
         if start:
             obs, info = env.reset()
 """
-_PAIRED = (
+_TUPLE_GIVEN = (
     "You have passed a tuple to the predict() function instead of a Numpy array or a Dict. Gymnasium's reset() returns "
     "two things, `obs, info = env.reset()`, and a VecEnv's only `obs`."
 )
@@ -293,21 +293,21 @@ class DreamerPolicy(BasePolicy):
     def _state_shapes(self, count: int) -> list[tuple[int, int]]:
         return [(count, self.agent.sizes.feature), (count, self.agent.sizes.action.size)]
 
-    def encode(self, observation: Any, if_paired: str = _PAIRED) -> tuple[dict[str, np.ndarray], bool]:
-        """As the codec's `encode`. `if_paired` is the error for an observation that still has its info beside it."""
+    def encode(self, observation: Any, tuple_error: str = _TUPLE_GIVEN) -> tuple[dict[str, np.ndarray], bool]:
+        """As the codec's `encode`. `tuple_error` is the error for an observation that still has its info beside it."""
         try:
             return self.observation_codec.encode(observation)
         except ValueError as error:
             # A Tuple space may have this form too, so it counts as the mistake only if it does not fit.
             if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict | list):
-                raise ValueError(if_paired) from error
+                raise ValueError(tuple_error) from error
             raise
 
     def _warn_if_forgetful(self, stateless: bool) -> None:
         self._stateless_calls = self._stateless_calls + 1 if stateless else 0
         if self._stateless_calls > 1 and not self._warned:
             self._warned = True
-            warn(_FORGETS)
+            warn(_NO_STATE)
 
     def _predict(self, observation: Any, deterministic: bool = False) -> Tensor:
         raise NotImplementedError("DreamerPolicy is recurrent: call predict(observation, state, episode_start).")

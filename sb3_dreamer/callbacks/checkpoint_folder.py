@@ -38,7 +38,7 @@ class CheckpointFolder:
 
     def lock(self) -> None:
         if self._lock is None:
-            self._refuse_a_folder_around_checkpoints()
+            self._refuse_run_folder()
             self._folder = self.root / f"rank-{ranks.rank()}" if ranks.rank() else self.root
             self._folder.mkdir(parents=True, exist_ok=True)
             self._lock, self._journal = FileLock(self._folder / "lock", thread_local=False), Journal(self._folder)
@@ -48,7 +48,7 @@ class CheckpointFolder:
             except Timeout:
                 raise BlockingIOError(f"Another run is using {self.root}. Give this one a folder of its own.") from None
 
-    def _refuse_a_folder_around_checkpoints(self) -> None:
+    def _refuse_run_folder(self) -> None:
         """A folder of `sb3-dreamer train` has its checkpoints one level down, and would otherwise look empty."""
         if any(self.root.glob("model-*.zip")):
             return

@@ -13,7 +13,7 @@ from sb3_dreamer.config.validation import PositiveInt, checked
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.training import torchrun
-from sb3_dreamer.training.logs import passed
+from sb3_dreamer.training.logs import crossed_multiple
 from sb3_dreamer.utils.signals import Overdue, StopSignals
 
 # What a `VecEnv` raises once the process of one of its environments has ended.
@@ -77,7 +77,7 @@ class ResumeCallback(BaseCallback):
         ending.push(self._on_exit)
 
     def _on_step(self) -> bool:
-        if passed(self.model, self.every):
+        if crossed_multiple(self.model, self.every):
             self.checkpoints.save(self.model)
         return not self.signals.received
 

@@ -18,7 +18,7 @@ from sb3_dreamer.io.files import replacing
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.queries.pictures import Picture
 from sb3_dreamer.replay import Windows
-from sb3_dreamer.training.logs import passed
+from sb3_dreamer.training.logs import crossed_multiple
 from sb3_dreamer.training.vec_normalize import normalize
 from sb3_dreamer.world.specs import Batch
 
@@ -39,7 +39,7 @@ class PeriodicReport(BaseCallback):
             self.folder.mkdir(parents=True, exist_ok=True)
 
     def _on_step(self) -> bool:
-        if passed(self.model, self.every):
+        if crossed_multiple(self.model, self.every):
             self.report()
         return True
 

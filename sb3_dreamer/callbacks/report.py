@@ -23,7 +23,7 @@ from sb3_dreamer.queries.pictures import horizons
 from sb3_dreamer.queries.returns import short_returns
 from sb3_dreamer.spaces.episode import Episode
 from sb3_dreamer.training.collector import legal_actions
-from sb3_dreamer.training.finds import shows_reward
+from sb3_dreamer.training.reward_detection import has_state_dependent_reward
 from sb3_dreamer.training.vec_normalize import scales
 from sb3_dreamer.world.specs import Batch, Observed
 
@@ -87,8 +87,10 @@ class ReportCallback(PeriodicReport):
         windows = model.replay_buffer.peek(_WINDOWS, self.length, np.random.default_rng(model.num_timesteps))
         if windows is not None:
             self._report("replay", self._batch(windows), draws, with_pictures)
-            # The search reads the whole replay, so it is not repeated after a find.
-            self._reward_found = self._reward_found or shows_reward(model.replay_buffer, model.policy.agent.actor)
+            # This test reads the whole replay, so it is not repeated once it has passed.
+            self._reward_found = self._reward_found or has_state_dependent_reward(
+                model.replay_buffer, model.policy.agent.actor
+            )
             self.logger.record("replay/reward_found", int(self._reward_found))
             self.logger.record("replay/unusual_rewards", unusual_rewards(model.replay_buffer))
         if not played and self._env is not None:

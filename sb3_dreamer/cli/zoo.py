@@ -22,7 +22,7 @@ from sb3_dreamer.envs.contract import Conforming
 from sb3_dreamer.envs.registry import adopt_specs, register_suite
 from sb3_dreamer.envs.suites import suite_of
 from sb3_dreamer.experiments import config
-from sb3_dreamer.experiments.keys import OF_THE_RUN
+from sb3_dreamer.experiments.keys import RUN_DEFAULTS
 from sb3_dreamer.experiments.trust import zoo_trust
 from sb3_dreamer.utils.extras import require
 
@@ -124,7 +124,7 @@ class _ReadsDreamerConfigs:
             if not _is_python(name):
                 self.config = str(Path(folder, "dreamer.yml"))
                 Path(self.config).write_text(yaml.safe_dump({env_id: config.load(env_id, name, for_zoo=True).values}))
-            values: dict[str, Any] = {key: OF_THE_RUN[key] for key in ("n_timesteps", "policy")}
+            values: dict[str, Any] = {key: RUN_DEFAULTS[key] for key in ("n_timesteps", "policy")}
             values |= super().read_hyperparameters()[0]  # type: ignore[misc]
 
         if values.get("start_from"):

@@ -1,4 +1,4 @@
-"""Checks steps against the interfaces of Gymnasium and `VecEnv`. Harmless deviations are corrected, and others raise."""
+"""Checks steps against the API of Gymnasium and `VecEnv`. Harmless deviations are corrected, and others raise."""
 
 import inspect
 from collections.abc import Mapping, Sequence

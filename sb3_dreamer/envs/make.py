@@ -135,27 +135,27 @@ def _make_one(
     env_kwargs: dict[str, Any],
 ) -> gym.Env:
     if (make := maker_for(source)) is not None:
-        return _finished(make(source, _size(view["image_size"]), repeat, **env_kwargs), outer)
+        return _with_outer_wrappers(make(source, _size(view["image_size"]), repeat, **env_kwargs), outer)
     source = source() if _is_factory(source) else source
-    given = _plain(source, env_kwargs)
+    given = _base_env(source, env_kwargs)
     if dm_control.is_raw(source) or (isinstance(source, str) and source.startswith(dm_control.PREFIX)):
         dm_control.prepare_for_videos(given)
         repeat = repeat or dm_control.ACTION_REPEAT
     conforming = Conforming(given)
     # Actions repeat inside the rendering, so that skipped frames are not drawn.
     env = repeated(conforming, repeat or 1)
-    env = _finished(_with_pixels(env, state, **view) if pixels else env, outer)
+    env = _with_outer_wrappers(_with_pixels(env, state, **view) if pixels else env, outer)
     # An instance that needs no preprocessing is returned as it is.
     return given if given is source and env is conforming else env
 
 
-def _finished(env: gym.Env, outer: Wrappers) -> gym.Env:
+def _with_outer_wrappers(env: gym.Env, outer: Wrappers) -> gym.Env:
     for wrap in outer:
         env = wrap(env)
     return adapt(env)
 
 
-def _plain(source: Any, env_kwargs: dict[str, Any]) -> gym.Env:
+def _base_env(source: Any, env_kwargs: dict[str, Any]) -> gym.Env:
     if isinstance(source, str):
         return _from_id(source, env_kwargs)
     _refuse(env_kwargs, "the environment is made already")

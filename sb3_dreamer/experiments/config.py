@@ -28,13 +28,13 @@ from sb3_dreamer.config.validation import (
 from sb3_dreamer.envs.suites import suite_of
 from sb3_dreamer.experiments.document import MAX_BYTES, ConfigError, Document
 from sb3_dreamer.experiments.entries import check_unused_entries, entry_for
-from sb3_dreamer.experiments.keys import ARGUMENTS, OF_THE_COMMAND, OF_THE_RUN, OF_THE_ZOO, home_of
+from sb3_dreamer.experiments.keys import ARGUMENTS, COMMAND_LINE_KEYS, RUN_DEFAULTS, ZOO_ONLY_KEYS, where_key_belongs
 from sb3_dreamer.training.persistence import SETTINGS
 from sb3_dreamer.utils.imports import named_class
 
 SHIPPED = Path(__file__).parents[1] / "hyperparams"
 # Without --config, the entry comes from the first of these that has one.
-_SEARCHED = ("classic_control", "dm_control", "minigrid", "minatar", "atari100k", "crafter", "vizdoom")
+_DEFAULT_CONFIGS = ("classic_control", "dm_control", "minigrid", "minatar", "atari100k", "crafter", "vizdoom")
 _COUNTS = ("n_timesteps", "n_envs", "offline_updates")
 _RUN_TYPES = {
     "offline_updates": NonNegativeInt,
@@ -55,7 +55,7 @@ class Config:
     places: dict[Keys, str]
 
     def __getitem__(self, key: str) -> Any:
-        return self.values.get(key, OF_THE_RUN[key])
+        return self.values.get(key, RUN_DEFAULTS[key])
 
     def arguments(self) -> dict[str, Any]:
         """For `Dreamer`."""
@@ -110,7 +110,7 @@ class Config:
             lines += [
                 f"{self._place((groups[0], key))}: Unless it is the environment's own, {key!r} belongs {home}."
                 for key in self[groups[0]]
-                if (home := home_of(key)) and "env_kwargs" not in home
+                if (home := where_key_belongs(key)) and "env_kwargs" not in home
             ]
             raise ConfigError("\n".join(lines)) from error
 
@@ -121,7 +121,7 @@ class Config:
 
     def _describe(self, fault: Fault) -> str:
         message, place = fault.message, self._place(fault.keys)
-        if fault.unknown and (home := home_of(key := fault.keys[-1])):
+        if fault.unknown and (home := where_key_belongs(key := fault.keys[-1])):
             inside = f" in {label(fault.keys[:-1])}" if fault.keys[:-1] else ""
             message = f"Misplaced key {key!r}{inside}. It belongs {home}."
         return f"{place}: {message}" if place else message
@@ -162,7 +162,7 @@ def _read(name: str, for_zoo: bool) -> Document:
 
 
 def _from_file(env_id: str, name: str | None, for_zoo: bool) -> Config:
-    for path in [str(SHIPPED / f"{stem}.yml") for stem in _SEARCHED] if name is None else [name]:
+    for path in [str(SHIPPED / f"{stem}.yml") for stem in _DEFAULT_CONFIGS] if name is None else [name]:
         document = _read(path, for_zoo)
         names = document.entries()
         entry = entry_for(env_id, names, as_the_zoo=for_zoo and name is not None)
@@ -214,12 +214,12 @@ def _faults(config: Config, for_zoo: bool) -> list[Fault]:
         message = f"episodes must be a path, 'minari:<id>' or a list of those, but is {config['episodes']!r}."
         faults.append(Fault(("episodes" if "episodes" in values else "offline_updates",), message))
     for key, value in values.items():
-        if key in OF_THE_COMMAND:
-            faults.append(Fault((key,), f"{key} is not part of a config. {OF_THE_COMMAND[key]}"))
-        elif key not in OF_THE_ZOO:
-            faults += unknown_keys([key], [*OF_THE_RUN, *ARGUMENTS], ())
+        if key in COMMAND_LINE_KEYS:
+            faults.append(Fault((key,), f"{key} is not part of a config. {COMMAND_LINE_KEYS[key]}"))
+        elif key not in ZOO_ONLY_KEYS:
+            faults += unknown_keys([key], [*RUN_DEFAULTS, *ARGUMENTS], ())
         elif not for_zoo:
-            faults.append(Fault((key,), f"{key} is read by `sb3-dreamer zoo` only. {OF_THE_ZOO[key]}"))
+            faults.append(Fault((key,), f"{key} is read by `sb3-dreamer zoo` only. {ZOO_ONLY_KEYS[key]}"))
         try:
             checked(value, types.get(key, Any), key)
             (alone := Config(config.env_id, {key: value}, {})).arguments()

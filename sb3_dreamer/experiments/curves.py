@@ -75,7 +75,7 @@ def _from_bench(path: Path) -> Iterator[Curve]:
         raise ValueError(f"{path} is neither a run's folder nor a file of `sb3-dreamer bench --learning`.") from None
 
 
-def thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def downsample(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """No more points than a picture can show, each the mean of its neighbours."""
     edges = np.linspace(0, len(x), min(len(x), _MOST_POINTS) + 1).round().astype(int)
     return np.add.reduceat(x, edges[:-1]) / np.diff(edges), np.add.reduceat(y, edges[:-1]) / np.diff(edges)
@@ -134,7 +134,7 @@ def _draw(axes: Axes, curves: Sequence[Curve], against: str, with_published: boo
     for curve in curves:
         groups.setdefault(_label(curve, curves), []).append(curve)
     for label, seeds in groups.items():
-        _draw_seeds(axes, [thinned(getattr(curve, against), curve.values) for curve in seeds], label)
+        _draw_seeds(axes, [downsample(getattr(curve, against), curve.values) for curve in seeds], label)
     end = max(curve.steps[-1] for curve in curves) * curves[0].repeat
     others = published(curves[0].task, curves[0].pixels) if with_published else {}
     for method, scores in others.items():

@@ -9,7 +9,7 @@ import gymnasium as gym
 from sb3_dreamer.config.foreign import FOREIGN
 from sb3_dreamer.envs.suites import suite_of
 from sb3_dreamer.experiments.document import ConfigError, Document
-from sb3_dreamer.experiments.keys import ARGUMENTS, OF_THE_COMMAND, OF_THE_RUN, OF_THE_ZOO, home_of
+from sb3_dreamer.experiments.keys import ARGUMENTS, COMMAND_LINE_KEYS, RUN_DEFAULTS, ZOO_ONLY_KEYS, where_key_belongs
 from sb3_dreamer.utils.user_warnings import warn
 
 
@@ -39,7 +39,7 @@ def check_unused_entries(env_id: str, document: Document, entry: str | None) -> 
         if used or entry == env_id:
             continue
         message = f"{place}: The entry {name!r} does not fit {env_id}. Write the id exactly as in --env."
-        if _spells(name, env_id):
+        if _is_same_id_misspelt(name, env_id):
             faults.append(message)
         elif _resembles(name, env_id):
             warn(message)
@@ -49,11 +49,11 @@ def check_unused_entries(env_id: str, document: Document, entry: str | None) -> 
 
 def _is_setting(name: str) -> bool:
     name = name.strip()
-    misspelt = name.islower() and difflib.get_close_matches(name, [*ARGUMENTS, *OF_THE_RUN], cutoff=0.85)
-    return bool(home_of(name) or name in OF_THE_ZOO | OF_THE_COMMAND | FOREIGN or misspelt)
+    misspelt = name.islower() and difflib.get_close_matches(name, [*ARGUMENTS, *RUN_DEFAULTS], cutoff=0.85)
+    return bool(where_key_belongs(name) or name in ZOO_ONLY_KEYS | COMMAND_LINE_KEYS | FOREIGN or misspelt)
 
 
-def _spells(name: str, env_id: str) -> bool:
+def _is_same_id_misspelt(name: str, env_id: str) -> bool:
     """Whether a name that does not fit would, but for its case, its punctuation, or the id's version or prefix."""
     if fnmatch.fnmatchcase(env_id, name) or name in gym.registry:
         return False

@@ -81,7 +81,7 @@ class RunFolder:
     def rewind(self, steps: int) -> None:
         """Sets aside what was logged after the checkpoint from which the run goes on."""
         for path in (self.metrics, self.evaluations):
-            set_aside(path, steps)
+            abandon_rows_after(path, steps)
         for folder in (self.path, self.videos, self.reports, self.path / "episodes"):
             for leftover in folder.glob(f".*.{'[0-9a-f]' * 8}.tmp"):
                 leftover.unlink()
@@ -102,7 +102,7 @@ def abandoned(log: Path) -> Path:
     return log.with_suffix(".abandoned.jsonl")
 
 
-def set_aside(log: Path, steps: int) -> None:
+def abandon_rows_after(log: Path, steps: int) -> None:
     """Moves the rows after `steps` to the log's abandoned ones."""
     with replacing(log) as file:
         for row in each_line(log):

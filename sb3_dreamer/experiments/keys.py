@@ -19,14 +19,14 @@ def _parameters(function: Callable[..., Any], *without: str) -> list[str]:
 
 
 # The arguments of Dreamer that the command sets itself, and what to do instead.
-OF_THE_COMMAND = {
+COMMAND_LINE_KEYS = {
     "env": "Pass --env.",
     "seed": "Pass --seed.",
     "device": "Pass --device.",
     "verbose": "Pass --quiet, or leave it out.",
     "tensorboard_log": "The run's folder has TensorBoard's logs.",
 }
-OF_THE_RUN = {
+RUN_DEFAULTS = {
     "n_timesteps": 100_000,
     "policy": "MlpPolicy",
     "n_envs": 1,
@@ -40,9 +40,9 @@ OF_THE_RUN = {
     "offline_updates": 0,
     "names": {},
 }
-ARGUMENTS = _parameters(Dreamer, "policy", *OF_THE_COMMAND)
+ARGUMENTS = _parameters(Dreamer, "policy", *COMMAND_LINE_KEYS)
 # The keys that rl_zoo3 reads itself, and what `train` has in their place.
-OF_THE_ZOO = {
+ZOO_ONLY_KEYS = {
     "normalize": "Leave it out: observations and returns are scaled already.",
     "frame_stack": "Leave it out: the model is recurrent.",
     "vec_env_wrapper": "For preprocessing, see env_wrapper and env_kwargs.",
@@ -65,12 +65,12 @@ def _paths() -> list[Keys]:
         "replay_buffer_kwargs": BUFFER_OPTIONS,
         "exploration_kwargs": ["intrinsic_weight", "task_weight", "shared_behavior"],
     }
-    paths: list[Keys] = [(key,) for key in (*OF_THE_RUN, *ARGUMENTS)]
+    paths: list[Keys] = [(key,) for key in (*RUN_DEFAULTS, *ARGUMENTS)]
     paths += [(group, key) for group, keys in nested.items() for key in keys]
     return list(dict.fromkeys([*paths, *_fields(Settings, ())]))
 
 
-def home_of(key: str) -> str:
+def where_key_belongs(key: str) -> str:
     """Where a key of this name belongs, such as "in policy_kwargs". Empty if nowhere."""
     groups = [path[:-1] for path in _paths() if path[-1] == key]
     return " or ".join(f"in {label(group)}" if group else "directly under the environment's id" for group in groups)

@@ -10,8 +10,8 @@ from stable_baselines3.common.logger import HumanOutputFormat, KVWriter, Logger
 from sb3_dreamer.callbacks.checkpoint_folder import CheckpointFolder
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments.config import Config
-from sb3_dreamer.experiments.folder import LinesOutput, RunFolder, set_aside
-from sb3_dreamer.experiments.keys import OF_THE_RUN
+from sb3_dreamer.experiments.folder import LinesOutput, RunFolder, abandon_rows_after
+from sb3_dreamer.experiments.keys import RUN_DEFAULTS
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.training.loop import offline_updates
 from sb3_dreamer.utils.signals import Overdue, StopSignals
@@ -22,7 +22,7 @@ _CHECKPOINT_EVERY, _LOG_EVERY = 2000, 500
 def refuse_late_changes(model: Dreamer, before: Mapping[str, Any], config: Config) -> None:
     """A resumed run, whose config was `before`, cannot change the parts that it has finished."""
     for key in ("start_from", "episodes", *(["offline_updates"] if model.num_timesteps else [])):
-        if (old := before.get(key, OF_THE_RUN[key])) != config[key]:
+        if (old := before.get(key, RUN_DEFAULTS[key])) != config[key]:
             raise ValueError(f"The run began with {key}={old!r}, and is past that part. Give another --run-dir.")
 
 
@@ -42,7 +42,7 @@ def learn(model: Dreamer, config: Config, folder: RunFolder, checkpoints: Checkp
         return True
     outputs: list[KVWriter] = []
     if not ranks.rank():
-        set_aside(log := folder.path / "offline.jsonl", model.trainer.n_updates)
+        abandon_rows_after(log := folder.path / "offline.jsonl", model.trainer.n_updates)
         outputs = [LinesOutput(log), HumanOutputFormat(sys.stdout)] if model.verbose else [LinesOutput(log)]
     online = model.logger
     model.set_logger(Logger(None, outputs))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from sb3_dreamer.experiments.curves import thinned
+from sb3_dreamer.experiments.curves import downsample
 from sb3_dreamer.experiments.folder import RunFolder, read_columns, read_lines
 from sb3_dreamer.experiments.verdict import BASELINES, Verdict, find_verdict
 from sb3_dreamer.queries.open_loop import Accuracy
@@ -91,7 +91,7 @@ def _curves(columns: dict[str, np.ndarray], prefixes: tuple[str, ...]) -> list[s
     figure = Figure(figsize=(11, 2 * lines), layout="constrained")
     for i, key in enumerate(sorted(series)):
         axes = figure.add_subplot(lines, 4, i + 1)
-        axes.plot(*thinned(*series[key]), marker="." if series[key].shape[1] < 30 else None)
+        axes.plot(*downsample(*series[key]), marker="." if series[key].shape[1] < 30 else None)
         axes.set_title(key, parse_math=False, fontsize=9)
         axes.tick_params(labelsize=8)
     figure.savefig(file := io.BytesIO(), format="png", dpi=90)

@@ -134,7 +134,7 @@ def play(
     return Episode(observations, np.array(taken), np.array(rewards, np.float32), bool(terminated), action_masks, cost)
 
 
-def blind_returns(
+def baseline_returns(
     model: Dreamer, env: gym.Env, seeds: Sequence[int], abandon: Callable[[], bool] = lambda: False
 ) -> dict[str, list[float]]:
     """The returns of "random" legal actions, and of "idle" ones, whose continuous numbers stay in their range's middle.

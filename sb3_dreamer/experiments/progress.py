@@ -16,12 +16,12 @@ from sb3_dreamer.callbacks.report import ReportCallback
 from sb3_dreamer.dreamer import Dreamer
 from sb3_dreamer.experiments.config import Config
 from sb3_dreamer.experiments.folder import RunFolder, abandoned, append_line, each_line
-from sb3_dreamer.experiments.playing import EVALUATION_SEED, blind_returns, play
+from sb3_dreamer.experiments.playing import EVALUATION_SEED, baseline_returns, play
 from sb3_dreamer.io.episodes import write_episode
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.queries.open_loop import shortened
 from sb3_dreamer.spaces.episode import Episode
-from sb3_dreamer.training.logs import passed
+from sb3_dreamer.training.logs import crossed_multiple
 from sb3_dreamer.utils.signals import HeldSignals
 
 _REPORTED_EPISODES, _REPORTED_STEPS = 5, 200
@@ -100,9 +100,9 @@ class Progress(BaseCallback):
                 self.logged_at, seconds = row["steps"], row["time/seconds"]
         self.clock.start_clock(seconds)
         for row in each_line(self.folder.evaluations):
-            self.evaluated_at, self.best = row["steps"], max(self.best, self._merit(row))
+            self.evaluated_at, self.best = row["steps"], max(self.best, self._ranking(row))
         # The best model may come from steps that a crash has cost.
-        self.best = max([self.best, *map(self._merit, each_line(abandoned(self.folder.evaluations)))])
+        self.best = max([self.best, *map(self._ranking, each_line(abandoned(self.folder.evaluations)))])
         self._do_what_is_due(last=self.model.num_timesteps >= self.total)
 
     def _on_step(self) -> bool:
@@ -112,9 +112,13 @@ class Progress(BaseCallback):
 
     def _do_what_is_due(self, last: bool) -> None:
         model, options, steps = self.model, self.options, self.model.num_timesteps
-        if options.eval_episodes and steps > self.evaluated_at and (last or passed(model, options.eval_every)):
+        if (
+            options.eval_episodes
+            and steps > self.evaluated_at
+            and (last or crossed_multiple(model, options.eval_every))
+        ):
             self._evaluate()
-        elif steps > self.logged_at and (last or passed(model, options.log_every)):
+        elif steps > self.logged_at and (last or crossed_multiple(model, options.log_every)):
             self._log()
 
     def _stopping(self) -> bool:
@@ -149,14 +153,14 @@ class Progress(BaseCallback):
             if options.save_episodes:
                 write_episode(folder.path / "episodes" / f"{steps:010d}_{i}.npz", episode, model.policy)
         seeds = range(EVALUATION_SEED, EVALUATION_SEED + options.eval_episodes)
-        self.baselines = self.baselines or blind_returns(model, self.env, seeds, self._stopping)
+        self.baselines = self.baselines or baseline_returns(model, self.env, seeds, self._stopping)
         if self._stopping():
             return
         self.reports.record(reported, options.videos != "none", self.deterministic)
         with HeldSignals():
             self._record(returns, lengths, costs)
 
-    def _merit(self, row: dict[str, Any]) -> tuple[float, float]:
+    def _ranking(self, row: dict[str, Any]) -> tuple[float, float]:
         """Orders evaluations: first by how far they exceed a `cost_limit`, and then by return."""
         return min((self.model.cost_limit or 0) - row.get("mean_cost", 0), 0), row["mean_return"]
 
@@ -170,8 +174,8 @@ class Progress(BaseCallback):
         if costs:
             row |= {"mean_cost": float(np.mean(costs)), "costs": costs}
             self.logger.record("eval/mean_cost", row["mean_cost"])
-        if self._merit(row) > self.best:
-            self.best = self._merit(row)
+        if self._ranking(row) > self.best:
+            self.best = self._ranking(row)
             self.model.save(self.folder.best_model, include=["start_states"])
         row |= {"returns": returns, "lengths": lengths, "baselines": self.baselines}
         append_line(self.folder.evaluations, row)

@@ -28,7 +28,7 @@ from sb3_dreamer.training import torchrun
 from sb3_dreamer.training.env_setup import describe_env
 from sb3_dreamer.utils.imports import import_classes
 
-_OF_EVALUATIONS = ("eval_env_kwargs", "deterministic_eval", "names")
+_EVALUATION_KEYS = ("eval_env_kwargs", "deterministic_eval", "names")
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
@@ -125,7 +125,7 @@ def _refuse_changes(
     # A value that the run has used is no change, though it was not given, as in the run's own config.yml.
     used = merged(folder.read()["resolved"] if folder.record.exists() else {}, old)
     changed = {*differences(used, merged(used, new)), *(old.keys() - new.keys()), *known}
-    if changed := changed - {"n_timesteps", *_OF_EVALUATIONS}:
+    if changed := changed - {"n_timesteps", *_EVALUATION_KEYS}:
         raise ValueError(
             f"{folder.path} holds a finished run with another {' and '.join(sorted(changed))}. Give another --run-dir "
             "for a new run, or more --steps to go on with the change."

@@ -46,7 +46,7 @@ def _copy(env_id: str, options: dict[str, Any], info_keys: Sequence[str], subpro
     return _Worker(env) if subprocess else env
 
 
-def _lost(detail: str) -> ChildProcessError:
+def _worker_died(detail: str) -> ChildProcessError:
     return ChildProcessError(f"The process of an environment has died{detail}. Its own error, if any, is above.")
 
 
@@ -61,7 +61,7 @@ def training_env(config: Config) -> Iterator[VecEnv]:
     except LOST_WORKER as error:
         if not subprocess:
             raise
-        raise _lost(" while it started") from error
+        raise _worker_died(" while it started") from error
     with _supervised(env.unwrapped) if isinstance(env.unwrapped, SubprocVecEnv) else closing(env):
         yield env
 
@@ -80,7 +80,7 @@ def _supervised(env: SubprocVecEnv) -> Iterator[None]:
         if not ended:
             raise
         number = next(i for i, process in enumerate(env.processes) if process.sentinel in ended)
-        raise _lost(f": number {number}, with exit code {env.processes[number].exitcode}") from error
+        raise _worker_died(f": number {number}, with exit code {env.processes[number].exitcode}") from error
     finally:
         for remote in env.remotes:
             with suppress(OSError):

@@ -21,7 +21,7 @@ from sb3_dreamer.utils.imports import trusted_class
 
 _TYPE = ":type:"
 # The entries in which a class that is imported already stands in for its pickle. Elsewhere it might be called.
-_WITH_CLASSES = (
+_ENTRIES_WITH_CLASSES = (
     *("policy_kwargs", "exploration_kwargs", "representation_kwargs"),
     *("replay_buffer_class", "replay_buffer_kwargs"),
 )
@@ -72,7 +72,7 @@ def from_data(data: Any, name: str, allow_pickle: bool) -> Any:
         return _BUILDERS[data[_TYPE]](*from_data(data["arguments"], name, allow_pickle))
     if not allow_pickle:
         module = module_of(data.get("module") or "", data["name"])
-        if name in _WITH_CLASSES and (found := trusted_class(f"{module}.{data['name']}")) is not None:
+        if name in _ENTRIES_WITH_CLASSES and (found := trusted_class(f"{module}.{data['name']}")) is not None:
             return found
         raise ValueError(
             f"The file's {name!r} holds {data['name']}, which is pickled, and loading a pickle can run any code. Pass "

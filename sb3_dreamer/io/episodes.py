@@ -61,16 +61,16 @@ def read_episodes(data: Any, policy: "DreamerPolicy") -> Iterator[Episode]:
 
 def _episodes_in_memory(source: Any, policy: "DreamerPolicy") -> Iterator[Episode]:
     if isinstance(source, ReplayBuffer):
-        with _blaming("The ReplayBuffer"):
+        with _errors_naming("The ReplayBuffer"):
             for record in buffer_transitions(source):
                 yield from _record_episodes(record, policy)
     elif isinstance(source, Mapping):
-        with _blaming("The dict of arrays"):
+        with _errors_naming("The dict of arrays"):
             yield from _record_episodes(flattened(source), policy)
     else:
         for episode in source.iterate_episodes():
-            with _blaming(f"Episode {episode.id} of the Minari data set"):
-                parts = _ours(vars(episode), policy.observation_codec, policy.action_codec)
+            with _errors_naming(f"Episode {episode.id} of the Minari data set"):
+                parts = _episode_parts(vars(episode), policy.observation_codec, policy.action_codec)
                 # Minari's first info is that of the reset.
                 costs = (getattr(episode, "infos", None) or {}).get("cost")
                 yield _episode(*parts, None if costs is None else costs[-len(episode.rewards) :], policy)
@@ -79,12 +79,12 @@ def _episodes_in_memory(source: Any, policy: "DreamerPolicy") -> Iterator[Episod
 def _record_episodes(arrays: Arrays, policy: "DreamerPolicy") -> Iterator[Episode]:
     observations, actions = policy.observation_codec, policy.action_codec
     for record in episode_records(arrays):
-        episode = _episode(*_ours(record, observations, actions), record.get("costs"), policy)
+        episode = _episode(*_episode_parts(record, observations, actions), record.get("costs"), policy)
         yield _with_masks(episode, record, actions)
 
 
 @contextmanager
-def _blaming(source: object) -> Iterator[None]:
+def _errors_naming(source: object) -> Iterator[None]:
     try:
         yield
     except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
@@ -130,7 +130,7 @@ def _stream_episodes(files: list[Path], policy: "DreamerPolicy") -> Iterator[Epi
     observations, actions = policy.observation_codec, policy.action_codec
     unfinished: Rows | None = None
     for file in files:
-        with _blaming(file):
+        with _errors_naming(file):
             record = _arrays(file)
             if "rewards" in record or "reward" not in record:
                 yield from _record_episodes(record, policy)
@@ -211,7 +211,7 @@ def _with_masks(episode: Episode, record: Arrays, actions: ActionCodec) -> Episo
     return episode._replace(action_masks=masks.astype(bool)[:, actions.mask_order])
 
 
-def _ours(
+def _episode_parts(
     record: Mapping[str, Any], observations: ObservationCodec, actions: ActionCodec
 ) -> tuple[dict[str, Any], np.ndarray, Any, Any]:
     seen = {

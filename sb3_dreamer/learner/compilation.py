@@ -17,7 +17,7 @@ from sb3_dreamer.nn.runtime import Result, Runtime
 from sb3_dreamer.nn.threads import is_small
 from sb3_dreamer.utils.user_warnings import warn
 
-# The work above which compiling the loops repays its time. A CPU's gain grows with the replayed steps times the parameters.
+# The work above which compiling the loops pays. A CPU's gain grows with the replayed steps times the parameters.
 _CPU_BREAK_EVEN = 4e11
 # A model as small as `fast` gains only 2 to 6 ms an update, for half a minute of compiling.
 _SMALL_BREAK_EVEN = 1.2e12

@@ -22,7 +22,7 @@ _KINDS: dict[type, Network] = {Actor: "actor", Critic: "critic", DataPolicy: "cr
 _REQUIRES_GRAD = "requires_grad."
 
 
-def expanded(parts: Iterable[str]) -> frozenset[str]:
+def expand_parts(parts: Iterable[str]) -> frozenset[str]:
     """Checked names of parts, with "world" as those that it stands for."""
     names = frozenset(checked(part, Part, "A part") for part in parts)
     return names - {"world"} | WORLD if "world" in names else names
@@ -116,7 +116,7 @@ class Optimizers(Mapping[str, Optimizer]):
 
     def freeze(self, parts: Iterable[str]) -> None:
         """From now on exactly these parts are frozen. A part that thaws gets back the flags that its layers had."""
-        frozen, modules = expanded(parts), self.agent.parts()
+        frozen, modules = expand_parts(parts), self.agent.parts()
         for part in frozen ^ self.frozen:
             own = {p for module in modules[part] for p in module.parameters()}
             for key, parameter in self._parameters.items():

@@ -345,10 +345,14 @@ class SequenceReplayBuffer:
         rows = np.empty((self.batch_length + 1, 0), np.int64)
         if self._queue:
             ends = [self._queue.popleft() for _ in range(min(batch_size, len(self._queue)))]
-            rows = self._allowed(self._trace(np.array(ends)))
+            rows = self._without_withheld(self._trace(np.array(ends)))
         draws, fruitless, fresh = 2 * batch_size, 0, np.arange(batch_size) < rows.shape[1]
         while rows.shape[1] < batch_size:
-            found = self._allowed(self._aligned(self._trace(self._drawn_ends(draws)))) if self._end else rows
+            found = (
+                self._without_withheld(self._aligned_to_ends(self._trace(self._drawn_ends(draws))))
+                if self._end
+                else rows
+            )
             if not found.size and not self.can_sample():
                 raise RuntimeError(
                     f"The replay holds no window yet: batch_length={self.batch_length} needs that many steps from one "
@@ -367,7 +371,7 @@ class SequenceReplayBuffer:
         """The sampler's windows of another length, for the updates of `long_every`. With None, `sample` stands in."""
         if not self._end:
             return None
-        rows = self._allowed(self._trace(self._drawn_ends(4 * count), length))[:, :count]
+        rows = self._without_withheld(self._trace(self._drawn_ends(4 * count), length))[:, :count]
         return self._read(rows)._replace(fresh=np.zeros(count, bool)) if rows.shape[1] == count else None
 
     def _drawn_ends(self, count: int) -> np.ndarray:
@@ -421,10 +425,10 @@ class SequenceReplayBuffer:
             rows[t - 1] = self.read_packed("previous", np.maximum(rows[t], self._oldest))
         return rows
 
-    def _allowed(self, rows: np.ndarray) -> np.ndarray:
+    def _without_withheld(self, rows: np.ndarray) -> np.ndarray:
         return rows if self._withheld is None else rows[:, ~self._withheld[rows[1:] % self.buffer_size].any(0)]
 
-    def _aligned(self, rows: np.ndarray) -> np.ndarray:
+    def _aligned_to_ends(self, rows: np.ndarray) -> np.ndarray:
         """Traced windows, each moved back to the last end that it holds, if the rows before that are still stored."""
         if self.schedule.align_ends is None or not rows.size:
             return rows

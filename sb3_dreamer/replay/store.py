@@ -122,7 +122,7 @@ class _Mapped(_InMemory):
             self.mapping = mmap.mmap(number, size)
         self.array = np.frombuffer(self.mapping, self.column.dtype).reshape(rows, *self.column.shape)
 
-    def _announce(self, slots: np.ndarray) -> None:
+    def _prefetch(self, slots: np.ndarray) -> None:
         """Asks for all pages at once. Those that are not in RAM would otherwise be fetched one after another."""
         if self.column.bytes < _WIDE or slots.size < _MANY or not hasattr(mmap, "MADV_WILLNEED"):
             return
@@ -133,15 +133,15 @@ class _Mapped(_InMemory):
             self.mapping.madvise(mmap.MADV_WILLNEED, start, end - start)
 
     def read(self, slots: np.ndarray) -> np.ndarray:
-        self._announce(slots)
+        self._prefetch(slots)
         return super().read(slots)
 
     def write(self, slots: np.ndarray, values: np.ndarray | float) -> None:
-        self._announce(slots)
+        self._prefetch(slots)
         super().write(slots, values)
 
 
-def _packed(data: bytes) -> bytes:
+def _compress(data: bytes) -> bytes:
     # A copy, because the library's result keeps all the memory that the worst case would have needed.
     return bytes(memoryview(zstandard.compress(data, 1)))
 
@@ -154,7 +154,7 @@ class _Compressed:
         self.rows: list[bytes | tuple[_Scratch, int, int]] = []
 
     def grow(self, rows: int) -> None:
-        self.rows += [_packed(bytes(self.column.bytes))] * (rows - len(self.rows))
+        self.rows += [_compress(bytes(self.column.bytes))] * (rows - len(self.rows))
 
     def read(self, slots: np.ndarray) -> np.ndarray:
         kept = (self.rows[slot] for slot in slots.ravel().tolist())
@@ -165,7 +165,7 @@ class _Compressed:
     def write(self, slots: np.ndarray, values: np.ndarray | float) -> None:
         values = np.broadcast_to(np.asarray(values, self.column.dtype), (len(slots), *self.column.shape))
         for slot, value in zip(slots.tolist(), values, strict=True):
-            data = _packed(value.tobytes())
+            data = _compress(value.tobytes())
             if self.segment is not None and self.segment.size > _SEGMENT_BYTES:
                 self.segment = _Scratch(self.segment.folder)
             self.rows[slot] = data if self.segment is None else self.segment.append(data)

@@ -28,7 +28,7 @@ from sb3_dreamer.training.vec_normalize import step_with_original_infos
 from sb3_dreamer.utils.user_warnings import warn
 
 _CANDIDATES = 16
-_UNSEEN_ENDS = (
+_NO_CONTINUE_HEAD = (
     "An episode has terminated, but these settings do not predict termination, so the agent will neither seek nor "
     "avoid it. Pass model_kwargs={'continue_head': True}."
 )
@@ -90,7 +90,7 @@ class Collector:
         self._watch: ResetWatch | None = None
         self._known_resets = 0
 
-    def _lost_track(self, env: VecEnv, normalizer: VecNormalize | None) -> bool:
+    def _was_reset_elsewhere(self, env: VecEnv, normalizer: VecNormalize | None) -> bool:
         """Whether the episodes cannot go on: something else, such as an evaluation, has reset the environments."""
         if self._watch is None or self._watch.env is not env:
             return normalizer is not None and not hasattr(normalizer, "old_obs")
@@ -132,7 +132,7 @@ class Collector:
         `wait`. The replay gets values from before `normalizer`, whose statistics drift.
         """
         count, lock = env.num_envs, nullcontext() if wait is None else env_lock(env)
-        if observation is None or starts is None or self._lost_track(env, normalizer):
+        if observation is None or starts is None or self._was_reset_elsewhere(env, normalizer):
             with lock:
                 observation, starts = env.reset(), np.ones(count, bool)
         try:
@@ -175,7 +175,7 @@ class Collector:
         except ValueError as error:
             raise _not_stored(error, timestep + count) from None
         if not self.policy.settings.model_kwargs.continue_head and terminal.any():
-            warn(_UNSEEN_ENDS)
+            warn(_NO_CONTINUE_HEAD)
         steps = Steps(
             stored, starts, packed, action, arrival, reward, done, terminal, action_masks=legal, infos=infos, cost=cost
         )

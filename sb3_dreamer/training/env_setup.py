@@ -138,7 +138,7 @@ def check_rollouts(settings: Settings, n_envs: int) -> None:
         )
 
 
-def fitted(env: VecEnv, observation_space: spaces.Space, action_space: spaces.Space) -> VecEnv:
+def with_matching_spaces(env: VecEnv, observation_space: spaces.Space, action_space: spaces.Space) -> VecEnv:
     """The environment, with its images transposed if the model was trained so. Raises if the spaces differ."""
     given = leaves(env.observation_space, "observation")
     if given != leaves(observation_space, "observation") and any(map(_is_channels_last, given.values())):

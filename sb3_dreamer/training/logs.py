@@ -69,6 +69,6 @@ def dump_keeping_losses(model: BaseAlgorithm) -> None:
         logger.record(key, value, excluded)
 
 
-def passed(model: BaseAlgorithm, every: int) -> bool:
+def crossed_multiple(model: BaseAlgorithm, every: int) -> bool:
     """Whether the last step has taken `num_timesteps` to a multiple of `every`, or past one."""
     return model.num_timesteps // every > (model.num_timesteps - model.n_envs) // every

@@ -173,7 +173,7 @@ def adapt(model: "Dreamer", reward_fn: RewardFunction, updates: int, tasks: Arra
     if "behavior" in model.settings.model_kwargs.frozen:
         raise ValueError("adapt trains the actor, which is frozen. Call thaw('behavior') first.")
     policy, rate = model.policy, model.lr_schedule(1.0)
-    buffer = replay_setup.with_env(model.start_states, model.env, policy)
+    buffer = replay_setup.with_compute_reward(model.start_states, model.env, policy)
     override = RewardOverride(RewardInSpace(reward_fn, policy.observation_codec), policy.task_tensor(tasks))
     model.trainer.train(updates, buffer, model.batch_size, model.replay_normalizer, rate, model.logger, override)
     if updates:

@@ -59,9 +59,9 @@ _REBUILT = {
     *("replay_normalizer", "action_noise", "after_learning", "_saved_starts"),
 }
 # Attributes that may hold anything, and that a loaded model can do without.
-_DISPENSABLE = {"policy_kwargs", "ep_info_buffer", "ep_success_buffer", "_last_obs", "_last_original_obs"}
+_OPTIONAL_ATTRIBUTES = {"policy_kwargs", "ep_info_buffer", "ep_success_buffer", "_last_obs", "_last_original_obs"}
 # The trainer's counters that a new run starts again.
-_OF_A_RUN = ("lifetime_steps", "n_updates", "update_credit", "updates_due", "rollout_steps", "rollout_episodes")
+_RUN_COUNTERS = ("lifetime_steps", "n_updates", "update_credit", "updates_due", "rollout_steps", "rollout_episodes")
 # Start states are the newest rows that fit into this many bytes, and at least this many windows of each environment.
 _START_BYTES, _START_WINDOWS = 2**24, 4
 
@@ -117,7 +117,7 @@ def _attributes(model: BaseAlgorithm, exclude: set[str], include: set[str]) -> d
     left_out = ({*exclude, *model._excluded_save_params()} - include) | _REBUILT
     always = include | set(OPTIONS.values())
     kept = {k: v for k, v in attributes.items() if k not in left_out and (k in always or is_data(v))}
-    if dropped := sorted(attributes.keys() - kept.keys() - left_out - _DISPENSABLE):
+    if dropped := sorted(attributes.keys() - kept.keys() - left_out - _OPTIONAL_ATTRIBUTES):
         warn(
             f"The attributes {dropped} are not plain data, and are not saved. Name them in save(include=...) to "
             "pickle them, or in save(exclude=...) to leave them out."
@@ -166,7 +166,7 @@ class SavedModel:
         if new_run:
             attributes |= {"num_timesteps": 0, "_episode_num": 0, "_current_progress_remaining": 1.0}
             attributes |= dict.fromkeys(("ep_info_buffer", "ep_success_buffer", "_last_obs"))
-            self._data["trainer"] |= dict.fromkeys(_OF_A_RUN, 0)
+            self._data["trainer"] |= dict.fromkeys(_RUN_COUNTERS, 0)
             self._data["has_replay"] = False
         if "_n_updates" in custom_objects:
             self._data["trainer"]["n_updates"] = custom_objects["_n_updates"]
@@ -237,7 +237,7 @@ class SavedModel:
     def _restore(self, model: "Dreamer", continues: bool) -> None:
         """Fills the parts. `continues` says whether the environments go on with the episodes that were under way."""
         data, action = self._data, model.policy.action_codec.spec
-        self._refuse_changes_to_the_start(model.trainer)
+        self._refuse_late_schedule_changes(model.trainer)
         for name, module in data["attached"].items():
             model.learner.attach(name, module, name in data["detached"])
         if self._changed and _shapes(model.policy.state_dict()) != _shapes(self._params["policy"]):
@@ -278,7 +278,7 @@ class SavedModel:
             with reading(self.path, ".zip", "model") as archive:
                 read_replay(model._saved_starts, archive, False, "starts/")
 
-    def _refuse_changes_to_the_start(self, trainer: Trainer) -> None:
+    def _refuse_late_schedule_changes(self, trainer: Trainer) -> None:
         schedule = trainer.settings.schedule_kwargs
         wanted = {
             "initial_updates": schedule.initial_updates and trainer.started,

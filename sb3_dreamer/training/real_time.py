@@ -52,7 +52,7 @@ class RealTimeCollector:
         self.collector, self.metronome, self.until, self.logger = collector, Metronome(hz), until, logger
         self._steps: deque[Collected] = deque()
         self._error: BaseException | None = None
-        self._news = threading.Condition()
+        self._step_ready = threading.Condition()
         self._thread: threading.Thread | None = None
         self._stopping, self._warned = threading.Event(), False
 
@@ -100,8 +100,8 @@ class RealTimeCollector:
             raise ValueError(
                 "With real_time_hz, set_env cannot be called from a callback. Call it between two learn()."
             )
-        with self._news:
-            self._news.wait_for(lambda: self._steps or self._error)
+        with self._step_ready:
+            self._step_ready.wait_for(lambda: self._steps or self._error)
         if not self._steps and self._error is not None:
             raise self._error
         self._report(timestep)
@@ -132,8 +132,8 @@ class RealTimeCollector:
             raise _Stopped
 
     def _notify(self) -> None:
-        with self._news:
-            self._news.notify()
+        with self._step_ready:
+            self._step_ready.notify()
 
     def _report(self, timestep: int) -> None:
         self.logger.record("time/missed_beats", self.metronome.missed)

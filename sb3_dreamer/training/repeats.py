@@ -26,7 +26,7 @@ class Repeats:
     counts: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
     """By environment, observation of its episode, and action: how often that led to an observation seen before."""
 
-    def take(self, steps: Steps) -> None:
+    def record(self, steps: Steps) -> None:
         """One step of the environments."""
         for row, env in enumerate(map(str, range(len(steps.done)) if steps.envs is None else steps.envs)):
             seen = self.counts.setdefault(env, {})

@@ -76,8 +76,10 @@ def new_buffer(policy: DreamerPolicy, n_envs: int, buffer_class: Any, options: d
     return buffer
 
 
-def with_env(buffer: SequenceReplayBuffer, env: VecEnv | None, policy: DreamerPolicy) -> SequenceReplayBuffer:
-    """The buffer, which if it relabels goals now has this environment's `compute_reward`."""
+def with_compute_reward(
+    buffer: SequenceReplayBuffer, env: VecEnv | None, policy: DreamerPolicy
+) -> SequenceReplayBuffer:
+    """Returns the buffer. If it relabels goals, it first gets this environment's `compute_reward`."""
     if not isinstance(buffer, HindsightReplayBuffer) or env is None:
         return buffer
     if buffer.goals is None or buffer.goals.compute_reward != _ComputeReward(env):

@@ -25,10 +25,10 @@ from sb3_dreamer.training.env_setup import (
     as_vec_env,
     check_rollouts,
     describe_env,
-    fitted,
     innermost,
     is_spaces_only,
     require_image,
+    with_matching_spaces,
 )
 from sb3_dreamer.training.trainer import Trainer
 from sb3_dreamer.training.vec_normalize import find_normalizer, normalizer_to_data, warn_of_other_keys, with_statistics
@@ -60,7 +60,7 @@ def fit_env(model: "Dreamer", env: GymEnv | str, training: bool) -> VecEnv:
     if isinstance(inner := innermost(vec_env), DreamEnv) and inner.policy is model.policy:
         return vec_env  # Its values are normalised already.
     vec_env = with_statistics(vec_env, normalizer_to_data(model.replay_normalizer), training)
-    vec_env = fitted(vec_env, model.observation_space, model.action_space)
+    vec_env = with_matching_spaces(vec_env, model.observation_space, model.action_space)
     warn_of_other_keys(vec_env, model._normalized_keys)
     return vec_env
 
@@ -100,7 +100,7 @@ def build_parts(model: "Dreamer") -> None:
 def empty_replay(model: "Dreamer") -> SequenceReplayBuffer:
     options = dict(model.replay_buffer_kwargs or {})
     buffer = replay_setup.new_buffer(model.policy, model.n_envs, model.replay_buffer_class, options)
-    return replay_setup.with_env(buffer, model.env, model.policy)
+    return replay_setup.with_compute_reward(buffer, model.env, model.policy)
 
 
 def seed_model(model: "Dreamer", seed: int, env_offset: int = 0) -> None:

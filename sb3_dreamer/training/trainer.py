@@ -210,12 +210,12 @@ class Trainer:
     def count_rewards(self, steps: Steps) -> None:
         """Decides who collects after that step, once callbacks have shaped its rewards."""
         if self.avoids_repeats:
-            self.repeats.take(steps)
+            self.repeats.record(steps)
         else:
             self.repeats.counts.clear()
         shortest = self.settings.schedule_kwargs.search_after if self.may_search else 0
         if self.takes_turns or (shortest and self.turns.finds_left != 0):
-            self.turns.take(steps, self.learner.agent.sizes.action.continuous, shortest, self.takes_turns)
+            self.turns.record(steps, self.learner.agent.sizes.action.continuous, shortest, self.takes_turns)
 
     def catch_up(
         self, buffer: SequenceReplayBuffer, train: Callable[[int], None], should_stop: Callable[[], bool]
@@ -275,7 +275,7 @@ class Trainer:
             self._adapted_to = None if override is None else override.reward
         return spec
 
-    def _in_turn(self, spec: UpdateSpec) -> UpdateSpec:
+    def _with_task_if_due(self, spec: UpdateSpec) -> UpdateSpec:
         """While an explorer's own actor collects, the task's actor trains only once in `task_every` updates."""
         needed = (
             spec.offline or not spec.replayed or not (spec.explore and self.learner.agent.exploration.has_own_actor)
@@ -284,14 +284,14 @@ class Trainer:
 
     def _update(self, batch: Batch, spec: UpdateSpec, logger: Logger, source: _Source | None) -> None:
         """Trains on the batch, and refreshes the stored states of the `source` rows."""
-        update = self.learner.gradients(batch, self._in_turn(spec))
+        update = self.learner.gradients(batch, self._with_task_if_due(spec))
         with HeldSignals():
             metrics, states = self.learner.apply(update)
             if states is not None:
                 self.n_updates += 1
                 if source is not None and spec.behavior and self.settings.cost_limit is not None:
                     self._check_limit(spec, source, logger)
-                self.learner.after_update(self.n_updates, self._in_turn(spec))
+                self.learner.after_update(self.n_updates, self._with_task_if_due(spec))
                 if source is not None:
                     source[0].refresh(source[1], states)
         logger.record_mean("train/skipped", metrics["skipped"])

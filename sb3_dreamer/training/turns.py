@@ -12,7 +12,7 @@ import numpy as np
 
 from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
-from sb3_dreamer.training.finds import add_products, is_explained, shows_reward
+from sb3_dreamer.training.reward_detection import add_products, has_state_dependent_reward, is_explained
 
 _LONGEST_TURN = 1000
 # The search must end: where the only rewards are rare penalties, a good actor finds none.
@@ -57,10 +57,12 @@ class Turns:
         """Before the first step. A policy that was learned in another way may find no reward because it never errs."""
         # Biases start at zero. Unlike a count of updates, they also show weights that were copied from another model.
         biases = (parameter for name, parameter in actor.named_parameters() if name.endswith("bias"))
-        if self.finds_left is None and (any(bias.any() for bias in biases) or shows_reward(buffer, actor)):
+        if self.finds_left is None and (
+            any(bias.any() for bias in biases) or has_state_dependent_reward(buffer, actor)
+        ):
             self.end_search()
 
-    def take(self, steps: Steps, continuous: int, shortest: int, shared: bool) -> None:
+    def record(self, steps: Steps, continuous: int, shortest: int, shared: bool) -> None:
         """One step of the environments, of whose encoded actions the first `continuous` entries are continuous.
 
         A turn has at least `shortest` steps of all environments, and 0 means no search. `shared` is `"auto"`.

@@ -20,13 +20,13 @@ from sb3_dreamer.spaces.structure import BARE_KEY
 from sb3_dreamer.utils.user_warnings import warn
 from sb3_dreamer.world.goals import DESIRED
 
-_CHANGE_NO_VALUE = (vec_env.VecCheckNan, vec_env.VecMonitor, vec_env.VecTransposeImage, vec_env.VecVideoRecorder)
+_TRANSPARENT_WRAPPERS = (vec_env.VecCheckNan, vec_env.VecMonitor, vec_env.VecTransposeImage, vec_env.VecVideoRecorder)
 _OPTIONS = ("training", "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
 
 
 def find_normalizer(env: VecEnv) -> VecNormalize | None:
     """The normaliser, if there is one and no wrapper outside it changes observations or rewards."""
-    while isinstance(env, _CHANGE_NO_VALUE):
+    while isinstance(env, _TRANSPARENT_WRAPPERS):
         env = env.venv
     normalizer = vec_env.unwrap_vec_normalize(env)
     if normalizer is None or not (normalizer.norm_obs or normalizer.norm_reward):
@@ -142,7 +142,7 @@ def refuse_clipped_replay(normalizer: VecNormalize | None, buffer: SequenceRepla
                 )
 
 
-def links_of(env: VecEnv | None) -> list[tuple[VecNormalize, VecEnv, np.ndarray]]:
+def normalizer_links(env: VecEnv | None) -> list[tuple[VecNormalize, VecEnv, np.ndarray]]:
     """What SB3 leaves out when it copies each normaliser in `env`. Environments in subprocesses cannot be copied."""
     links = []
     while isinstance(env, vec_env.VecEnvWrapper):
@@ -152,7 +152,7 @@ def links_of(env: VecEnv | None) -> list[tuple[VecNormalize, VecEnv, np.ndarray]
     return [] if isinstance(env, vec_env.SubprocVecEnv) else links
 
 
-def relink(links: Iterable[tuple[VecNormalize, VecEnv, np.ndarray]]) -> None:
+def restore_normalizer_links(links: Iterable[tuple[VecNormalize, VecEnv, np.ndarray]]) -> None:
     for normalizer, venv, returns in reversed(list(links)):
         if normalizer.venv is None:
             normalizer.set_venv(venv)

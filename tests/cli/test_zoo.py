@@ -13,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_dreamer import Dreamer, make_env
 from sb3_dreamer.cli import main
 from sb3_dreamer.experiments import config
-from sb3_dreamer.experiments.keys import OF_THE_ZOO
+from sb3_dreamer.experiments.keys import ZOO_ONLY_KEYS
 from tests.support import TINY, Counter
 
 ATARI = "stable_baselines3.common.atari_wrappers.AtariWrapper"
@@ -181,5 +181,5 @@ def test_every_entry_of_the_zoos_own_files_is_read_as_the_zoo_reads_it(rl_zoo3):
         document.entries()
         for name, expected in (yaml.safe_load(path.read_bytes()) or {}).items():
             found = document.entry(name)
-            for key in OF_THE_ZOO.keys() & expected.keys():
+            for key in ZOO_ONLY_KEYS.keys() & expected.keys():
                 assert found[key] == expected[key] or found[key] == eval(expected[key]), (path, name, key)

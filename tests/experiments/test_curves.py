@@ -37,7 +37,7 @@ def test_the_interval_has_the_width_that_theory_gives():
 
 
 def test_thinning_averages_what_picking_would_alias():
-    x, y = curves.thinned(np.arange(10_000.0), np.arange(10_000.0) % 2)
+    x, y = curves.downsample(np.arange(10_000.0), np.arange(10_000.0) % 2)
     assert (x[0], x[-1], set(y)) == (9.5, 9989.5, {0.5})
 
 

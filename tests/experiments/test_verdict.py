@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 from sb3_dreamer.cli import main
-from sb3_dreamer.experiments.playing import blind_returns
+from sb3_dreamer.experiments.playing import baseline_returns
 from sb3_dreamer.experiments.verdict import find_verdict
 from tests.support import Samples, Target, tiny, tiny_arguments
 
@@ -131,15 +131,15 @@ def test_learning_is_a_clear_lead_over_both_baselines(rows, settings, words):
 
 
 def test_blind_returns_are_those_of_uniform_and_of_central_actions():
-    found = blind_returns(tiny(Target()), Target(), range(200))
+    found = baseline_returns(tiny(Target()), Target(), range(200))
     assert {name: np.mean(x) for name, x in found.items()} == pytest.approx({"random": 5 / 3}, abs=0.25)
     env = Samples(action_space=spaces.Box(2, 6, ()), length=300)
-    assert list(blind_returns(tiny(Samples(action_space=env.action_space)), env, [0])) == ["random", "idle"]
+    assert list(baseline_returns(tiny(Samples(action_space=env.action_space)), env, [0])) == ["random", "idle"]
     assert np.quantile(env.actions[:300], [0, 0.25, 0.75, 1]) == pytest.approx([2, 3, 5, 6], abs=0.3)
     assert np.array_equal(env.actions[300:], [4] * 300)
 
 
 def test_no_random_actions_are_played_on_a_robot():
     env = Samples()
-    assert not blind_returns(tiny(Samples(), schedule_kwargs={"real_time_hz": 50}), env, [0])
+    assert not baseline_returns(tiny(Samples(), schedule_kwargs={"real_time_hz": 50}), env, [0])
     assert not env.actions

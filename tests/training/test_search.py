@@ -14,7 +14,7 @@ from sb3_dreamer import Dreamer
 from sb3_dreamer.behavior.noise import ez_greedy_action
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.replay import Steps
-from sb3_dreamer.training.finds import add_products, is_explained
+from sb3_dreamer.training.reward_detection import add_products, is_explained
 from sb3_dreamer.training.turns import Turns
 from sb3_dreamer.world.specs import ActionSpec
 from tests.support import CPU, stored, tiny
@@ -30,7 +30,9 @@ def turns(reward, steps, envs=1, numbers=2, length=50, terminates=False):
         action = generator.uniform(-1, 1, (envs, numbers)).astype(np.float32)
         done = np.full(envs, t % length == length - 1)
         paid = np.float32([reward(a, t) for a in action])
-        search.take(Steps({}, np.zeros(envs, bool), {}, action, {}, paid, done, done & terminates), numbers, 100, False)
+        search.record(
+            Steps({}, np.zeros(envs, bool), {}, action, {}, paid, done, done & terminates), numbers, 100, False
+        )
     return np.array(had)
 
 

@@ -21,7 +21,7 @@ def played(reward, episodes, terminates=False, length=30, turns=None):
         for t in range(length):
             action, done = generator.uniform(-1, 1, (1, 2)).astype(np.float32), np.array([t == length - 1])
             paid = np.float32([reward(action[0], t, turns.explorers)])
-            turns.take(Steps({}, np.array([t == 0]), {}, action, {}, paid, done, done & terminates), 2, 0, True)
+            turns.record(Steps({}, np.array([t == 0]), {}, action, {}, paid, done, done & terminates), 2, 0, True)
     return owners
 
 

@@ -44,7 +44,7 @@ def is_explained(products: np.ndarray) -> bool:
     return bool(residual <= _UNEXPLAINED * variation + 1e-9 * square)
 
 
-def shows_reward(buffer: SequenceReplayBuffer, actor: Actor) -> bool:
+def has_state_dependent_reward(buffer: SequenceReplayBuffer, actor: Actor) -> bool:
     """Whether the replay holds a reward that the action does not explain."""
     products, read = None, buffer.read
     for start in buffer.rows[::_PIECE_ROWS]:
