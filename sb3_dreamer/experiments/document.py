@@ -50,8 +50,11 @@ class _Loader(yaml.SafeLoader):
 
 _DIGITS = r"[0-9]+(_[0-9]+)*"
 _NUMBER = rf"[-+]?({_DIGITS}(\.({_DIGITS})?)?|\.{_DIGITS})([eE][-+]?[0-9]+)?"
+_NOT_FINITE = r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)"
 _Loader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(rf"[-+]?{_DIGITS}$"), list("-+0123456789"))
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(rf"{_NUMBER}$"), list("-+.0123456789"))
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(rf"({_NUMBER}|{_NOT_FINITE})$"), list("-+.0123456789")
+)
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), ["N"])
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda loader, node: int(node.value))
 

@@ -1,4 +1,5 @@
 import inspect
+import math
 
 import pytest
 import stable_baselines3 as sb3
@@ -179,6 +180,13 @@ DATA = st.recursive(
 def test_plain_data_comes_back_from_yaml_and_from_a_dict_string(data):
     assert parse(yaml.safe_dump(data), "f") == data
     assert parse(yaml.safe_dump(f"dict(x={data!r})"), "f") == {"x": data}
+
+
+def test_infinity_and_nan_are_numbers():
+    """An environment would otherwise get the text ".inf" for a bound."""
+    high, low, missing = parse(yaml.safe_dump([math.inf, -math.inf, math.nan]), "f")
+    assert (high, low) == (math.inf, -math.inf)
+    assert math.isnan(missing)
 
 
 @given(st.lists(st.sampled_from([*"a1:-,[]{}&*!?'\"\n <.e", "dict(", ")", "!!int ", "!!bool ", "<<: "])).map("".join))
