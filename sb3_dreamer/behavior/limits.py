@@ -71,7 +71,7 @@ class CostCritic(Critic):
         self.ratio.lerp_(torch.full_like(self.ratio, ratio), min(1 / _EPISODES, limit / unit / _COSTS))
         self.ratio.clamp_(1 / _MAX_CORRECTION, _MAX_CORRECTION)
 
-    def steer(self, share: float, updates: float) -> None:
+    def update_multiplier(self, share: float, updates: float) -> None:
         """Sets the multiplier for the next `updates`, given an episode's expected cost as a share of the limit."""
         # Anti-windup: once the cost outweighs the reward, a larger multiplier hardly makes the actor change faster.
         most = min(max(math.exp(-float(self.integral)), 0.2), 2)

@@ -72,7 +72,7 @@ def enforce_limit(
             critic.expected.copy_(imagined[1])
             sits_out = actor is agent.actor and spec.explore and agent.exploration.has_own_actor and not spec.offline
             every = learner.settings.schedule_kwargs.task_every if sits_out else 1
-            critic.steer(float(costs.max()) / limit, interval / every)
+            critic.update_multiplier(float(costs.max()) / limit, interval / every)
             logger.record_mean(f"train/{prefix}ep_cost_deterministic", float(costs[0]))
             logger.record_mean(f"train/{prefix}ep_cost_stochastic", float(costs[1]))
             logger.record_mean(f"train/{prefix}cost_multiplier", float(critic.log_multiplier.exp()))
