@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from matplotlib.figure import Figure
 
+from docs.studies import limits
 from docs.studies.records import DOCS, read
 from docs.tables import markdown
 from sb3_dreamer.benchmarks.scores import by_kind
@@ -105,7 +106,24 @@ def draw_maze() -> None:
     (DOCS / "pictures" / "maze.png").write_bytes(heat_maps(maps, logarithmic=maps, columns=3).data)
 
 
-TABLES = {"wide": wide_table, "pendulum": pendulum_table, "timing": timing_table, "maze": maze_table}
+def limits_table() -> str:
+    data, rows = read("limits"), []
+    for name, (_, limit, steps) in limits.TASKS.items():
+        runs = [run for case, run in data.items() if case.startswith(f"{name} learn")]
+        best, form = runs[0]["optimum"], ".4f" if limit < 1 else ".1f"
+        returns = each_seed((x["deterministic"][0] / (best or 1) for x in runs), ".0%" if best else ".1f")
+        costs = (each_seed((x[kind][1] for x in runs), form) for kind in ("deterministic", "stochastic"))
+        rows.append([f"`{name}`", f"{steps:,}", f"{limit:g}", returns, *costs])
+    return markdown(["Task", "Steps", "Limit", "Return", "Cost", "Cost with sampled actions"], rows)
+
+
+TABLES = {
+    "wide": wide_table,
+    "pendulum": pendulum_table,
+    "timing": timing_table,
+    "maze": maze_table,
+    "limits": limits_table,
+}
 
 
 def rewritten() -> str:

@@ -315,17 +315,15 @@ class SequenceReplayBuffer:
             by_last[row].append(row)
         return [np.array(own) for own in sorted(by_last.values()) if len(own) > 1]
 
-    def episode_limits(self) -> tuple[int, bool]:
-        """If costs are stored: the steps of the longest episode, and whether any has terminated sooner."""
-        rows = np.arange(self._oldest, self._end)
-        steps = self.read("episode_steps", rows)
-        return int(steps.max()), bool(self.read("is_terminal", rows[steps < steps.max()]).any())
+    def episode_outline(self, count: int, generator: np.random.Generator) -> tuple[Windows, int, bool]:
+        """If costs are stored: `count` starts, the steps of the longest episode, and whether any has terminated sooner.
 
-    def episode_starts(self, count: int, generator: np.random.Generator) -> Windows:
-        """If costs are stored: windows of one row, an episode's first. With none left, the earliest row stands in."""
+        A start is a window of one row, an episode's first. With none left, the earliest row stands in.
+        """
         rows = np.arange(self._oldest, self._end)
         steps = self.read("episode_steps", rows)
-        return self._read(np.tile(generator.choice(rows[steps == steps.min()], count), (2, 1)))
+        starts, longest = generator.choice(rows[steps == steps.min()], count), int(steps.max())
+        return self._read(np.tile(starts, (2, 1))), longest, bool(self.read("is_terminal", rows[steps < longest]).any())
 
     def withhold(self, rows: np.ndarray) -> None:
         """From now on, sampled windows leave out these rows, and no others."""

@@ -20,6 +20,9 @@ _EPISODES = 64
 _STEPS_PER_UPDATE, _MIN_INTERVAL = 12, 4
 # A predicted cost is never exactly 0, so a limit of 0 stands for this share of one usual cost.
 _ZERO_LIMIT = 0.02
+# The noise of sampled actions has a cost of its own. If that had to fit within the limit too, the deterministic policy
+# would leave part of the limit unused. So the task's actor may cost this many times the limit while it samples.
+_SAMPLING_ALLOWANCE = 1.25
 
 
 def _limit_and_unit(agent: Agent) -> tuple[float, float]:
@@ -50,16 +53,16 @@ def enforce_limit(
 ) -> int:
     """After the model's update with this number. Returns the updates until the next check.
 
-    The limit is to hold both for `predict(deterministic=True)` and while collecting, so the larger cost counts.
+    Deterministic and sampled actions each have a bound, and the multiplier follows the one that is nearer to its own.
     """
     agent, world = learner.agent, learner.agent.imagining_world(spec)
     generator, draws = np.random.default_rng([update, ranks.rank()]), Runtime(learner.device)
     draws.generator.manual_seed(int(generator.integers(2**62)))
-    longest, terminates = buffer.episode_limits()
+    windows, longest, terminates = buffer.episode_outline(_EPISODES, generator)
     steps = round(float(ranks.mean(torch.tensor(float(longest), device=learner.device))))
     interval = max(steps // _STEPS_PER_UPDATE, _MIN_INTERVAL)
     limit = _limit_and_unit(agent)[0]
-    windows, tasks = buffer.episode_starts(_EPISODES, generator), spec.override and spec.override.tasks
+    tasks = spec.override and spec.override.tasks
     task = None if tasks is None else tasks[generator.integers(len(tasks), size=_EPISODES).tolist()]
     with threads_for(agent.is_small):
         batch = learner.batch(normalize(windows, normalizer))
@@ -72,9 +75,11 @@ def enforce_limit(
             critic.expected.copy_(imagined[1])
             sits_out = actor is agent.actor and spec.explore and agent.exploration.has_own_actor and not spec.offline
             every = learner.settings.schedule_kwargs.task_every if sits_out else 1
-            critic.update_multiplier(float(costs.max()) / limit, interval / every)
-            logger.record_mean(f"train/{prefix}ep_cost_deterministic", float(costs[0]))
-            logger.record_mean(f"train/{prefix}ep_cost_stochastic", float(costs[1]))
+            deterministic, stochastic = costs.tolist()
+            allowance = _SAMPLING_ALLOWANCE if actor is agent.actor else 1
+            critic.update_multiplier(max(deterministic, stochastic / allowance) / limit, interval / every)
+            logger.record_mean(f"train/{prefix}ep_cost_deterministic", deterministic)
+            logger.record_mean(f"train/{prefix}ep_cost_stochastic", stochastic)
             logger.record_mean(f"train/{prefix}cost_multiplier", float(critic.log_multiplier.exp()))
             logger.record_mean(f"train/{prefix}cost_correction", critic.correction)
             if critic.is_saturated:

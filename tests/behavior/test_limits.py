@@ -11,7 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_dreamer import Dreamer, cli, make_env
-from sb3_dreamer.behavior.limits import episode_costs
+from sb3_dreamer.behavior.limits import CostCritic, episode_costs
 from sb3_dreamer.experiments.folder import read_lines
 from tests.support import TINY, Samples, changed, runtime, stored, tiny, training_state
 from tests.test_learning import small
@@ -88,8 +88,9 @@ def test_an_imagined_episodes_cost_is_undiscounted_and_stops_at_its_end(terminat
 def test_a_termination_at_a_fixed_step_counts_as_the_time_limit(lengths, limits):
     env = DummyVecEnv([lambda n=n: Toll(n, terminates=True) for n in lengths])
     buffer = tiny(env, cost_limit=1, train_ratio=0).learn(20).replay_buffer
-    assert buffer.episode_limits() == limits
-    assert buffer.episode_starts(8, np.random.default_rng(0)).is_first.all()
+    starts, *found = buffer.episode_outline(8, np.random.default_rng(0))
+    assert tuple(found) == limits
+    assert starts.is_first.all()
 
 
 @pytest.mark.parametrize("how", ["learn", "explorer", "shared", "adapt", "offline"])
@@ -109,6 +110,20 @@ def test_the_multiplier_rises_over_the_limit_and_falls_under_it(how, tmp_path):
         model.adapt(own, 4) if how == "adapt" else model.learn_offline(4) if how == "offline" else model.learn(16)
         assert np.sign(float(critic.integral) - before) == sign
         assert not torch.equal(weights, critic.online.output.weight)
+
+
+@pytest.mark.parametrize(
+    ("costs", "task_share", "explorer_share"), [((8, 10), 1, 1.25), ((4, 20), 2, 2.5), ((16, 4), 2, 2)]
+)
+def test_only_the_tasks_sampled_actions_may_exceed_the_limit_by_a_quarter(
+    costs, task_share, explorer_share, monkeypatch
+):
+    model, shares = tiny(Toll(), cost_limit=8, exploration="disag", train_ratio=0).learn(20), {}
+    monkeypatch.setattr("sb3_dreamer.training.limits.episode_costs", lambda *_: torch.tensor(costs).float())
+    monkeypatch.setattr(CostCritic, "update_multiplier", lambda critic, share, _: shares.update({critic: share}))
+    model.train(1)
+    agent = model.policy.agent
+    assert shares == {agent.cost_critic: task_share, agent.explorer_cost_critic: explorer_share}
 
 
 def test_a_limit_that_cannot_be_kept_is_reported():
