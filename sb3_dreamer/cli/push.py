@@ -13,6 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", type=count, default=10, metavar="N", help="of the evaluation (default: 10)")
     parser.add_argument("--private", action="store_true", help="make a new repository private")
     parser.add_argument("--start-states", action="store_true", help="also publish the newest replayed steps")
+    parser.add_argument(
+        "--all-env-options", action="store_true", help="also publish the environment's options that hold text"
+    )
     add_device(parser)
 
 
@@ -26,5 +29,6 @@ def run(arguments: argparse.Namespace) -> None:
         private=arguments.private,
         start_states=arguments.start_states,
         config=config.values,
+        all_env_options=arguments.all_env_options,
     )
     print(f"The model is at {address}.")

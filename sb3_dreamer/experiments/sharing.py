@@ -24,10 +24,12 @@ from sb3_dreamer.experiments.playing import EVALUATION_SEED, Camera, filmable, p
 from sb3_dreamer.io.hub import PREFIX, hub_api
 from sb3_dreamer.training.persistence import without_paths
 from sb3_dreamer.utils.extras import require
+from sb3_dreamer.utils.user_warnings import warn
 from sb3_dreamer.utils.version import __version__
 
 # The keys of a config that say how to evaluate. Others may hold paths of the user's machine.
 _PUBLISHED = ("policy", "env_kwargs", "eval_env_kwargs", "env_wrapper", "deterministic_eval")
+_CHOICES = ("camera", "render_quality", "render_mode", "mask_key")
 # Attributes that hold observations, or whatever a `Monitor` has copied from the infos.
 _PRIVATE = ("_last_obs", "_last_original_obs", "ep_info_buffer", "start_states")
 _CARD = """\
@@ -46,7 +48,7 @@ model = Dreamer.load({name!r})
 action, state = model.predict(observation, state=None, deterministic=True)  # Pass `state` to the next call.
 ```
 
-`run.json` has its settings, and the options of its environment.
+`run.json` has its settings, and the options of its environment{withheld}.
 """
 
 
@@ -59,6 +61,7 @@ def push_to_hub(
     private: bool = False,
     start_states: bool = False,
     config: Mapping[str, Any] | None = None,
+    all_env_options: bool = False,
 ) -> str:
     """Evaluates and films a model, and uploads it with a model card. It needs the extra `hub`, and `hf auth login`.
 
@@ -69,15 +72,19 @@ def push_to_hub(
     :param private: Whether a new repository is private. One that is public already is then refused.
     :param start_states: Whether to publish your newest replayed steps too, which `adapt` and `dream_env` need.
     :param config: A config's entry, whose `env_kwargs` and other options of the evaluation apply to an id.
+    :param all_env_options: Whether to publish all of that config's options for the environment and its wrappers. By
+        default those with text are left out, because text may be a password or a path.
     :return: The repository's address.
     """
     episodes = checked(n_eval_episodes, PositiveInt, "n_eval_episodes")
     start_states = checked(start_states, bool, "start_states")
+    all_env_options = checked(all_env_options, bool, "all_env_options")
     require("imageio_ffmpeg", "hub")
     if not re.fullmatch(r"[\w.-]+/[\w.-]+", repo_id):
         raise ValueError(f"repo_id must have the form user/repository, but is {repo_id!r}.")
     given = {"policy": policy_name(model)} | {key: x for key, x in (config or {}).items() if key in _PUBLISHED}
     entry = Config(env if isinstance(env, str) else _name_of(env), given, {})
+    published, withheld = (given, []) if all_env_options else _without_text(entry)
     with hub_api() as api, tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         if isinstance(env, str):
@@ -88,14 +95,51 @@ def push_to_hub(
         short_id = re.sub(r"[^\w.-]", "-", entry.env_id.rpartition(":")[2])
         _write_model(model, folder / f"dreamer-{short_id}.zip", start_states)
         settings = json.loads(json.dumps(to_plain(model.settings), default=lambda x: getattr(x, "__name__", "code")))
-        RunFolder(folder).write(entry.env_id, model.seed, given, given | settings)
+        RunFolder(folder).write(entry.env_id, model.seed, published, published | settings)
         (folder / "results.json").write_text(json.dumps(results))
-        (folder / "README.md").write_text(_card(model, repo_id, short_id, results), "utf-8")
+        (folder / "README.md").write_text(_card(model, repo_id, short_id, results, withheld), "utf-8")
         address = api.create_repo(repo_id, private=private or None, exist_ok=True)
         if private and not api.model_info(repo_id).private:
             raise ValueError(f"{repo_id} exists and is public. Nothing was uploaded: make it private, or name another.")
         api.upload_folder(repo_id=repo_id, folder_path=folder, commit_message=f"Upload Dreamer on {short_id}")
+    if withheld:
+        warn(
+            f"Not published, as text may be a password or a path: {', '.join(withheld)}. If others need these to make "
+            "the environment, push again with all_env_options=True, or --all-env-options."
+        )
     return str(address)
+
+
+def _without_text(entry: Config) -> tuple[dict[str, Any], list[str]]:
+    """The entry's values without the options that may be private, and the names of those options."""
+    values, withheld = dict(entry.values), list[str]()
+
+    def public(group: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        kept = {key: x for key, x in options.items() if _is_numeric(x) or _is_choice(group, key, x)}
+        withheld.extend(f"{group}.{key}" for key in options if key not in kept)
+        return kept
+
+    for group in ("env_kwargs", "eval_env_kwargs"):
+        if entry[group]:
+            values[group] = public(group, entry[group])
+    if wrappers := entry.wrapper_entries():
+        values["env_wrapper"] = [
+            {name: public(name, options or {}) for name, options in x.items()} if isinstance(x, Mapping) else x
+            for x in wrappers
+        ]
+    return values, withheld
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_numeric, value))
+    return value is None or isinstance(value, int | float)
+
+
+def _is_choice(group: str, key: str, value: Any) -> bool:
+    """Whether it is an option of `make_env` itself whose text only names a choice."""
+    is_generated = key == "distractors" and value == "generated"
+    return group.endswith("env_kwargs") and (key in _CHOICES or is_generated)
 
 
 def _name_of(env: Any) -> str:
@@ -125,7 +169,7 @@ def _write_model(model: Dreamer, path: Path, start_states: bool) -> None:
         path.with_name("config.json").write_bytes(archive.read("data"))
 
 
-def _card(model: Dreamer, repo_id: str, env_id: str, results: Mapping[str, Any]) -> str:
+def _card(model: Dreamer, repo_id: str, env_id: str, results: Mapping[str, Any], withheld: list[str]) -> str:
     score, task = f"{results['mean_reward']:.2f} +/- {results['std_reward']:.2f}", "reinforcement-learning"
     result = {
         "task": {"type": task, "name": task},
@@ -145,4 +189,5 @@ def _card(model: Dreamer, repo_id: str, env_id: str, results: Mapping[str, Any])
         score=score,
         episodes=results["n_eval_episodes"],
         name=PREFIX + repo_id,
+        withheld=f", except for {', '.join(f'`{name}`' for name in withheld)}" if withheld else "",
     )

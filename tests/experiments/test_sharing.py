@@ -2,8 +2,10 @@
 
 import io
 import json
+import re
 import zipfile
 
+import gymnasium as gym
 import imageio.v2 as imageio
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from sb3_dreamer.experiments.playing import EVALUATION_SEED
 from tests.cli.test_commands import train
 from tests.hub import Handler
 from tests.io.test_trust import edited, imported  # noqa: F401  (a fixture)
-from tests.support import Samples, changed, tiny, training_state
+from tests.support import TINY, Samples, changed, tiny, training_state
 
 no_video = pytest.mark.filterwarnings("ignore:The environment cannot be filmed")
 
@@ -99,6 +101,48 @@ def test_a_runs_data_is_published_only_if_asked_and_a_private_push_is_never_publ
     with pytest.raises(SystemExit, match="exists and is public"):
         main([*push, "--private", "--start-states"])
     assert len(hub.commits["me/open"]) == 1
+
+
+class Plant(Samples):
+    def __init__(self, **options):
+        super().__init__()
+
+
+class Audited(gym.Wrapper):
+    def __init__(self, env, **options):
+        super().__init__(env)
+
+
+gym.register("PrivatePlant-v0", Plant)
+
+
+def contents(files):
+    """All that is published, with archives unpacked."""
+    archives = [zipfile.ZipFile(io.BytesIO(data)) for name, data in files.items() if name.endswith(".zip")]
+    return b"".join([*files.values(), *(archive.read(name) for archive in archives for name in archive.namelist())])
+
+
+@no_video
+def test_text_in_the_environments_options_is_published_only_if_asked(hub, tmp_path):
+    wrapper, run = f"{__name__}.Audited", tmp_path / "secret_run"
+    entry = {
+        "env_kwargs": {"token": "secret_1", "gains": [1, 2.5], "time_limit": 4, "files": {"/secret_2": 1}},
+        "eval_env_kwargs": {"hosts": ["secret_3"]},
+        "env_wrapper": [{wrapper: {"log": "/secret_4", "every": 2}}],
+    }
+    words = ["train", "--env=PrivatePlant-v0", f"--run-dir={run}", "--steps=8", "--eval-episodes=0", "--quiet", "--set"]
+    main([*words, *(f"{key}={json.dumps(x)}" for key, x in (TINY | entry).items())])
+    push = ["push", str(run), "me/plant", "--episodes=1", "--allow-pickle"]
+    with pytest.warns(UserWarning, match="Not published.*env_kwargs.token"):
+        main(push)
+    files = hub.files("me/plant")
+    assert b"secret" not in contents(files)
+    assert b"`eval_env_kwargs.hosts`" in files["README.md"]
+    given = json.loads(files["run.json"])["given"]
+    assert given["env_kwargs"] == {"gains": [1, 2.5], "time_limit": 4}
+    assert given["env_wrapper"] == [{wrapper: {"every": 2}}]
+    main([*push, "--all-env-options"])
+    assert set(re.findall(rb"secret_\w", contents(hub.files("me/plant")))) == {b"secret_%d" % i for i in range(1, 5)}
 
 
 @no_video
