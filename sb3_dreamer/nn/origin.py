@@ -39,11 +39,16 @@ class Origin(nn.Module):
         far = symlog(x.float()) - sign * size.log1p()
         return radius.clamp(max=_MAX_GAIN) * torch.where(difference.abs() < size / 2, near, far)
 
-    def restore(self, x: Tensor, exact: bool) -> Tensor:
-        """The inverse of `forward`: in the data's type if `exact`, and otherwise in float32, with a gradient."""
+    def restore(self, x: Tensor, exact: bool, eager: bool = False) -> Tensor:
+        """The inverse of `forward`: in the data's type if `exact`, and otherwise in float32, with a gradient.
+
+        An `eager` call is never compiled or recorded, so it may take a shortcut that depends on the origin's value.
+        """
         origin = self.value if exact else self.value.float()
         if not self.symlog:
             return origin + _as_type(x, origin.dtype)
+        if eager and not origin.any():
+            return _as_type(x.abs().expm1().copysign(x), origin.dtype)
         sign, size = self.value.sign().float(), self.value.float().abs()
         x = x / (size + 1).clamp(max=_MAX_GAIN)
         difference = sign * (size + 1) * torch.expm1((sign * x).clamp(max=1))

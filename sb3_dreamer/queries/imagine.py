@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +26,7 @@ from sb3_dreamer.world.rollout import Driver, open_loop
 from sb3_dreamer.world.rssm import Carry
 
 # The most states that the heads read at once. On a CPU, their layers' outputs then stay in the cache.
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 4096
 # The most numbers that are decoded at once. A decoder of images needs many times that for its layers.
 _DECODED_AT_ONCE = 2**21
 
@@ -181,17 +180,20 @@ def _predict(
     """As (H, N, ...), for (H, N, F) imagined states and the actions that led to them."""
     rows, shape, codec = feature.flatten(0, 1), feature.shape[:2], policy.observation_codec
     at_once = _ROWS_AT_ONCE if rows.is_cpu else len(rows)
-    reward, discount = (torch.cat(x).view(shape) for x in zip(*map(world.predict, rows.split(at_once)), strict=True))
-    chance = world.discount_to_terminal_probability(discount)
+
+    def read(head: Callable[[Tensor], Tensor]) -> Tensor:
+        return torch.cat([head(piece) for piece in rows.split(at_once)]).view(shape)
+
+    can_terminate = world.centering is None or world.centering.has_terminated
+    reward, chance = read(world.reward), read(world.terminal_probability) if can_terminate else rows.new_zeros(shape)
     last, after_end = find_ends(chance, draws)
-    cost, decoded = None, {}
-    if world.cost_head is not None:
-        cost = torch.cat([*map(world.cost_head, rows.split(at_once))]).view(shape).masked_fill(after_end, 0)
-    if decode:
-        at_once = min(at_once, max(1, _DECODED_AT_ONCE // sum(map(flat_width, world.inputs.given.values()))))
-        pieces = [codec.decode_predicted(world.decode(piece, exact=True)) for piece in rows.split(at_once)]
-        shown = last.cpu().numpy() * shape[1] + np.arange(shape[1])
-        decoded = {key: np.concatenate([piece[key] for piece in pieces]).take(shown, 0) for key in pieces[0]}
+    cost = None if world.cost_head is None else read(world.cost_head).masked_fill(after_end, 0)
+    decoded = _decode(world, codec, rows, at_once) if decode else {}
+    ended = after_end.flatten().cpu().numpy()
+    final_rows = (last.cpu().numpy() * shape[1] + np.arange(shape[1])).ravel()[ended]
+    for key, x in decoded.items():
+        x[ended] = x[final_rows]
+        decoded[key] = x.reshape(*shape, *x.shape[1:])
     leaves = policy.action_codec.decode_leaves(action.flatten(0, 1).cpu().numpy())
     taken = {key: x.reshape(*shape, *x.shape[1:]) for key, x in leaves.items()}
     return Prediction(
@@ -201,6 +203,18 @@ def _predict(
         action=taken["action"] if children(policy.action_space) is None else taken,
         cost=None if cost is None else cost.cpu().numpy(),
     )
+
+
+def _decode(world: WorldModel, codec: ObservationCodec, rows: Tensor, at_once: int) -> dict[str, np.ndarray]:
+    """The observations of (N, F) states, as values of their spaces."""
+    at_once = min(at_once, max(1, _DECODED_AT_ONCE // sum(map(flat_width, world.inputs.given.values()))))
+    decoded: dict[str, np.ndarray] = {}
+    for first in range(0, len(rows), at_once):
+        for key, x in codec.decode_predicted(world.decode(rows[first : first + at_once], exact=True)).items():
+            if key not in decoded:
+                decoded[key] = np.empty((len(rows), *x.shape[1:]), x.dtype)
+            decoded[key][first : first + at_once] = x
+    return decoded
 
 
 def with_action(policy: DreamerPolicy, state: State, action: Any) -> State:
@@ -236,10 +250,10 @@ class RewardInSpace:
     codec: ObservationCodec
 
     def __call__(self, imagined: Imagined) -> Tensor:
-        return self.function(imagined._replace(decode=partial(self._decode, imagined.decode)))
+        return self.function(imagined._replace(decode=lambda feature: self.in_space(imagined.decode(feature))))
 
-    def _decode(self, decode: Callable[[Tensor], dict[str, Tensor]], feature: Tensor) -> dict[str, Tensor]:
-        decoded = self.codec.clamp(decode(feature))
+    def in_space(self, encoded: dict[str, Tensor]) -> dict[str, Tensor]:
+        decoded = self.codec.clamp(encoded)
         for key in decoded.keys() & self.codec.ranges.keys():
             decoded[key] = decoded[key] + torch.tensor(np.array(self.codec.ranges[key][0], float)).to(decoded[key])
         return decoded

@@ -129,7 +129,10 @@ class ObservationCodec:
         """As `decode`, for what a world model predicts, which is clipped to the space."""
         arrays = {key: x.cpu().numpy() for key, x in predicted.items()}
         decoded = self.decode({key: x for key, x in arrays.items() if key not in self.normalized})
-        return arrays | {key: x.clip(*value_range(self.leaves[key])).astype(x.dtype) for key, x in decoded.items()}
+        for key, x in decoded.items():
+            if np.isfinite(bounds := value_range(self.leaves[key])).any():
+                x[...] = x.clip(*bounds)
+        return arrays | decoded
 
     def clamp(self, predicted: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Predictions in the form that `encode` gives, clipped to the space. Gradients pass straight through."""

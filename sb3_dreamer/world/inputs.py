@@ -119,10 +119,10 @@ class Inputs(nn.Module):
         low, high = spec.bounds
         return (x - (low + high) / 2) * (1 / (high - low))
 
-    def restore(self, key: str, x: Tensor, exact: bool = False) -> Tensor:
+    def restore(self, key: str, x: Tensor, exact: bool = False, eager: bool = False) -> Tensor:
         """The inverse of `forward`. Symbols are the most likely ones, and a shrunk image is enlarged.
 
-        The result is float32, or if `exact`, of a wider type where float32 would round it.
+        The result is float32, or if `exact`, of a wider type where float32 would round it. For `eager`, see `Origin`.
         """
         spec = self.given[key]
         if spec.kind == "symbols":
@@ -133,7 +133,7 @@ class Inputs(nn.Module):
         x = self.moments[key].restore(x) if key in self.moments else x
         x = x.reshape(len(x), *spec.shape) if spec.kind == "vector" else x
         if key in self.origins:
-            x = self.origins[key].restore(x, exact)
+            x = self.origins[key].restore(x, exact, eager)
         elif spec.bounds is not None:
             x = (x * (spec.bounds[1] - spec.bounds[0]) + sum(spec.bounds) / 2).clamp(*spec.bounds)
         elif self.symlog:

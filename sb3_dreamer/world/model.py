@@ -158,8 +158,11 @@ class WorldModel(nn.Module):
 
     def predict(self, feature: Tensor) -> tuple[Tensor, Tensor]:
         """The reward on arriving at each state, and its discount: γ times the chance that it is not terminal."""
+        return self.reward(feature), self._discount(feature)
+
+    def reward(self, feature: Tensor) -> Tensor:
         reward = self.reward_output.mean(self.reward_head(feature))
-        return reward if self.centering is None else reward + self.centering.offset, self._discount(feature)
+        return reward if self.centering is None else reward + self.centering.offset
 
     def _discount(self, feature: Tensor) -> Tensor:
         if self.continue_head is None or self.skips_continue_head:
@@ -170,11 +173,7 @@ class WorldModel(nn.Module):
 
     def terminal_probability(self, feature: Tensor) -> Tensor:
         """The chance that each state is terminal."""
-        return self.discount_to_terminal_probability(self._discount(feature))
-
-    def discount_to_terminal_probability(self, discount: Tensor) -> Tensor:
-        """For discounts that `predict` gave, which saves a second pass through the continue head."""
-        return (1 - discount / max(self.gamma, 1e-6)).clamp(0, 1)
+        return (1 - self._discount(feature) / max(self.gamma, 1e-6)).clamp(0, 1)
 
     def legal(self, feature: Tensor) -> Tensor | None:
         """The discrete actions that are likely to be legal in each state, and at least one. None if all always are."""
@@ -184,8 +183,12 @@ class WorldModel(nn.Module):
         return torch.cat([(x >= x.amax(-2, keepdim=True).clamp(max=0)).flatten(-2) for x in groups], -1)
 
     def decode(self, feature: Tensor, exact: bool = False) -> Named:
-        """(N, F) to the observations that the representation predicts, as `Inputs.restore` gives them."""
-        return {key: self.inputs.restore(key, x, exact) for key, x in self.representation.decode(feature).items()}
+        """(N, F) to the observations that the representation predicts, as `Inputs.restore` gives them.
+
+        `exact` is for answers to the user, and not for use inside an update.
+        """
+        decoded = self.representation.decode(feature)
+        return {key: self.inputs.restore(key, x, exact, eager=exact) for key, x in decoded.items()}
 
     def clipped(self, reward: Tensor) -> Tensor:
         """An environment's reward as the agent pursues it."""
