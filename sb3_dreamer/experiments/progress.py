@@ -20,6 +20,7 @@ from sb3_dreamer.experiments.playing import EVALUATION_SEED, baseline_returns, p
 from sb3_dreamer.io.episodes import write_episode
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.queries.open_loop import shortened
+from sb3_dreamer.queries.returns import own_return
 from sb3_dreamer.spaces.episode import Episode
 from sb3_dreamer.training.logs import crossed_multiple
 from sb3_dreamer.utils.signals import HeldSignals
@@ -139,7 +140,8 @@ class Progress(BaseCallback):
             self.env.get_wrapper_attr("film_next_episode")(folder.videos / f"eval_{steps}.gif")
         if options.videos == "all":
             self.training_env.env_method("film_next_episode", folder.videos / f"train_{steps}.gif", indices=0)
-        returns, lengths, costs, reported = [], [], [], list[Episode]()
+        returns, lengths, costs, own_returns, reported = [], [], [], [], list[Episode]()
+        reward_fn = model.trainer.own_reward and model.trainer.own_reward.reward
         for i in range(options.eval_episodes):
             episode = play(model, self.env, EVALUATION_SEED + i, self.deterministic, abandon=self._stopping)
             if self._stopping():
@@ -148,6 +150,8 @@ class Progress(BaseCallback):
             lengths.append(len(episode.reward))
             if episode.cost is not None:
                 costs.append(float(episode.cost.sum(dtype=float)))
+            if reward_fn:
+                own_returns.append(own_return(model.policy, reward_fn, episode))
             if i < _REPORTED_EPISODES:
                 reported.append(shortened(episode, _REPORTED_STEPS))
             if options.save_episodes:
@@ -158,13 +162,14 @@ class Progress(BaseCallback):
             return
         self.reports.record(reported, options.videos != "none", self.deterministic)
         with HeldSignals():
-            self._record(returns, lengths, costs)
+            self._record(returns, lengths, costs, own_returns)
 
     def _ranking(self, row: dict[str, Any]) -> tuple[float, float]:
-        """Orders evaluations: first by how far they exceed a `cost_limit`, and then by return."""
-        return min((self.model.cost_limit or 0) - row.get("mean_cost", 0), 0), row["mean_return"]
+        """Orders evaluations: first by how far they exceed a `cost_limit`, and then by the return that is pursued."""
+        pursued = row.get("mean_own_return", -np.inf) if self.model.trainer.own_reward else row["mean_return"]
+        return min((self.model.cost_limit or 0) - row.get("mean_cost", 0), 0), pursued
 
-    def _record(self, returns: list[float], lengths: list[int], costs: list[float]) -> None:
+    def _record(self, returns: list[float], lengths: list[int], costs: list[float], own_returns: list[float]) -> None:
         mean = float(np.mean(returns))
         row: dict[str, Any] = {
             "steps": self.model.num_timesteps,
@@ -174,6 +179,9 @@ class Progress(BaseCallback):
         if costs:
             row |= {"mean_cost": float(np.mean(costs)), "costs": costs}
             self.logger.record("eval/mean_cost", row["mean_cost"])
+        if own_returns:
+            row["mean_own_return"] = float(np.mean(own_returns))
+            self.logger.record("eval/mean_own_return", row["mean_own_return"])
         if self._ranking(row) > self.best:
             self.best = self._ranking(row)
             self.model.save(self.folder.best_model, include=["start_states"])

@@ -1,15 +1,18 @@
-"""What the policy earns in imagination, beside what it really earned from the same states."""
+"""What the policy earns in imagination, and what it has earned in real episodes."""
 
 import torch
 from torch import Tensor
 
-from sb3_dreamer.behavior.actor import action_noise, uniform_action
+from sb3_dreamer.behavior.actor import action_noise, uniform_action, with_task
+from sb3_dreamer.behavior.imagination import Imagined, checked_reward, score_rollout
 from sb3_dreamer.behavior.masks import legalized
-from sb3_dreamer.nn.runtime import Runtime
+from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.policies import DreamerPolicy
 from sb3_dreamer.queries.ends import stop_at_ends
-from sb3_dreamer.queries.imagine import closed_loop
-from sb3_dreamer.world.dreaming import roll_forward
+from sb3_dreamer.queries.imagine import RewardInSpace, closed_loop
+from sb3_dreamer.queries.open_loop import end_to_end
+from sb3_dreamer.spaces.episode import Episode
+from sb3_dreamer.world.dreaming import roll_forward, watch
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.rollout import Driver
 from sb3_dreamer.world.rssm import Carry
@@ -53,3 +56,27 @@ def short_returns(
 def _at_random(carry: Carry, world: WorldModel, noise: Tensor, uniform: Tensor) -> tuple[Tensor]:
     spec = world.sizes.action
     return (legalized(uniform_action(spec, noise), spec, world.legal(carry), uniform),)
+
+
+@default_modes()
+@torch.no_grad()
+def own_return(policy: DreamerPolicy, reward_fn: RewardInSpace, episode: Episode) -> float:
+    """The sum of `reward_fn` over a real episode, which it is shown as one rollout.
+
+    The observations, actions, rewards and costs are the true ones, so that the sums of two models can be compared.
+    """
+    networks, batch = policy.agent.inference_networks, end_to_end(policy, [episode])
+    world, actor = networks.world, networks.actor
+
+    class Played(Imagined):
+        @property
+        def observation(self) -> dict[str, Tensor]:
+            return reward_fn.in_space({key: x[1:].float() for key, x in batch.observation.items()})
+
+    feature = watch(world, batch, None)
+    before = feature[:-1, 0]
+    distribution = [x[:, None] for x in actor(with_task(before, None, actor.task_size), world.legal(before))]
+    scored = score_rollout(world, actor, feature, batch.previous_action[1:], distribution, None, Runtime(policy.device))
+    cost = None if episode.cost is None else torch.from_numpy(episode.cost)[:, None].to(policy.device)
+    played = Played(*scored._replace(reward=world.clipped(batch.reward[1:]), cost=cost))
+    return float(checked_reward(reward_fn(played), played, "reward_fn").double().sum())

@@ -1,11 +1,14 @@
 """`reward_fn`"""
 
+import json
+
 import gymnasium as gym
 import pytest
 import torch
 
 from sb3_dreamer import Dreamer, cli
-from tests.support import changed, tiny, training_state
+from sb3_dreamer.experiments.folder import read_lines
+from tests.support import TINY, changed, tiny, training_state
 
 NAME = f"{__name__}.push"
 
@@ -84,3 +87,36 @@ def test_a_run_from_a_config_resumes_with_its_reward(tmp_path):
         cli.main([*words, f"--steps={steps}"])
     model = Dreamer.load(tmp_path / "model")
     assert (model.reward_fn, model._n_updates) == (NAME, 3)
+
+
+class Tempting(gym.Env):
+    """In its three evaluations, each of two steps pays 9, 1 and 5, and shows the symbols 3, 7 and 5."""
+
+    observation_space, action_space = gym.spaces.Discrete(9, start=1), gym.spaces.Discrete(2)
+    amounts = iter(())
+
+    def reset(self, seed=None, options=None):
+        self.t, self.amount = 0, next(self.amounts, 5) if (seed or 0) >= 2**30 else 5
+        return 1, {}
+
+    def step(self, action):
+        self.t += 1
+        return (15 - self.amount) // 2, self.amount, False, self.t == 2, {}
+
+
+gym.register("TemptingReward-v0", Tempting)
+
+
+def frugal(imagined):
+    return imagined.observation["observation"].view_as(imagined.reward) - 0.5 * imagined.reward
+
+
+def test_a_runs_best_model_is_the_best_under_its_reward_fn_also_after_resuming(tmp_path, monkeypatch):
+    monkeypatch.setattr(Tempting, "amounts", iter([9, 5, 1]))  # The second is for the baseline.
+    words = ["train", "--env=TemptingReward-v0", f"--run-dir={tmp_path}", "--eval-every=6", "--eval-episodes=1"]
+    words += ["--quiet", "--videos=none", "--set", f"reward_fn={__name__}.frugal"]
+    for steps in (12, 18):
+        cli.main([*words, *(f"{key}={json.dumps(x)}" for key, x in TINY.items()), f"--steps={steps}"])
+        assert Dreamer.load(tmp_path / "best_model").num_timesteps == 12
+    rows = read_lines(tmp_path / "evaluations.jsonl")
+    assert [(row["mean_return"], row["mean_own_return"]) for row in rows] == [(18, -3), (2, 13), (10, 5)]
