@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from sb3_dreamer.policies import DreamerPolicy
 
 # The oldest that torch writes. ONNX converts from it to any other.
-_TORCH_OPSET = 18
+_TORCH_OPSET, _LAYER_NORM_OPSET = 18, 17
 # By observation key: the mean and the deviation of a `VecNormalize`, and the bound to which it clips.
 Scales = Mapping[str, tuple[np.ndarray, np.ndarray, float]]
 
@@ -149,6 +149,17 @@ def _log1p(x: Tensor) -> Tensor:
     return torch.where(x == small, small * (1 - small * (1 / 2 - small / 3)), torch.log(1 + x))
 
 
+def _layer_norm(
+    x: Tensor, shape: list[int], gain: Tensor | None = None, shift: Tensor | None = None, eps: float = 1e-5, *_: Any
+) -> Tensor:
+    """For opsets that have no such operator."""
+    axes = list(range(-len(shape), 0))
+    x = x - x.mean(axes, keepdim=True)
+    x = x * torch.rsqrt((x * x).mean(axes, keepdim=True) + eps)
+    x = x if gain is None else x * gain
+    return x if shift is None else x + shift
+
+
 def _split(x: Tensor, sizes: int | list[int], dim: int = 0) -> list[Tensor]:
     """ONNX cannot convert its Split to an older opset."""
     if isinstance(sizes, int):
@@ -178,8 +189,9 @@ def _as_onnx(
 ) -> bytes:
     onnx, aten = require("onnx", "export"), torch.ops.aten
     splits: Any = {aten.split.Tensor: _split, aten.split_with_sizes.default: _split, aten.chunk.default: _chunk}
+    norms = {aten.layer_norm.default: _layer_norm} if opset is not None and opset < _LAYER_NORM_OPSET else {}
     with _quiet_onnx_exporter():
-        program = program.run_decompositions({aten.log1p.default: _log1p} | splits)
+        program = program.run_decompositions({aten.log1p.default: _log1p} | splits | norms)
         converted = torch.onnx.export(program, opset_version=opset and _TORCH_OPSET, verbose=False, **options)
     assert converted is not None
     model = converted.model_proto

@@ -132,6 +132,17 @@ def test_a_file_has_its_opset_its_spaces_and_the_normalisers_statistics(tmp_path
 
 
 @pytest.mark.slow
+def test_a_policy_with_layer_norms_converts_to_an_opset_that_has_none(tmp_path):
+    model = tiny("CartPole-v1").learn(20)
+    assert model.settings.policy_kwargs.norm == "layer"
+    model.export(path := tmp_path / "policy.onnx", opset=15)
+    session, seen = onnxruntime.InferenceSession(path), np.float32([[0.1, -0.5, 0.05, 1]])
+    start = {"state": np.zeros((1, session.get_inputs()[1].shape[1]), np.float32), "episode_start": np.ones(1, bool)}
+    state = session.run(None, {"observation": seen} | start)[1]
+    np.testing.assert_allclose(state, np.concatenate(model.predict(seen, deterministic=True)[1], -1), atol=1e-4)
+
+
+@pytest.mark.slow
 def test_a_reading_that_is_not_finite_is_skipped_and_spoils_no_other_step(tmp_path):
     tiny(Samples(action_space=spaces.Box(-2, 6, (2,)))).learn(20).export(tmp_path / "policy.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
