@@ -66,6 +66,14 @@ def test_a_bad_cost_is_named_and_not_stored(unit, message):
     assert model.replay_buffer.size() == 0
 
 
+def test_without_a_limit_a_cost_changes_nothing_and_takes_no_work(monkeypatch):
+    for name in ("enforce_limit", "compare_episodes"):
+        monkeypatch.setattr(f"sb3_dreamer.training.trainer.{name}", None)
+    costly, free = (tiny(Toll(unit=unit)).learn(40) for unit in (1.0, None))
+    assert not changed(training_state(costly), training_state(free))
+    assert [name for name in (*costly.policy.state_dict(), *costly.replay_buffer.columns) if "cost" in name] == []
+
+
 def test_the_unit_of_the_cost_changes_no_weight():
     small, large = (tiny(Toll(1, unit), cost_limit=0.75 * unit).learn(60) for unit in (2.0**-20, 2.0**20))
     assert {key.rpartition("cost_head.")[2] for _, key in changed(*map(training_state, (small, large)))} == {
