@@ -11,7 +11,7 @@ from docs.studies.records import record
 from sb3_dreamer import Dreamer, make_env
 from sb3_dreamer.benchmarks.evaluation import model_returns
 
-STEPS, TUNING_STEPS = 20_000, 12_000
+STEPS, EVALUATE_EVERY = 10_000, 500
 HEAVIER, EPISODES = 1.3, 3
 
 
@@ -31,12 +31,12 @@ def score(model: Dreamer, scale: float) -> float:
 class UntilReturn(BaseCallback):
     """Evaluates on the heavier body, and stops at the first return of `goal` or more."""
 
-    def __init__(self, goal: float, every: int) -> None:
+    def __init__(self, goal: float) -> None:
         super().__init__()
-        self.goal, self.every, self.curve = goal, every, {"reached_at": None, "steps": [], "returns": []}
+        self.goal, self.curve = goal, {"reached_at": None, "steps": [], "returns": []}
 
     def _on_step(self) -> bool:
-        if self.num_timesteps % self.every == 0:
+        if self.num_timesteps % EVALUATE_EVERY == 0:
             self.curve["steps"].append(self.num_timesteps)
             self.curve["returns"].append(score(self.model, HEAVIER))
             if self.curve["returns"][-1] >= self.goal:
@@ -52,9 +52,9 @@ if __name__ == "__main__":
             Dreamer("MlpPolicy", cheetah(1), seed=seed).learn(STEPS).save(path)
         goal = score(source := Dreamer.load(path), 1)
         record("fine_tune", f"old model, seed {seed}", {"old_body": goal, "heavier_body": score(source, HEAVIER)})
-        Dreamer.load(path, cheetah(HEAVIER), new_run=True).learn(TUNING_STEPS, tuned := UntilReturn(goal, 500))
+        Dreamer.load(path, cheetah(HEAVIER), new_run=True).learn(STEPS, tuned := UntilReturn(goal))
         record("fine_tune", f"fine-tuned, seed {seed}", tuned.curve)
         # Whether a fresh model needs three times the steps is known once it has had them.
         fresh_steps = 3 * tuned.num_timesteps
-        Dreamer("MlpPolicy", cheetah(HEAVIER), seed=seed).learn(fresh_steps, fresh := UntilReturn(goal, 1500))
+        Dreamer("MlpPolicy", cheetah(HEAVIER), seed=seed).learn(fresh_steps, fresh := UntilReturn(goal))
         record("fine_tune", f"fresh, seed {seed}", fresh.curve)

@@ -117,12 +117,31 @@ def limits_table() -> str:
     return markdown(["Task", "Steps", "Limit", "Return", "Cost", "Cost with sampled actions"], rows)
 
 
+def plans_table() -> str:
+    rows = [
+        [task, str(x["observed"]), str(x["rollout_ms"]), f"{x['ratio']:.2f}", f"{x['ratio_without_decoding']:.2f}"]
+        for task, x in read("plans").items()
+    ]
+    return markdown(["Task", "Observed numbers", "Rollout, ms", "Ratio", "With `decode=False`"], rows)
+
+
+def fine_tune_table() -> str:
+    data, rows = read("fine_tune"), []
+    for seed in (case.split()[-1] for case in data if case.startswith("old model")):
+        old, *curves = (data[f"{name}, seed {seed}"] for name in ("old model", "fine-tuned", "fresh"))
+        steps = (f"{x['reached_at']:,}" if x["reached_at"] else f"over {x['steps'][-1]:,}" for x in curves)
+        rows.append([seed, f"{old['old_body']:,.0f}", f"{old['heavier_body']:,.0f}", *steps])
+    return markdown(["Seed", "Old return", "Heavier, before tuning", "Steps, fine-tuned", "Steps, fresh"], rows)
+
+
 TABLES = {
     "wide": wide_table,
     "pendulum": pendulum_table,
     "timing": timing_table,
     "maze": maze_table,
     "limits": limits_table,
+    "plans": plans_table,
+    "fine_tune": fine_tune_table,
 }
 
 
