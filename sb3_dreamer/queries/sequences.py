@@ -59,6 +59,11 @@ def read_observations(policy: DreamerPolicy, observations: Any) -> tuple[dict[st
 
 def read_actions(policy: DreamerPolicy, actions: Any) -> tuple[Tensor, int | None]:
     """(L, B, A), encoded, and B, or None if they are no batch."""
+    shape = policy.action_space.shape
+    if isinstance(actions, np.ndarray) and actions.size and actions.ndim > 1 and actions.shape[2:] == shape:
+        # A batch of plans is encoded in one call.
+        encoded = policy.action_codec.encode(actions.reshape(-1, *actions.shape[2:]))[0].reshape(*actions.shape[:2], -1)
+        return torch.from_numpy(np.ascontiguousarray(encoded)).to(policy.device), actions.shape[1]
     steps = _steps(actions, "actions")
     if any(getattr(step, "size", None) == 0 for step in steps):
         raise ValueError("The actions are an empty batch.")
