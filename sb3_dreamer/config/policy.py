@@ -51,6 +51,9 @@ class PolicySettings(Group):
     """Whether vectors, and images without bounds, are read and predicted by their symlog."""
     standardize: Annotated[bool, FIXED] = False
     """Whether vectors and images are centred and scaled, by running statistics of the replay."""
+    standardize_symbols: Annotated[bool, FIXED] = False
+    """Whether the encoder centres and scales one-hot codes too. Otherwise a grid's constant cells drown the few that
+    change, and the posterior may ignore the observation."""
     features_extractor_class: Annotated[str | type | None, SkipValidation, FIXED] = None
     """An SB3 `BaseFeaturesExtractor`, or its dotted name, as the encoder. It is fed as SB3 feeds it."""
     features_extractor_kwargs: Annotated[Options, FIXED] = field(default_factory=FrozenDict)

@@ -35,6 +35,7 @@ _FAST: recipes.Layers = {
             "units": 128,
             "norm": "none",
             "standardize": True,
+            "standardize_symbols": True,
             "encoder_layers": 2,
             "decoder_layers": 2,
             "image_network": "patch",

@@ -42,6 +42,7 @@ _SETTINGS_1: Data = {
         "normalize_images": True,
         "action_limit": 1e30,
         "salience_grid": 0,
+        "standardize_symbols": False,
     },
     "model_kwargs": {
         "memory_steps": 1,

@@ -23,8 +23,8 @@ class Moments(nn.Module):
     """Subtracts a running mean from each entry, and divides by its deviation or, if `pooled`, by that of all entries.
 
     The statistics are those of all batches so far, until old ones start to fade. They start again for an entry that
-    begins to vary far more than it did, or its scale would drift for thousands of updates. A deviation counts as at
-    least 1e-3. If `any_scale`, that holds only until the entry has varied, and then the floor is 1e-12.
+    begins to vary far more than it did, or its scale would drift for thousands of updates. A variance counts as at
+    least `floor`. If `any_scale`, that holds only until the entry has varied, and then the floor is 1e-24.
     """
 
     count: Tensor
@@ -34,9 +34,11 @@ class Moments(nn.Module):
     variance: Tensor
     scale: Tensor
 
-    def __init__(self, shape: tuple[int, ...], pooled: bool = False, any_scale: bool = False) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], pooled: bool = False, any_scale: bool = False, floor: float = 1e-6
+    ) -> None:
         super().__init__()
-        self.pooled, self.any_scale = pooled, any_scale
+        self.pooled, self.any_scale, self.floor = pooled, any_scale, floor
         self.register_buffer("count", torch.zeros(()))
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.zeros(() if pooled else shape))
@@ -63,5 +65,5 @@ class Moments(nn.Module):
         self.mean += rate * ranks.mean(before.mean(0))
         spread = before * (x - self.mean)
         self.variance.lerp_(ranks.mean(spread.mean() if self.pooled else spread.mean(0)), rate)
-        floor = torch.where((self.variance > 0) & self.any_scale, 1e-24, 1e-6)
+        floor = torch.where((self.variance > 0) & self.any_scale, 1e-24, self.floor)
         self.scale.copy_(self.variance.maximum(floor).rsqrt())

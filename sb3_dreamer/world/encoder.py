@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from sb3_dreamer.config import PolicySettings
 from sb3_dreamer.nn.layers import MLP, Linear, Style
+from sb3_dreamer.nn.moments import Moments
 from sb3_dreamer.world.image_networks import IMAGE_NETWORKS
-from sb3_dreamer.world.inputs import flat_width, group_shape, image_groups
+from sb3_dreamer.world.inputs import Inputs, flat_width, group_shape, image_groups
 from sb3_dreamer.world.salience import Salience
 from sb3_dreamer.world.specs import ObservationSpec
 
@@ -21,6 +22,10 @@ class Encoder(nn.Module):
         super().__init__()
         self.flat_specs = {key: spec for key, spec in specs.items() if spec.kind != "image"}
         self.image_groups = image_groups(specs)
+        symbols = {key: spec for key, spec in specs.items() if spec.kind == "symbols" and settings.standardize_symbols}
+        self.standardized, codes = list(symbols), sum(map(flat_width, symbols.values()))
+        # At the floor, one symbol that changes moves the input about as far as two random inputs lie apart.
+        self.moments = Moments((codes,), pooled=True, floor=1 / codes) if codes else None
         width = sum(map(flat_width, self.flat_specs.values()))
         if width:
             self.mlp = MLP(width, settings.units, settings.encoder_layers, Style(settings.norm, settings.activation))
@@ -34,11 +39,19 @@ class Encoder(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         """What `Inputs` gives, to (N, E)."""
-        parts = [self.mlp(_joined([inputs[key] for key in self.flat_specs]))] if self.flat_specs else []
+        flat = [inputs[key] for key in self.flat_specs if key not in self.standardized]
+        if self.moments is not None:
+            flat.append(self.moments(_joined([inputs[key] for key in self.standardized])))
+        parts = [self.mlp(_joined(flat))] if flat else []
         for group, network in zip(self.image_groups, self.images, strict=True):
             parts.append(network(_joined([inputs[key] for key in group])).flatten(1))
         parts += [self.salience(inputs)] if self.salience.size else []
         return _joined(parts) if self.projection is None else self.projection(_joined(parts))
+
+    def adapt(self, inputs: Inputs, observation: dict[str, Tensor]) -> None:
+        """Takes (N, ...) observations into the running statistics of the symbols."""
+        if self.moments is not None:
+            self.moments.adapt(_joined([inputs.encode(key, observation[key]) for key in self.standardized]))
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

@@ -116,7 +116,11 @@ class WorldModel(nn.Module):
         Of `replayed` windows, one step each is a fair sample of the observations.
         """
         if not is_frozen(self.rssm.cell):
-            self.inputs.adapt({key: x[-1] if replayed else x.flatten(0, 1) for key, x in batch.observation.items()})
+            observation = {key: x[-1] if replayed else x.flatten(0, 1) for key, x in batch.observation.items()}
+            self.inputs.adapt(observation)
+            for module in self.encoder.modules():
+                if isinstance(module, Encoder):
+                    module.adapt(self.inputs, observation)
         if not is_frozen(self.reward_head):
             self.reward_output.calibrate(reward := self._reward_target(batch))
             self.reward_output.track(reward)
