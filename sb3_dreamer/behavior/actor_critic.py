@@ -41,6 +41,8 @@ class Advantages(NamedTuple):
     targets: Targets
     advantage: Tensor
     """(K, N): weighted and scaled, for the first K actions."""
+    reward_size: Tensor
+    """A typical reward, or the range of the returns if that is smaller, scaled as the advantages are."""
     metrics: Named
 
 
@@ -71,7 +73,8 @@ def compute_advantages(
     advantage = stream.weight * (targets.outcome - value[: len(targets.outcome)].detach())
     offset = world.centering.discounted_offset(world.gamma) if world.centering and stream.reward is None else 0
     metrics = {f"{stream.name}_value": value.detach().mean() + offset, f"{stream.name}_return_scale": scale}
-    return Advantages(stream, targets, advantage / scale if options.scale_returns else advantage, metrics)
+    divisor, reward_size = scale if options.scale_returns else 1, critic.return_scale.range.minimum(critic.output.unit)
+    return Advantages(stream, targets, advantage / divisor, reward_size / divisor, metrics)
 
 
 def actor_loss(
@@ -83,12 +86,12 @@ def actor_loss(
     runtime: Runtime,
 ) -> Tensor:
     """Minus the advantages of all streams, and minus the entropy's bonus."""
-    share = dynamics_share(actor.spec, settings)
+    options, share = settings.actor_critic_kwargs, dynamics_share(actor.spec, settings)
     objectives: list[Tensor] = []
-    for _, targets, advantage, _ in advantages:
+    for _, targets, advantage, reward_size, _ in advantages:
         steps = len(advantage)
         objective = share * advantage if share else 0
-        if share and settings.actor_critic_kwargs.maximize == "start":
+        if share and options.maximize == "start":
             objective = F.pad(steps * share * advantage[:1], (0, 0, 0, steps - 1))
         if share < 1:
             objective = objective + (1 - share) * imagined.log_prob[:steps] * advantage.detach()
@@ -97,8 +100,10 @@ def actor_loss(
             choices = None if legal is None else max_entropy(actor.spec, legal)
             runtime.defer(actor.temperature.track, entropy, targets.actor_weight, choices)
             objective = objective + actor.temperature(entropy)
-            if imagined.barrier is not None and (scale := settings.actor_critic_kwargs.barrier_scale):
-                objective = objective - scale * imagined.barrier[:steps]
+            if options.relative_entropy_scale:
+                objective = objective + options.relative_entropy_scale * reward_size * entropy.sum(-1)
+            if imagined.barrier is not None and options.barrier_scale:
+                objective = objective - options.barrier_scale * imagined.barrier[:steps]
         objectives.append((targets.actor_weight * objective).mean())
     return -torch.stack(objectives).sum()
 

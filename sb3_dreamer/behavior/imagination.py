@@ -91,7 +91,8 @@ def imagine(
     driver = Driver(_choose, (world, actor, task, differentiable, options.closed_loop), (noise, mask))
     # The first step asks for a gradient as the later ones do, so that one compiled graph serves them all.
     start = start.detach().requires_grad_(differentiable)
-    feature, action, distribution = rollout(world, start, driver, horizon, prior_noise, runtime)
+    clip = options.rollout_gradient_clip
+    feature, action, distribution = rollout(world, start, driver, horizon, prior_noise, runtime, gradient_clip=clip)
     feature = feature if mask is None else feature * mask
     return score_rollout(world, actor, feature, action, distribution, task, runtime)
 

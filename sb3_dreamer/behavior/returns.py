@@ -42,6 +42,11 @@ class ReturnScale(nn.Module):
         runtime.defer(self._store, percentiles)
         return (percentiles[1] - percentiles[0]).clamp(min=least)
 
+    @property
+    def range(self) -> Tensor:
+        """Of the batches before the present one."""
+        return self.percentiles[1] - self.percentiles[0]
+
     def _store(self, percentiles: Tensor) -> None:
         self.percentiles.copy_(percentiles)
 

@@ -32,8 +32,13 @@ class ActorCriticSettings(Group):
     and its early ones once, so the actor puts rewards off."""
     closed_loop: bool = True
     """Whether the dynamics gradient passes through later actions. Without that it explodes near unstable states."""
+    rollout_gradient_clip: NonNegativeFloat = 0.0
+    """At each imagined step, a rollout's dynamics gradient is clipped to this many times the typical one. 0 is off."""
     entropy_scale: NonNegativeFloat = 3e-4
     """Weight of the entropy bonus. With a target entropy, this is its minimum."""
+    relative_entropy_scale: NonNegativeFloat = 0.0
+    """A further entropy bonus, as a share of a typical reward. A target entropy is met on average over states. This
+    keeps the actor trying all actions in each state where none is clearly better."""
     target_entropy: FiniteFloat | None = None
     """If given, the entropy bonus is tuned to keep this many nats per continuous action dimension, as in SAC."""
     target_choice_entropy: Fraction | None = None

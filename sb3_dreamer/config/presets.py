@@ -78,6 +78,8 @@ _FAST: recipes.Layers = {
         "actor_critic_kwargs": {
             "gradient": "auto",
             "maximize": "start",
+            "rollout_gradient_clip": 5,
+            "relative_entropy_scale": 0.02,
             "target_entropy": -0.5,
             "target_choice_entropy": 0.4,
             "barrier_scale": 0.05,

@@ -58,6 +58,8 @@ _SETTINGS_1: Data = {
     "actor_critic_kwargs": {
         "continued_share": 0.0,
         "barrier_scale": 0.0,
+        "rollout_gradient_clip": 0.0,
+        "relative_entropy_scale": 0.0,
         "average_updates": 0,
         "offline_scale": 0.0,
         "explorer_rate": 1.0,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from sb3_dreamer.nn.clipping import clip_row_gradients
 from sb3_dreamer.nn.layers import frozen
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.world.model import WorldModel
@@ -50,16 +51,19 @@ def rollout(
     noise: PriorNoise,
     runtime: Runtime,
     absorbing: bool = False,
+    gradient_clip: float = 0.0,
 ) -> Rollout:
     """Takes `steps` steps, with `noise` from `RSSM.prior_noise`. No gradient reaches the world model's parameters.
 
     If `absorbing`, a state that ends the episode stays as it is, so that no later action has an effect.
+    `gradient_clip` limits what a state gets from later steps, and not from what is predicted of the state itself.
     """
     carries, results = [start], []
     with frozen(world):
         for t in range(steps):
             inputs = *driver.constants, *(None if x is None else x[t] for x in driver.sequences)
-            carry, *result = runtime.run_step(_step, world, carries[-1], driver.choose, inputs, noise.at(t), absorbing)
+            carry = clip_row_gradients(carries[-1], gradient_clip)
+            carry, *result = runtime.run_step(_step, world, carry, driver.choose, inputs, noise.at(t), absorbing)
             carries.append(carry)
             results.append(result)
     action, *kept = map(torch.stack, zip(*results, strict=True))

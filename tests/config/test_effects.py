@@ -59,6 +59,7 @@ NEEDS = {
     "dynamics_share": {"gradient": "mix"},
     "closed_loop": {"gradient": "dynamics"},
     "maximize": {"gradient": "dynamics"},
+    "rollout_gradient_clip": {"gradient": "dynamics"},
     "mean_actions": {"gradient": "dynamics"},
     "targets": {"replay_scale": 0},
     "reward_momentum": {"replay_scale": 0},

@@ -6,6 +6,7 @@ import torch
 from sb3_dreamer.config import PolicySettings, Settings
 from sb3_dreamer.nn.layers import Style
 from sb3_dreamer.world.decoder import Decoder
+from sb3_dreamer.world.encoder import Encoder
 from sb3_dreamer.world.inputs import Inputs
 from sb3_dreamer.world.specs import ActionSpec, ObservationSpec, Sizes
 
@@ -75,3 +76,15 @@ def test_only_large_images_shrink_and_they_keep_their_means(side, shrunk):
     restored = inputs.restore("x", read)
     assert restored.shape == x.shape
     assert restored[0, factor - 1, 0].item() == pytest.approx(x[0, :factor, :factor].mean().item(), abs=1e-6)
+
+
+@pytest.mark.parametrize("varies", [True, False])
+def test_one_moving_cell_of_a_grid_changes_the_encoders_input_as_much_as_a_whole_vector_would(varies):
+    specs = {"grid": ObservationSpec("symbols", (400,), classes=2)}
+    settings = PolicySettings(standardize_symbols=True, encoder_layers=0)
+    inputs, encoder = Inputs(specs, settings), Encoder(specs, settings)
+    grids = torch.eye(400)[:20].index_fill(1, torch.arange(200, 400), 1)
+    encoder.adapt(inputs, {"grid": grids if varies else grids[:1]})
+    codes = encoder(inputs({"grid": grids}))
+    assert not codes.unflatten(1, (2, 400))[..., 20:].any()
+    assert 1 < (codes[0] - codes[1]).square().mean() < 5
