@@ -1,6 +1,6 @@
 """An explorer of your own: curiosity by prediction error (Pathak et al. 2017).
 
-It is easily held by noise, which no amount of data makes predictable. docs/exploration.md compares the built-in ones.
+It is easily held by noise, which no amount of data makes predictable. docs/exploration.md describes the built-in ones.
 """
 
 import torch

@@ -262,10 +262,11 @@ def test_disagreement_opens_the_lock_and_the_task_actor_alone_does_not(changes, 
         ("Outlier", 1200, 0.8),
         ("Catch", 3000, 0.5),
         ("Recall", 8000, 0.5),
+        ("RoomsKey", 5000, 0.6),
     ],
 )
 def test_the_defaults_learn_a_task_of_the_wide_suite(task, steps, least):
-    """An actor that hoards its charge scores 0.4. One that misses an offset, an outlier, a ball or a cue, about 0."""
+    """An actor that hoards its charge scores 0.4. One that misses an offset, outlier, ball, cue or key, about 0."""
     trial = scores.wide_trial(f"sb3_dreamer/{task}-v0")._replace(steps=steps)
     assert scores.scored_curve(trial, SEED, {})[-1]["score"] > least
 

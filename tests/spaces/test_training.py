@@ -24,7 +24,8 @@ def assert_works(observation_space=None, action_space=None, **arguments):
     model = tiny(Samples(observation_space, action_space), **arguments)
     before = training_state(model)
     moved = changed(before, training_state(model.learn(30)))
-    assert {key for key in before if key[0] == "policy" and "coder" in key[1]} <= moved
+    # Running statistics restart only after a jump in the data.
+    assert {key for key in before if key[0] == "policy" and "coder" in key[1] and "restart" not in key[1]} <= moved
     model.save(file := io.BytesIO())
     loaded, env = Dreamer.load(file), Samples(observation_space, action_space)
     observation = env.reset(seed=0)[0]
