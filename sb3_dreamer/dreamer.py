@@ -108,7 +108,8 @@ class Dreamer(BaseAlgorithm):
     :param actor_critic_kwargs: Learning in imagination.
     :param schedule_kwargs: When updates are made, and on which windows.
     :param precision: The format of matrix products: "float32", "bfloat16", or "auto" for bfloat16 where it is faster.
-    :param compile: Whether to use `torch.compile`. "auto" does for runs that are long enough to repay it.
+    :param compile: Whether to use `torch.compile`. "auto" replays a small model's updates from tapes, and compiles
+        for others if the run is long enough to repay it. False turns both off.
     :param stats_window_size: The number of episodes over which the `rollout/` figures are averaged.
     :param tensorboard_log: The folder for TensorBoard's logs.
     :param verbose: 0 for silence, 1 for the start-up summary and the logs.
