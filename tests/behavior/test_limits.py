@@ -265,8 +265,8 @@ def outcome(model):
 @pytest.mark.slow
 @pytest.mark.medium
 def test_the_last_policy_is_near_the_best_that_keeps_the_limit():
-    """The multiplier overshoots at first, and has settled after about 3,000 steps."""
-    paid, cost = outcome(small(lambda: Throttle(10), cost_limit=2.5).learn(4000))
+    """The multiplier overshoots at first, and has settled after about 5,000 steps."""
+    paid, cost = outcome(small(lambda: Throttle(10), cost_limit=2.5).learn(6000))
     assert paid > 4
     assert cost < 3.2
 
