@@ -19,7 +19,7 @@ from sb3_dreamer.behavior.noise import add_action_noise
 from sb3_dreamer.config import Settings
 from sb3_dreamer.io.archive import read_contents, write_contents
 from sb3_dreamer.io.files import File, reading, writing
-from sb3_dreamer.learner.graphs import GraphCache, may_capture
+from sb3_dreamer.learner.graphs import InferenceGraphs
 from sb3_dreamer.nn.runtime import Runtime, default_modes
 from sb3_dreamer.nn.threads import threads_for
 from sb3_dreamer.spaces.actions import ActionCodec
@@ -76,7 +76,7 @@ class DreamerPolicy(BasePolicy):
         self.draws = Runtime(torch.device("cpu"))
         self.draws.generator.manual_seed(int(torch.randint(2**62, ())))
         self._stateless_calls, self._warned = 0, False
-        self._graphs: dict[torch.device, GraphCache] = {}
+        self._graphs = InferenceGraphs(self.agent.acting_networks())
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "features_extractor":
@@ -171,15 +171,8 @@ class DreamerPolicy(BasePolicy):
             if draws is None:
                 # An episode's first step can afford the thorough check.
                 self.agent.follow_edits(thorough=bool(np.count_nonzero(starts) or not np.count_nonzero(state[0])))
-            return tuple(x.cpu().numpy().copy() for x in self._act(device, *arguments))
-
-    def _act(self, device: torch.device, *arguments: Any) -> tuple[Tensor, Tensor]:
-        if not may_capture(self.settings, device):
-            return self.agent.act(*arguments)
-        if device not in self._graphs:
-            self._graphs = {device: GraphCache(self.agent.acting_networks(), torch.Generator(device))}
-        self._graphs[device].follow_networks()
-        return self._graphs[device].run(self.agent.act, *arguments)
+            result = self._graphs.run(self.settings, device, self.agent.act, *arguments)
+            return tuple(x.cpu().numpy().copy() for x in result)
 
     def apply_action_masks(self, action: Tensor, legal: np.ndarray | None, draws: Runtime) -> np.ndarray:
         """Encoded actions, with a random legal choice in place of each illegal one that noise has brought in."""

@@ -1,17 +1,11 @@
-"""Scores of `greedy`, and of `disag` with and without its distilled reward, on tasks of the scored suites."""
+"""Scores of `greedy`, and of `disag` with `task_weight="auto"`, on tasks of the scored suites."""
 
 import argparse
 
 from docs.studies.records import record
 from sb3_dreamer.benchmarks.scores import score
 
-DISTILLED = {"target": "deter", "distill": True}
-AUTO = {"task_weight": "auto"}
-VARIANTS = {
-    "greedy": {},
-    "auto": {"exploration": "disag", "exploration_kwargs": AUTO},
-    "auto-distilled": {"exploration": "disag", "exploration_kwargs": AUTO | DISTILLED},
-}
+VARIANTS = {"greedy": {}, "auto": {"exploration": "disag", "exploration_kwargs": {"task_weight": "auto"}}}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -23,7 +23,7 @@ class ScheduleSettings(Group):
     """Whether uniform random actions collect until `learning_starts`, in place of the untrained actor."""
     search_after: NonNegativeInt = 0
     """εz-greedy: if an actor's turn of at least this many steps finds no reward, held random actions have the next one.
-    0 means never, and also turns off the episodic counts, by which a search and `disag` avoid repeats."""
+    0 means never, and also turns off episodic counts, and the lookahead and recent replay of `disag`."""
     initial_updates: NonNegativeInt = 0
     """Updates made at once when learning starts."""
     ratio_falls_after: NonNegativeInt = 0

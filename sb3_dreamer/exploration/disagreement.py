@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sb3_dreamer.behavior.actor import Actor, action_noise, uniform_action
+from sb3_dreamer.behavior.actor import Actor
 from sb3_dreamer.behavior.imagination import Imagined
 from sb3_dreamer.config.validation import IntAboveOne, PositiveFloat, PositiveInt
 from sb3_dreamer.exploration.explorer import Explorer
 from sb3_dreamer.exploration.information import mutual_information
 from sb3_dreamer.exploration.projection import Projection
 from sb3_dreamer.nn.distributions import categorical_entropy
-from sb3_dreamer.nn.layers import MLP, EnsembleLinear, Linear, relu
+from sb3_dreamer.nn.layers import EnsembleLinear, Linear, relu
 from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.world.model import WorldModel
 from sb3_dreamer.world.rssm import bounded
@@ -46,12 +46,7 @@ class Ensemble(nn.Module):
 
 
 class Disagreement(Explorer):
-    """`disag`: from a state and the action taken in it, each member predicts a target `offset` steps later.
-
-    The members train on replayed states, so they also disagree on any imagined state that has drifted from those. An
-    actor can earn that anywhere, by standing still. With `distill`, a head learns the log of their disagreement on
-    uniform actions in replayed states, and gives the reward for arriving at an imagined one.
-    """
+    """`disag`: from a state and the action taken in it, each member predicts a target `offset` steps later."""
 
     seeks_novelty = True
 
@@ -66,7 +61,6 @@ class Disagreement(Explorer):
         projection: PositiveInt | None = None,
         log: bool = False,
         action_conditioned: bool = True,
-        distill: bool = False,
     ) -> None:
         super().__init__(sizes)
         self.members, self.units, self.deter = members, units or sizes.units, sizes.deter
@@ -78,7 +72,6 @@ class Disagreement(Explorer):
         self.shape = sizes.feature, sizes.action.size * action_conditioned, self._outputs()
         self.ensemble = Ensemble(*self.shape, members, layers, self.units)
         self.width = members * max(self.units, self._outputs())
-        self.head = MLP(sizes.feature, sizes.units, 1, sizes.style, 1, scale=0.0) if distill else None
 
     def _outputs(self) -> int:
         return self.projection.size
@@ -94,14 +87,7 @@ class Disagreement(Explorer):
         target, episode = torch.cat(parts[self.target], -1)[offset:], batch.is_first.cumsum(0)
         action, same_episode = batch.previous_action[1 : len(target) + 1], episode[offset:] == episode[:-offset]
         pairs = observed.feature[:-offset], action, target, same_episode
-        losses = {"ensemble": runtime.run(self._loss, *(x.flatten(0, 1) for x in pairs))}
-        if self.head is not None:
-            feature = observed.feature.flatten(0, 1)
-            with torch.no_grad():
-                uniform = uniform_action(actor.spec, action_noise(actor.spec, runtime, len(feature)))
-                novelty = self._score(feature, uniform, runtime).clamp(min=_LOG_FLOOR).log()
-            losses["novelty"] = (runtime.run(self.head, feature)[:, 0] - novelty).square().mean()
-        return losses
+        return {"ensemble": runtime.run(self._loss, *(x.flatten(0, 1) for x in pairs))}
 
     def _loss(self, feature: Tensor, action: Tensor, target: Tensor, counts: Tensor) -> Tensor:
         return (self._error(self(feature, action), self.projection(target)).sum(-1) * counts).mean()
@@ -110,10 +96,6 @@ class Disagreement(Explorer):
         return (prediction - target).square()
 
     def reward(self, imagined: Imagined, runtime: Runtime) -> Tensor:
-        if self.head is not None:
-            arrivals = imagined.feature[1:].flatten(0, 1)
-            novelty = runtime.run_rows(self.head, arrivals, floats_per_row=self.shape[0]).view_as(imagined.reward)
-            return novelty if self.log else novelty.exp()
         rows = imagined.feature[:-1].flatten(0, 1), imagined.action.flatten(0, 1)
         reward = self._score(*rows, runtime).view_as(imagined.reward)
         return reward.clamp(min=_LOG_FLOOR).log() if self.log else reward

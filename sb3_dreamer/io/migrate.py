@@ -78,7 +78,7 @@ _SETTINGS_1: Data = {
     },
 }
 _OPTIONS_1: Data = {
-    "exploration": {"disag": {"distill": False}, "disag_info": {"relative": False}},
+    "exploration": {"disag_info": {"relative": False}},
     "representation": {"separation": {"image_weight": 1.0, "reward_weight": 1.0}},
 }
 # A `dtype` of None rounds to float32 before all else, and has no origin.
@@ -129,7 +129,7 @@ def model(data: Data, members: Collection[str]) -> Data:
     trainer = {name: attributes.pop(f"_{name}", start) for name, start in _COUNTERS_1.items()}
     # One record now holds the turns of the search too, and the regression starts again with each turn.
     turns = trainer["turns"] | {"finds_left": trainer.pop("search").get("wanted"), "products": None}
-    trainer |= {"turns": turns, "repeats": {}}
+    trainer |= {"turns": turns, "repeats": {}, "visits": {}}
     for group, key, value, uses_it in REPLACED_1:
         if settings["preset"] == "fast" and settings[group][key] != value and uses_it(data):
             replaced.append([group, key, settings[group][key]])

@@ -117,3 +117,20 @@ class GraphCache:
                 return function(*capture.inputs)
         capture.graph.replay()
         return capture.graph.outputs
+
+
+class InferenceGraphs:
+    """Replays passes that train nothing, where the settings allow it, on whichever device the networks are moved to."""
+
+    def __init__(self, networks: Iterable[nn.Module]) -> None:
+        self.networks = list(networks)
+        self.caches: dict[torch.device, GraphCache] = {}
+
+    def run(self, settings: Settings, device: torch.device, function: Callable[..., Result], *args: Any) -> Result:
+        """As `GraphCache.run`."""
+        if not may_capture(settings, device):
+            return function(*args)
+        if device not in self.caches:
+            self.caches = {device: GraphCache(self.networks, torch.Generator(device))}
+        self.caches[device].follow_networks()
+        return self.caches[device].run(function, *args)

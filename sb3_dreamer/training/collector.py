@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from sb3_dreamer.spaces.episode import Arrays
 from sb3_dreamer.training.action_noise import NoiseProcess
 from sb3_dreamer.training.env_lock import env_lock
 from sb3_dreamer.training.env_setup import innermost
+from sb3_dreamer.training.lookahead import Lookahead, Visits
 from sb3_dreamer.training.repeats import Repeats
 from sb3_dreamer.training.replay_setup import stored_state
 from sb3_dreamer.training.resets import ResetWatch
@@ -77,6 +79,8 @@ class Acting(NamedTuple):
     lifetime_steps: int
     noise: ActionNoise | None
     repeats: Repeats | None = None
+    visits: Visits | None = None
+    """Given beside `repeats`, they turn on the lookahead."""
 
 
 class Collector:
@@ -85,6 +89,7 @@ class Collector:
     def __init__(self, policy: DreamerPolicy) -> None:
         self.policy = policy
         self.draws = Runtime(torch.device("cpu"))
+        self._lookahead = Lookahead(policy)
         self.state: State | None = None
         self.noise: NoiseProcess | None = None
         self._watch: ResetWatch | None = None
@@ -196,7 +201,12 @@ class Collector:
         action = policy.apply_action_masks(self._with_noise(action, state[1], acting, starts), legal, self.draws)
         action = action.clip(-1, 1)  # As the environment gets it, and as the repeats are counted.
         if acting.repeats is not None:
-            action = acting.repeats.replace_repeated(stored, action, lambda env: self._candidates(legal, env))
+            draw: Callable[[int], np.ndarray] = partial(self._candidates, legal)
+            if acting.visits is not None:
+                candidates = np.stack([np.concatenate([own[None], draw(env)]) for env, own in enumerate(action)])
+                ranked = self._lookahead.ranked(candidates, feature, starts, acting.visits)
+                action, draw = ranked[:, 0], ranked[:, 1:].__getitem__
+            action = acting.repeats.replace_repeated(stored, action, draw)
         self.state = feature, action
         return stored_state(policy, feature), action
 

@@ -19,6 +19,7 @@ from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps, Windows
 from sb3_dreamer.training.held_out import HeldOut
 from sb3_dreamer.training.limits import compare_episodes, enforce_limit
+from sb3_dreamer.training.lookahead import Visits
 from sb3_dreamer.training.own_reward import OwnReward
 from sb3_dreamer.training.repeats import Repeats
 from sb3_dreamer.training.turns import Turns
@@ -29,7 +30,7 @@ from sb3_dreamer.world.specs import Batch
 
 _MAX_SKIPPED_UPDATES = 10
 _MOST_FALL = 16
-_RECORDS = {"turns": Turns, "repeats": Repeats}
+_RECORDS = {"turns": Turns, "repeats": Repeats, "visits": Visits}
 # A replay, a batch's rows in it, and what normalises them.
 _Source = tuple[SequenceReplayBuffer, np.ndarray, VecNormalize | None]
 COUNTERS = (
@@ -77,7 +78,7 @@ class Trainer:
         self.updates_to_check = 0
         """Until the actors are next checked against `cost_limit`."""
         self.own_reward: OwnReward | None = None
-        self.turns, self.repeats = Turns(), Repeats()
+        self.turns, self.repeats, self.visits = Turns(), Repeats(), Visits()
         self.offline = False
         """Whether the updates are those of `learn_offline`."""
         self._held_out: HeldOut | None = None
@@ -136,12 +137,18 @@ class Trainer:
         return self.turns.searching and self.may_search
 
     @property
+    def _may_overrule_actors(self) -> bool:
+        """Episodic counts and the lookahead know nothing of `cost_limit`."""
+        return self._allows_random_actions and self.settings.cost_limit is None
+
+    @property
+    def seeks_frontier(self) -> bool:
+        """Whether an explorer that seeks novelty collects. It looks ahead, and trains mostly on recent steps."""
+        return self._may_overrule_actors and self.exploring and self.learner.agent.exploration.seeks_novelty
+
+    @property
     def avoids_repeats(self) -> bool:
-        """While a search is stalled, or an explorer seeks novelty. The counts know nothing of `cost_limit`."""
-        if not self._allows_random_actions or self.settings.cost_limit is not None:
-            return False
-        seeks_novelty = self.exploring and self.learner.agent.exploration.seeks_novelty
-        return seeks_novelty or (self.turns.stalled and self.may_search)
+        return self.seeks_frontier or (self._may_overrule_actors and self.turns.stalled and self.may_search)
 
     def updates_per_step(self, step: int) -> float:
         """At this step of the model's life."""
@@ -213,6 +220,8 @@ class Trainer:
             self.repeats.record(steps)
         else:
             self.repeats.counts.clear()
+        if not self.seeks_frontier:
+            self.visits.points.clear()
         shortest = self.settings.schedule_kwargs.search_after if self.may_search else 0
         if self.takes_turns or (shortest and self.turns.finds_left != 0):
             self.turns.record(steps, self.learner.agent.sizes.action.continuous, shortest, self.takes_turns)
@@ -230,9 +239,13 @@ class Trainer:
         earned = int(self.update_credit / schedule.burst + 1e-9) * schedule.burst
         due = self.updates_due + earned + (0 if self.started else schedule.initial_updates)
         self.update_credit, self.updates_due, self.started = self.update_credit - earned, due, True
-        while self.updates_due and not should_stop():
-            train(1)
-            self.updates_due -= 1
+        try:
+            buffer.favors_recent = self.seeks_frontier
+            while self.updates_due and not should_stop():
+                train(1)
+                self.updates_due -= 1
+        finally:
+            buffer.favors_recent = False
 
     def train(
         self,

@@ -132,21 +132,3 @@ def test_disagreement_is_high_where_there_is_no_data_and_falls_with_data(kind, l
     first, second = spread_after_seeing(4), spread_after_seeing(8)
     assert first[4:].min() > 10 * first[:4].max()
     assert first[4:].min() > 10 * second[4:].max()
-
-
-@pytest.mark.parametrize("log", [False, True])
-def test_the_distilled_reward_is_the_disagreement_on_all_actions_in_the_state_arrived_at(log):
-    agent = tiny_agent(policy_kwargs={"units": 32})
-    explorer = Disagreement(agent.sizes, distill=True, log=log, **SMALL)
-    places, draws = torch.randn(8, 28) * torch.logspace(-0.5, 0.5, 8)[:, None], runtime()
-    observed = Observed(random_batch(agent, size=8), None, None, places.expand(6, 8, 28), torch.zeros(6, 8, 12))
-    optimizer = torch.optim.Adam(explorer.parameters(), 3e-3)
-    for _ in range(200):
-        optimizer.zero_grad()
-        explorer.losses(agent.world, agent.actor, observed, draws)["novelty"].backward()
-        optimizer.step()
-    actions = 2 * torch.rand(100, 8, 2) - 1
-    expected = torch.stack([explorer(places, action).std(0, correction=0).mean(-1).log() for action in actions]).mean(0)
-    found = explorer.reward(steps(torch.stack([0 * places, places]), torch.zeros(1, 8, 2)), draws)[0]
-    assert expected.max() - expected.min() > 1
-    torch.testing.assert_close(found if log else found.log(), expected, atol=0.1, rtol=0)

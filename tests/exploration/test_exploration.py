@@ -67,7 +67,7 @@ def test_after_explore_until_the_explorer_rests_and_the_task_goes_on(shared):
 
 def test_the_explorer_collects_and_the_task_actor_predicts():
     env = Samples(action_space=spaces.Discrete(3))
-    model = tiny(env, exploration="disag", explore_until=10, train_ratio=0)
+    model = tiny(env, exploration="disag", explore_until=10, train_ratio=0, schedule_kwargs={"search_after": 0})
     agent = model.policy.agent
     agent.exploration.actor.online.logits[0].bias.data[1] = agent.actor.online.logits[0].bias.data[2] = 100
     model.learn(20)

@@ -101,7 +101,7 @@ def trained(graphed, actions=BOX, steps=24, **arguments):
 
 def uncaptured(model):
     """The passes that have been made often enough for a graph, and have none."""
-    caches = model.learner.graphs, *model.policy._graphs.values()
+    caches = model.learner.graphs, *model.policy._graphs.caches.values()
     frequent = [each for cache in caches for each in cache.captures.values() if each.calls > 3]
     assert frequent
     return [each.graph.function for each in frequent if each.graph.graph is None]

@@ -78,7 +78,7 @@ def test_the_task_actor_is_overruled_only_after_a_turn_without_a_reward(pays):
 def test_an_action_beyond_the_bound_counts_as_the_bound():
     lock, box = Lock(), spaces.Box(-1, 1, (1,))
     env = gym.wrappers.TransformAction(lock, lambda action: 1 + lock.place % 2 if action[0] < 1 else 0, box)
-    stubborn(env).learn(3 * LENGTH)
+    stubborn(env, representation="none").learn(3 * LENGTH)  # Without a decoder, only the counts overrule the actor.
     assert lock.reached == [LENGTH // 2] * 3
 
 
