@@ -59,6 +59,19 @@ def draw_wide() -> None:
     axes.figure.savefig(DOCS / "pictures" / "wide.png", dpi=90)
 
 
+def control_table() -> str:
+    data, rows = read("control"), []
+    for trial in SUITES["full"]:
+        if trial.name in data:
+            published = trial.published()
+            rows.append(
+                (short_name(trial), data[trial.name]["returns"][-1], published["DreamerV3"], max(published.values()))
+            )
+    rows.append(("**Mean**", *(statistics.mean(column) for column in list(zip(*rows, strict=True))[1:])))
+    header = ["Task", "Return", "DreamerV3, published", "The best published"]
+    return markdown(header, [[name, *(f"{x:.0f}" for x in returns)] for name, *returns in rows])
+
+
 def pendulum_table() -> str:
     rows = []
     for name, study in PENDULUM_RUNS.items():
@@ -106,6 +119,14 @@ def draw_maze() -> None:
     (DOCS / "pictures" / "maze.png").write_bytes(heat_maps(maps, logarithmic=maps, columns=3).data)
 
 
+def exploration_table() -> str:
+    data, rows = read("exploration"), []
+    for trial in SUITES["exploration"]:
+        if scores := [run["score"] for case, run in data.items() if case.startswith(f"{trial.task} auto ")]:
+            rows.append([short_name(trial), each_seed(scores, ".2f")])
+    return markdown(["Task", "Score"], rows)
+
+
 def limits_table() -> str:
     data, rows = read("limits"), []
     for name, (_, limit, steps) in limits.TASKS.items():
@@ -136,9 +157,11 @@ def fine_tune_table() -> str:
 
 TABLES = {
     "wide": wide_table,
+    "control": control_table,
     "pendulum": pendulum_table,
     "timing": timing_table,
     "maze": maze_table,
+    "exploration": exploration_table,
     "limits": limits_table,
     "plans": plans_table,
     "fine_tune": fine_tune_table,
