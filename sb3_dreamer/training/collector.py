@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +79,7 @@ class Acting(NamedTuple):
     noise: ActionNoise | None
     repeats: Repeats | None = None
     visits: Visits | None = None
-    """Given beside `repeats`, they turn on the lookahead."""
+    """If given together with `repeats`, the lookahead ranks the actions before the counts choose one."""
 
 
 class Collector:
@@ -200,13 +199,14 @@ class Collector:
         feature, action = policy.step(observation, state, starts, self.draws, acting.explore, legal=legal)
         action = policy.apply_action_masks(self._with_noise(action, state[1], acting, starts), legal, self.draws)
         action = action.clip(-1, 1)  # As the environment gets it, and as the repeats are counted.
-        if acting.repeats is not None:
-            draw: Callable[[int], np.ndarray] = partial(self._candidates, legal)
-            if acting.visits is not None:
-                candidates = np.stack([np.concatenate([own[None], draw(env)]) for env, own in enumerate(action)])
-                ranked = self._lookahead.ranked(candidates, feature, starts, acting.visits)
-                action, draw = ranked[:, 0], ranked[:, 1:].__getitem__
-            action = acting.repeats.replace_repeated(stored, action, draw)
+        if acting.repeats is not None and acting.visits is not None:
+            others = np.stack([self._candidates(legal, env) for env in range(len(action))])
+            ranked = self._lookahead.ranked(
+                np.concatenate([action[:, None], others], 1), feature, starts, acting.visits
+            )
+            action = acting.repeats.replace_repeated(stored, ranked[:, 0], lambda env: ranked[env, 1:])
+        elif acting.repeats is not None:
+            action = acting.repeats.replace_repeated(stored, action, lambda env: self._candidates(legal, env))
         self.state = feature, action
         return stored_state(policy, feature), action
 

@@ -16,6 +16,7 @@ from sb3_dreamer.nn.threads import threads_for
 from sb3_dreamer.policies import DreamerPolicy
 
 _PROJECTED_SIZE = 32
+# Each step adds two points.
 _MOST_POINTS = 512
 
 
@@ -34,9 +35,9 @@ class Visits:
         self.points[str(env)] = np.concatenate([earlier, points])[-_MOST_POINTS:]
 
     def includes(self, env: int, outcomes: np.ndarray) -> np.ndarray:
-        """Whether each of several actions' outcomes is within one standard deviation of them all from a visited point.
+        """For the (K, D) predicted outcomes of K actions, whether each is close to a visited point.
 
-        That radius is on the scale of what an action can change, whatever the observation's units.
+        Close means within the outcomes' standard deviation, so the test does not depend on the observation's units.
         """
         distances = torch.cdist(torch.from_numpy(outcomes), torch.from_numpy(self.points[str(env)])).numpy()
         return distances.min(1) ** 2 < outcomes.var(0).sum()

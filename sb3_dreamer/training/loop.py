@@ -128,7 +128,8 @@ def _collect_step(model: "Dreamer", source: Source) -> Collected:
     env, normalizer, trainer, starts = model.env, model.replay_normalizer, model.trainer, model._last_episode_starts
     assert env is not None
     uniform, repeats = trainer.acts_uniformly(model.replay_buffer), trainer.repeats if trainer.avoids_repeats else None
-    visits, noise = trainer.visits if trainer.seeks_frontier and not uniform else None, model.action_noise
+    visits = trainer.visits if trainer.seeks_frontier and not uniform else None
+    noise = model.action_noise
     acting = Acting(trainer.exploring, uniform, trainer.searching, trainer.lifetime_steps, noise, repeats, visits)
     try:
         collected = source.step(env, normalizer, model._last_obs, starts, acting, model.num_timesteps)

@@ -81,6 +81,5 @@ def test_noise_pays_about_as_other_places_do_only_with_the_relative_information_
 def test_disag_keeps_pushing_the_frontier_of_a_maze_past_a_noisy_tv():
     env = grids.Grid(grids.MAZE, 100)
     Dreamer("MlpPolicy", env, exploration="disag", seed=SEED).learn(4500)
-    # Its actor alone gets to about 45 cells.
     assert sum(map(bool, env.visits.values())) >= 58
     assert env.visits[env.of_kind("n")[0]] < 0.15 * 4500
