@@ -9,10 +9,11 @@ class Projection(nn.Module):
 
     matrix: Tensor | None
 
-    def __init__(self, inputs: int, size: int | None) -> None:
+    def __init__(self, inputs: int, size: int | None, generator: torch.Generator | None = None) -> None:
         super().__init__()
         self.size = min(inputs, size or inputs)
-        self.register_buffer("matrix", torch.randn(inputs, self.size) / self.size**0.5 if self.size < inputs else None)
+        matrix = torch.randn(inputs, self.size, generator=generator) / self.size**0.5 if self.size < inputs else None
+        self.register_buffer("matrix", matrix)
 
     def forward(self, x: Tensor) -> Tensor:
         return x if self.matrix is None else x @ self.matrix

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sb3_dreamer.exploration.projection import Projection
 from sb3_dreamer.learner.graphs import InferenceGraphs
 from sb3_dreamer.nn.threads import threads_for
 from sb3_dreamer.policies import DreamerPolicy
@@ -21,8 +22,8 @@ _MOST_POINTS = 512
 
 
 @cache
-def _projection(width: int) -> Tensor:
-    return torch.randn(width, _PROJECTED_SIZE, generator=torch.Generator().manual_seed(0))
+def _projection(width: int) -> Projection:
+    return Projection(width, _PROJECTED_SIZE, torch.Generator().manual_seed(0))
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Lookahead:
         arguments = (torch.as_tensor(x, device=device) for x in (feature, candidates))
         with threads_for(policy.agent.is_small):
             decoded = self._graphs.run(policy.settings, device, self._decoded, *arguments).cpu()
-            return (decoded @ _projection(decoded.shape[-1])).numpy()
+            return _projection(decoded.shape[-1])(decoded).numpy()
 
     def _decoded(self, feature: Tensor, candidates: Tensor) -> Tensor:
         """(N, 2 + K, W): the present observation under the posterior and under the prior, then each action's next one.
