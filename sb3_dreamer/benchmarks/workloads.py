@@ -27,7 +27,7 @@ WORKLOADS: dict[str, tuple[spaces.Box, dict[str, Any]]] = {
     "fast-pixels": (IMAGE, {}),
 }
 EXPLORERS = [name for name, kind in EXPLORATIONS.items() if issubclass(kind, Explorer)]
-_STEPS, _ENVS = 500, 16
+_STEPS, _ENVS, _LONG_RUN = 500, 16, 10**6
 _STAGES = {"_batch_gradients": "gradients_ms", "_imagination_gradients": "imagination_ms"}
 
 
@@ -48,14 +48,17 @@ class Noise(gym.Env):
 
 
 def _warm_up(model: Dreamer) -> int:
-    return max(model.learner.warm_up_updates, 4)  # A GPU captures its graph in the fourth.
+    """Trains until updates run as they do in a long run, and returns how many that took."""
+    model.trainer.plan(_LONG_RUN)
+    model.train(updates := max(model.learner.warm_up_updates, 1))
+    return updates
 
 
 def measure(name: str, seconds: float, options: dict[str, Any]) -> dict[str, Any]:
     space, arguments = WORKLOADS[name]
     model = Dreamer("MlpPolicy", Noise(space), train_ratio=0, seed=0, **arguments, **options).learn(_STEPS)
     start = now()
-    model.train(warm_up := _warm_up(model))
+    warm_up = _warm_up(model)
     first_updates = now() - start
     update = median_ms(seconds, update=lambda: model.train(1))["update"]
     state = model.predict(observation := space.sample())[1]
@@ -90,7 +93,7 @@ def explorer_cost(name: str, seconds: float, options: dict[str, Any]) -> dict[st
     models = {}
     for kind in ("greedy", name):
         models[kind] = Dreamer("MlpPolicy", Noise(VECTOR), exploration=kind, train_ratio=0, seed=0, **options)
-        models[kind].learn(_STEPS).train(_warm_up(models[kind]))
+        _warm_up(models[kind].learn(_STEPS))
     # The task's actor trains once in this many updates.
     cycle = models[name].settings.schedule_kwargs.task_every
     times = median_ms(seconds, **{kind: functools.partial(model.train, cycle) for kind, model in models.items()})

@@ -34,7 +34,7 @@ _FLAGS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="default: auto")
-    add("--compile", action=argparse.BooleanOptionalAction, help="default: on, and in training as Dreamer decides")
+    add("--compile", action=argparse.BooleanOptionalAction, help="default: as Dreamer decides for a long run")
     add_device(parser)
     add("--json", type=Path, metavar="FILE", help="also write the figures to this file")
 
@@ -66,9 +66,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     _refuse_ignored_flags(arguments)
-    options = {"precision": arguments.precision, "compile": arguments.compile, "device": arguments.device}
-    if arguments.compile is None:
-        options["compile"] = "auto" if arguments.suite or arguments.learning else True
+    compiles = "auto" if arguments.compile is None else arguments.compile
+    options = {"precision": arguments.precision, "compile": compiles, "device": arguments.device}
     record = options | {
         "sb3_dreamer": __version__,
         "torch": str(torch.__version__),

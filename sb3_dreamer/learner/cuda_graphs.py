@@ -14,7 +14,7 @@ from sb3_dreamer.nn.runtime import Result
 from sb3_dreamer.utils.user_warnings import warn
 
 # Calls that run as they are, so that compiling, tuning and lazy set-up are over before the capture.
-_WARM_UP = 3
+CALLS_BEFORE_CAPTURE = 3
 
 
 @functools.cache
@@ -34,7 +34,7 @@ class CudaGraph(Generic[Result]):
     def replay(self) -> None:
         with torch.cuda.device(self.generator.device):
             self.calls += 1
-            if self.calls == _WARM_UP + 1:
+            if self.calls == CALLS_BEFORE_CAPTURE + 1:
                 self._capture()
             if self.graph is not None:
                 self.graph.replay()

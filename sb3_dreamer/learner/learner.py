@@ -12,7 +12,7 @@ from sb3_dreamer.agent import Agent, Outcome, RewardOverride, UpdateSpec
 from sb3_dreamer.config import Settings
 from sb3_dreamer.learner.attachment import Attachment
 from sb3_dreamer.learner.compilation import CompilingRuntime, Level, level_for
-from sb3_dreamer.learner.cuda_graphs import upload
+from sb3_dreamer.learner.cuda_graphs import CALLS_BEFORE_CAPTURE, upload
 from sb3_dreamer.learner.graphs import CALLS_BEFORE_TAPING, GraphCache, may_capture
 from sb3_dreamer.learner.optimizers import WORLD, Optimizers
 from sb3_dreamer.learner.precision import choose_precision
@@ -92,10 +92,12 @@ class Learner:
 
     @property
     def warm_up_updates(self) -> int:
-        """After about this many, every kind of pass is taped."""
+        """After about this many, every kind of pass is compiled and captured, as far as it will be."""
         schedule = self.settings.schedule_kwargs
         kinds = max(schedule.long_every, 1) * (schedule.task_every if self.agent.exploration.has_own_actor else 1)
-        return kinds * (CALLS_BEFORE_TAPING + 2) if self.is_taped else 0
+        calls = 0 if self.graphs is None else (CALLS_BEFORE_TAPING if self.is_taped else CALLS_BEFORE_CAPTURE) + 2
+        compiles_later = self.settings.compile == "auto" and self.planned_level > Level.NOTHING
+        return kinds * calls + compiles_later * (_UNCOMPILED_UPDATES + kinds)
 
     @property
     def can_use_a_worker(self) -> bool:
