@@ -69,6 +69,9 @@ class ModelSettings(Group):
     """Hidden layers of the reward head."""
     reward_output: Annotated[Output, FIXED] = "two_hot"
     """How the reward is predicted."""
+    reward_given_end: Annotated[bool, FIXED] = False
+    """Whether the reward is predicted apart for terminal steps and for others, and averaged by the chance of an end.
+    Without that, imagination can pay a goal's reward again and again."""
     reward_clip: Annotated[Literal["sign", "tanh"] | None, FIXED] = None
     """Reward clipping: the function of the reward that the agent learns and maximises. Logs show the raw reward."""
     center_rewards: Annotated[bool, FIXED] = False

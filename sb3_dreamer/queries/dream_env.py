@@ -104,8 +104,8 @@ class DreamEnv(VecEnv):
         noise = self.world.rssm.prior_noise(draws, 1, count)
         self.state = rollout(self.world, self.state, open_loop(self._action[None]), 1, noise, draws).feature[-1]
         self.steps += 1
-        reward = self.world.predict(self.state)[0].cpu().numpy()
-        terminated = (draws.uniform(count) < self.world.terminal_probability(self.state)).cpu().numpy()
+        ends = draws.uniform(count) < self.world.terminal_probability(self.state)
+        reward, terminated = self.world.reward(self.state, ends.float()).cpu().numpy(), ends.cpu().numpy()
         done = terminated | (self.steps >= self.length)
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": bool(cut)} for cut in done & ~terminated]
         if self.world.cost_head is not None:

@@ -181,11 +181,13 @@ def _predict(
     rows, shape, codec = feature.flatten(0, 1), feature.shape[:2], policy.observation_codec
     at_once = _ROWS_AT_ONCE if rows.is_cpu else len(rows)
 
-    def read(head: Callable[[Tensor], Tensor]) -> Tensor:
-        return torch.cat([head(piece) for piece in rows.split(at_once)]).view(shape)
+    def read(head: Callable[..., Tensor], *given: Tensor) -> Tensor:
+        pieces = zip(*(x.split(at_once) for x in (rows, *given)), strict=True)
+        return torch.cat([head(*piece) for piece in pieces]).view(shape)
 
     can_terminate = world.centering is None or world.centering.has_terminated
-    reward, chance = read(world.reward), read(world.terminal_probability) if can_terminate else rows.new_zeros(shape)
+    chance = read(world.terminal_probability) if can_terminate else rows.new_zeros(shape)
+    reward = read(world.reward, chance.flatten()) if can_terminate else read(world.reward)
     last, after_end = find_ends(chance, draws)
     cost = None if world.cost_head is None else read(world.cost_head).masked_fill(after_end, 0)
     decoded = _decode(world, codec, rows, at_once) if decode else {}

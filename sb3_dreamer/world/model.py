@@ -23,6 +23,7 @@ from sb3_dreamer.world.memory import Memory
 from sb3_dreamer.world.overfitting import Overfitting
 from sb3_dreamer.world.reconstruction import Reconstruction
 from sb3_dreamer.world.representation import Representation
+from sb3_dreamer.world.reward import ConditionalRewardHead, RewardHead
 from sb3_dreamer.world.rssm import RSSM, Carry
 from sb3_dreamer.world.separation import Separation
 from sb3_dreamer.world.specs import ActionSpec, Batch, ObservationSpec, Observed, Replayed, Sizes
@@ -84,7 +85,8 @@ class WorldModel(nn.Module):
         widths = self.encoder.size, rssm.deter, rssm.stoch, units
         self.sizes = sizes = Sizes(self.inputs.specs, action, *widths, style, rssm.latent.classes)
         self.reward_output = make_output(model.reward_output, model.bins, model.bin_limit)
-        self.reward_head = MLP(sizes.feature, units, model.reward_layers, style, self.reward_output.size, scale=0.0)
+        head = ConditionalRewardHead if model.reward_given_end and model.continue_head else RewardHead
+        self.reward_head = head(sizes.feature, units, model.reward_layers, style, self.reward_output.size)
         self.continue_head = MLP(sizes.feature, units, model.continue_layers, style, 1) if model.continue_head else None
         masked = policy.action_masks and action.groups
         self.mask_head = MLP(sizes.feature, units, 1, style, sum(action.widths[1:]), scale=0.0) if masked else None
@@ -162,22 +164,30 @@ class WorldModel(nn.Module):
 
     def predict(self, feature: Tensor) -> tuple[Tensor, Tensor]:
         """The reward on arriving at each state, and its discount: γ times the chance that it is not terminal."""
-        return self.reward(feature), self._discount(feature)
+        discount, terminal = self._termination(feature)
+        return self.reward(feature, terminal), discount
 
-    def reward(self, feature: Tensor) -> Tensor:
-        reward = self.reward_output.mean(self.reward_head(feature))
+    def reward(self, feature: Tensor, terminal_probability: Tensor | None = None) -> Tensor:
+        """The expected reward on arriving at each state, given the chance that it is terminal. None stands for 0."""
+        reward = self.reward_head.mean(self.reward_output, feature, terminal_probability)
         return reward if self.centering is None else reward + self.centering.offset
-
-    def _discount(self, feature: Tensor) -> Tensor:
-        if self.continue_head is None or self.skips_continue_head:
-            return feature.new_full(feature.shape[:-1], self.gamma)
-        goes_on = torch.sigmoid(self.continue_head(feature)[..., 0])
-        discount = (self.gamma / self.head_gamma * goes_on).clamp(max=1)
-        return discount if self.centering is None else torch.where(self.centering.has_terminated, discount, self.gamma)
 
     def terminal_probability(self, feature: Tensor) -> Tensor:
         """The chance that each state is terminal."""
-        return (1 - self._discount(feature) / max(self.gamma, 1e-6)).clamp(0, 1)
+        terminal = self._termination(feature)[1]
+        return feature.new_zeros(feature.shape[:-1]) if terminal is None else terminal
+
+    def _termination(self, feature: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Each state's discount, and the chance that it is terminal, which is None if the head is not run."""
+        if self.continue_head is None or self.skips_continue_head:
+            return feature.new_full(feature.shape[:-1], self.gamma), None
+        goes_on = torch.sigmoid(self.continue_head(feature)[..., 0])
+        discount = (self.gamma / self.head_gamma * goes_on).clamp(max=1)
+        terminal = (1 - goes_on / self.head_gamma).clamp(min=0)
+        if self.centering is None:
+            return discount, terminal
+        has_terminated = self.centering.has_terminated
+        return torch.where(has_terminated, discount, self.gamma), terminal * has_terminated
 
     def legal(self, feature: Tensor) -> Tensor | None:
         """The discrete actions that are likely to be legal in each state, and at least one. None if all always are."""
@@ -263,7 +273,7 @@ class WorldModel(nn.Module):
     ) -> Terms:
         s = self.settings
         reads = {head: read if head in s.gradient_heads else read.detach() for head in ("reward", "continue")}
-        reward_error = self.reward_output.loss(self.reward_head(reads["reward"]), reward[:, None])
+        reward_error = self.reward_output.loss(self.reward_head.raw(reads["reward"], ends), reward[:, None])
         losses = {"reward": s.reward_scale * self.representation.reward_weight * reward_error[:, 0]}
         if self.continue_head is not None:
             label, weight = self.head_gamma * ~ends, torch.where(ends, s.terminal_weight, 1.0)

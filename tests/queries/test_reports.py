@@ -114,7 +114,7 @@ def test_diagnostics_count_the_right_steps():
     agent = tiny_agent(model_kwargs={"unimix": 1})
     world, batch, feature = agent.world, random_batch(agent, 4, 2), torch.zeros(4, 2, 28)
     world.predict = lambda _: (torch.arange(8.0), None)
-    world._discount = lambda _: 0.99 * torch.tensor([0.2, 0.4, 0.1, 1, 1, 1, 1, 0.8])
+    world.terminal_probability = lambda _: 1 - torch.tensor([0.2, 0.4, 0.1, 1, 1, 1, 1, 0.8])
     terminal = torch.tensor([1, 0, 0, 0, 0, 0, 0, 1]).view(4, 2).bool()
     batch = batch._replace(reward=torch.tensor([0.0, 0, 0, 0, 0, 0, 1, 2]).view(4, 2), is_terminal=terminal)
     assert diagnostics(world, batch, feature, torch.zeros(4, 2, 12)) == pytest.approx(
