@@ -52,18 +52,18 @@ class Lookahead:
     def ranked(self, candidates: np.ndarray, feature: np.ndarray, starts: np.ndarray, visits: Visits) -> np.ndarray:
         """(N, K, A) actions, with those that lead somewhere new in front. Adds the (N, F) states to `visits`."""
         ranked = candidates.copy()
-        for env, points in enumerate(self._projected(feature, candidates)):
-            visits.add(env, points[:2], starts[env])
-            ranked[env] = candidates[env, np.argsort(visits.includes(env, points[2:]), stable=True)]
+        with threads_for(self.policy.agent.is_small):
+            for env, points in enumerate(self._projected(feature, candidates)):
+                visits.add(env, points[:2], starts[env])
+                ranked[env] = candidates[env, np.argsort(visits.includes(env, points[2:]), stable=True)]
         return ranked
 
     @torch.no_grad()
     def _projected(self, feature: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         policy, device = self.policy, self.policy.device
         arguments = (torch.as_tensor(x, device=device) for x in (feature, candidates))
-        with threads_for(policy.agent.is_small):
-            decoded = self._graphs.run(policy.settings, device, self._decoded, *arguments).cpu()
-            return _projection(decoded.shape[-1])(decoded).numpy()
+        decoded = self._graphs.run(policy.settings, device, self._decoded, *arguments).cpu()
+        return _projection(decoded.shape[-1])(decoded).numpy()
 
     def _decoded(self, feature: Tensor, candidates: Tensor) -> Tensor:
         """(N, 2 + K, W): the present observation under the posterior and under the prior, then each action's next one.

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_dreamer.nn import threads
 from sb3_dreamer.nn.eigenbasis import Eigenbasis
@@ -27,6 +28,22 @@ def test_a_small_model_computes_on_one_thread_and_the_users_code_on_all(monkeypa
     assert len(inside) > 17
     assert set(inside) == {1}
     assert {*outside, torch.get_num_threads()} == {2}
+
+
+def test_no_product_of_a_small_explorer_starts_threads_which_would_wait_for_the_workers_core():
+    counts = {}
+
+    class Products(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if "mm" in operator.__name__ or "dist" in operator.__name__:
+                counts.setdefault(operator.__name__, set()).add(torch.get_num_threads())
+            return operator(*args, **kwargs or {})
+
+    model = tiny(exploration="disag", compile=False)
+    with Products():
+        model.learn(24)
+    assert any("dist" in name for name in counts)
+    assert counts == {name: {1} for name in counts}
 
 
 @pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "MKL_NUM_THREADS"])
