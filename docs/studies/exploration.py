@@ -11,7 +11,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task")
     parser.add_argument("variants", nargs="+", choices=VARIANTS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[2, 3])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[3, 4, 5])
     arguments = parser.parse_args()
     for seed in arguments.seeds:
         for name in arguments.variants:

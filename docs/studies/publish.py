@@ -16,7 +16,7 @@ from sb3_dreamer.queries.pictures import heat_maps
 from tests.exploration import grids
 
 PAGE = DOCS / "results.md"
-PENDULUM_RUNS, PENDULUM_SOLVED = {"Dreamer": "pendulum", "SB3's SAC": "pendulum-sac"}, -200
+PENDULUM_NAMES, PENDULUM_SOLVED = {"Dreamer": "Dreamer", "SAC": "SB3's SAC", "SBX": "SBX's SAC"}, -200
 
 
 def each_seed(values: Iterable[float], form: str) -> str:
@@ -72,10 +72,15 @@ def control_table() -> str:
     return markdown(header, [[name, *(f"{x:.0f}" for x in returns)] for name, *returns in rows])
 
 
+def pendulum_curves() -> dict[str, list[list[dict]]]:
+    runs = read("pendulum")["runs"]
+    return {name: [run["points"] for run in runs if run["algorithm"] == key] for key, name in PENDULUM_NAMES.items()}
+
+
 def pendulum_table() -> str:
     rows = []
-    for name, study in PENDULUM_RUNS.items():
-        solved = [next(x for x in run["points"] if x["return"] >= PENDULUM_SOLVED) for run in read(study)["runs"]]
+    for name, curves in pendulum_curves().items():
+        solved = [next(x for x in points if x["return"] >= PENDULUM_SOLVED) for points in curves]
         steps, seconds = ([point[key] for point in solved] for key in ("steps", "seconds"))
         rows.append([name, each_seed(steps, ","), each_seed(seconds, ".1f"), f"**{statistics.median(seconds):.1f}**"])
     return markdown(["Algorithm", "Steps", "Seconds", "Median seconds"], rows)
@@ -83,9 +88,9 @@ def pendulum_table() -> str:
 
 def draw_pendulum() -> None:
     axes = Figure((6, 2.8), layout="constrained").subplots()
-    for number, (name, study) in enumerate(PENDULUM_RUNS.items()):
-        for run in read(study)["runs"]:
-            (line,) = axes.plot(*([x[key] for x in run["points"]] for key in ("seconds", "return")), f"C{number}")
+    for number, (name, curves) in enumerate(pendulum_curves().items()):
+        for points in curves:
+            (line,) = axes.plot(*([x[key] for x in points] for key in ("seconds", "return")), f"C{number}")
         line.set_label(name)
     axes.axhline(PENDULUM_SOLVED, color="grey", linestyle=":")
     axes.set(xlabel="seconds", ylabel="return")
@@ -99,6 +104,31 @@ def timing_table() -> str:
         case = "pixels" if run["pixels"] else "state", f"`{run['exploration']}`", str(run["cores"]), f"{run['steps']:,}"
         rows.append([*case, f"{run['seconds']:.1f}", f"{run['second_half_step_ms']:.2f}", f"{run['peak_mb']:,}"])
     return markdown(header, rows)
+
+
+def workloads_table() -> str:
+    rows = [
+        [name, f"{x['ours_ms']:,}", f"{x['official_ms']:,}", f"{x['official_ms'] / x['ours_ms']:.1f}"]
+        for name, x in read("workloads").items()
+    ]
+    return markdown(["Workload", "Ours, ms", "The official agent, ms", "Ratio"], rows)
+
+
+def headline_table() -> str:
+    rows = [
+        [f"{run['steps'][-1]:,}", f"{run['minutes']}", f"{run['final']:.0f}", f"{run['random']:.0f}"]
+        for run in read("runs").values()
+    ]
+    return markdown(["Steps", "Minutes", "Return", "Random actions"], rows)
+
+
+def draw_headline() -> None:
+    axes = Figure((6, 2.4), layout="constrained").subplots()
+    for run in read("runs").values():
+        axes.plot(run["steps"], run["returns"], "o-")
+    axes.set(xlabel="steps", ylabel="return", xlim=(0, None), ylim=(0, 1000))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.figure.savefig(DOCS / "pictures" / "headline.png", dpi=90)
 
 
 def maze_table() -> str:
@@ -160,6 +190,8 @@ TABLES = {
     "control": control_table,
     "pendulum": pendulum_table,
     "timing": timing_table,
+    "workloads": workloads_table,
+    "headline": headline_table,
     "maze": maze_table,
     "exploration": exploration_table,
     "limits": limits_table,
@@ -176,5 +208,5 @@ def rewritten() -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(rewritten(), "utf-8")
-    for draw in (draw_wide, draw_pendulum, draw_maze):
+    for draw in (draw_wide, draw_pendulum, draw_headline, draw_maze):
         draw()
