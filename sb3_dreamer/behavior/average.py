@@ -17,8 +17,8 @@ _SHARE = 0.1
 class Average(nn.Module):
     """At a high learning rate the weights jitter around good ones. Their average is nearer to those than they are.
 
-    Buffers, such as running statistics, are copied and not averaged. If anything but an update changes a trained
-    weight, the average starts again from the trained weights.
+    Buffers, such as running statistics, are copied and not averaged. The reward's scales are averaged, because
+    weights fit the scales of their time. If anything but an update changes a trained weight, the average starts again.
     """
 
     count: Tensor
@@ -45,7 +45,10 @@ class Average(nn.Module):
     def follow(self, with_world: bool) -> None:
         """One step towards the trained actor and, if it has trained, the world model."""
         self.count += 1
-        self._move(["world", "actor"] if with_world else ["actor"], 1 / (_SHARE * self.count).clamp(1, self.updates))
+        rate, output = 1 / (_SHARE * self.count).clamp(1, self.updates), self.world.reward_output
+        previous = [x.clone() for x in output.scales()]
+        self._move(["world", "actor"] if with_world else ["actor"], rate)
+        output.average_scales(previous, rate)
 
     @torch.no_grad()
     def note_edits(self) -> None:

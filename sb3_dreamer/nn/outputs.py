@@ -37,6 +37,13 @@ class Output(nn.Module, ABC):
     def track(self, targets: Tensor) -> None:
         """Takes a batch of targets into the running statistics."""
 
+    def scales(self) -> list[Tensor]:
+        """The running statistics through which the raw outputs are read."""
+        return []
+
+    def average_scales(self, previous: list[Tensor], rate: Tensor) -> None:
+        """For a copy with EMA weights, which has just been given the trained scales: makes them an EMA too."""
+
     def reset(self) -> None:
         """Lets the next rewards and targets replace those taken in so far."""
 
@@ -182,6 +189,14 @@ class AdaptiveTwoHot(TwoHot):
         rate = known * (1 / self.counts[1]).clamp(2e-3, 1)
         self.frequency.lerp_(ranks.mean(hits / len(share)), rate)
         self.log_prior.copy_((self.frequency + self.least).log())
+
+    def scales(self) -> list[Tensor]:
+        return [self.unit, self.log_prior]
+
+    def average_scales(self, previous: list[Tensor], rate: Tensor) -> None:
+        for scale, before, count in zip(self.scales(), previous, self.counts, strict=True):
+            # A scale from before its first batch, or before a reset, says nothing.
+            scale.copy_(before.lerp(scale, rate.maximum(1 / count.clamp(min=1))))
 
     def reset(self) -> None:
         self.counts.zero_()

@@ -39,10 +39,10 @@ def test_deterministic_answers_come_from_the_average_and_samples_from_the_traine
     assert changed_by(agent.average) == [True, False, True]
 
 
-def test_buffers_are_copied_and_not_averaged():
+def test_buffers_are_copied_and_only_the_rewards_scales_averaged():
     agent = tiny().learn(100).policy.agent
     own, trained = (dict(each.world.named_buffers()) for each in (agent.average, agent))
-    assert not changed(own, trained)
+    assert changed(own, trained) == {"reward_output.unit", "reward_output.log_prior"}
     assert changed(*(dict(each.world.named_parameters()) for each in (agent.average, agent)))
 
 
@@ -136,3 +136,14 @@ def test_weights_that_are_loaded_without_an_average_become_the_average_too():
     seen = np.ones(3, np.float32)
     assert np.array_equal(*(each.imagine([seen], [[0.5]]).observation for each in (source, model)))
     assert np.array_equal(*(each.predict(seen, episode_start=True, deterministic=True)[0] for each in (source, model)))
+
+
+@pytest.mark.parametrize(("paid_batches", "expected"), [(1, 9), (1000, 3)])
+def test_the_rewards_unit_lags_as_the_weights_do_unless_it_is_new(paid_batches, expected):
+    agent = tiny_agent(model_kwargs={"reward_output": "adaptive_two_hot"})
+    average, trained = Average(agent.world, agent.actor, updates=4), agent.world.reward_output
+    average.count.fill_(1000)
+    trained.unit.fill_(9)
+    trained.counts.fill_(paid_batches)
+    average.follow(with_world=True)
+    assert average.world.reward_output.unit.item() == pytest.approx(expected)
