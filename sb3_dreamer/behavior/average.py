@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sb3_dreamer.behavior.actor import Actor
+from sb3_dreamer.nn.outputs import Output
 from sb3_dreamer.nn.runtime import SelfTrained
 from sb3_dreamer.world.model import WorldModel
 
@@ -17,7 +18,7 @@ _SHARE = 0.1
 class Average(nn.Module):
     """At a high learning rate the weights jitter around good ones. Their average is nearer to those than they are.
 
-    Buffers, such as running statistics, are copied and not averaged. The reward's scales are averaged, because
+    Buffers, such as running statistics, are copied and not averaged. Only an `Output`'s scales are, because
     weights fit the scales of their time. If anything but an update changes a trained weight, the average starts again.
     """
 
@@ -45,10 +46,8 @@ class Average(nn.Module):
     def follow(self, with_world: bool) -> None:
         """One step towards the trained actor and, if it has trained, the world model."""
         self.count += 1
-        rate, output = 1 / (_SHARE * self.count).clamp(1, self.updates), self.world.reward_output
-        previous = [x.clone() for x in output.scales()]
+        rate = 1 / (_SHARE * self.count).clamp(1, self.updates)
         self._move(["world", "actor"] if with_world else ["actor"], rate)
-        output.average_scales(previous, rate)
 
     @torch.no_grad()
     def note_edits(self) -> None:
@@ -69,8 +68,11 @@ class Average(nn.Module):
             for key, mean in own._parameters.items():
                 if mean is not None:
                     mean.lerp_(getattr(trained, key), rate.to(mean.dtype) if isinstance(rate, Tensor) else rate)
+            rates = trained.ema_rates(rate) if isinstance(trained, Output) else {}
             for key, buffer in own._buffers.items():
-                if buffer is not None:
+                if buffer is not None and key in rates:
+                    buffer.lerp_(getattr(trained, key), rates[key])
+                elif buffer is not None:
                     buffer.copy_(getattr(trained, key))
         self.checksum.copy_(self._checksum())
 

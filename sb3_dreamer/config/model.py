@@ -69,7 +69,7 @@ class ModelSettings(Group):
     """Hidden layers of the reward head."""
     reward_output: Annotated[Output, FIXED] = "two_hot"
     """How the reward is predicted."""
-    reward_given_end: Annotated[bool, FIXED] = False
+    conditional_reward: Annotated[bool, FIXED] = False
     """Whether the reward is predicted apart for terminal steps and for others, and averaged by the chance of an end.
     Without that, imagination can pay a goal's reward again and again."""
     reward_clip: Annotated[Literal["sign", "tanh"] | None, FIXED] = None

@@ -56,7 +56,7 @@ _FAST: recipes.Layers = {
             "classes": 8,
             "prior_layers": 1,
             "reward_output": "adaptive_two_hot",
-            "reward_given_end": True,
+            "conditional_reward": True,
             "center_rewards": True,
             "outlier_limit": 10,
             "bins": 63,

@@ -52,7 +52,7 @@ _SETTINGS_1: Data = {
         "recurrent_decay": 0.0,
         "overfit_decay": 0.0,
         "kl_budget": 0.0,
-        "reward_given_end": False,
+        "conditional_reward": False,
         "center_rewards": False,
         "outlier_limit": 0.0,
     },

@@ -37,12 +37,9 @@ class Output(nn.Module, ABC):
     def track(self, targets: Tensor) -> None:
         """Takes a batch of targets into the running statistics."""
 
-    def scales(self) -> list[Tensor]:
-        """The running statistics through which the raw outputs are read."""
-        return []
-
-    def average_scales(self, previous: list[Tensor], rate: Tensor) -> None:
-        """For a copy with EMA weights, which has just been given the trained scales: makes them an EMA too."""
+    def ema_rates(self, rate: Tensor | float) -> dict[str, Tensor]:
+        """For a copy with EMA weights that move at `rate`: the buffers to average too, and the rate of each."""
+        return {}
 
     def reset(self) -> None:
         """Lets the next rewards and targets replace those taken in so far."""
@@ -190,13 +187,9 @@ class AdaptiveTwoHot(TwoHot):
         self.frequency.lerp_(ranks.mean(hits / len(share)), rate)
         self.log_prior.copy_((self.frequency + self.least).log())
 
-    def scales(self) -> list[Tensor]:
-        return [self.unit, self.log_prior]
-
-    def average_scales(self, previous: list[Tensor], rate: Tensor) -> None:
-        for scale, before, count in zip(self.scales(), previous, self.counts, strict=True):
-            # A scale from before its first batch, or before a reset, says nothing.
-            scale.copy_(before.lerp(scale, rate.maximum(1 / count.clamp(min=1))))
+    def ema_rates(self, rate: Tensor | float) -> dict[str, Tensor]:
+        # A scale from before its first batch, or before a reset, says nothing.
+        return dict(zip(("unit", "log_prior"), (1 / self.counts.clamp(min=1)).clamp(min=rate), strict=True))
 
     def reset(self) -> None:
         self.counts.zero_()

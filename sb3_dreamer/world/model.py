@@ -85,7 +85,7 @@ class WorldModel(nn.Module):
         widths = self.encoder.size, rssm.deter, rssm.stoch, units
         self.sizes = sizes = Sizes(self.inputs.specs, action, *widths, style, rssm.latent.classes)
         self.reward_output = make_output(model.reward_output, model.bins, model.bin_limit)
-        head = ConditionalRewardHead if model.reward_given_end and model.continue_head else RewardHead
+        head = ConditionalRewardHead if model.conditional_reward and model.continue_head else RewardHead
         self.reward_head = head(sizes.feature, units, model.reward_layers, style, self.reward_output.size)
         self.continue_head = MLP(sizes.feature, units, model.continue_layers, style, 1) if model.continue_head else None
         masked = policy.action_masks and action.groups

@@ -38,19 +38,18 @@ class ConditionalRewardHead(RewardHead):
         super().__init__(inputs, units, layers, style, outputs)
         self.terminal_output = copy.deepcopy(self.output)
 
-    def forward(self, feature: Tensor) -> Tensor:
-        """The last hidden layer."""
+    def _last_hidden(self, feature: Tensor) -> Tensor:
         *layers, _, _ = self
         for layer in layers:
             feature = layer(feature)
         return feature
 
     def raw(self, feature: Tensor, is_terminal: Tensor) -> Tensor:
-        hidden = self(feature)
+        hidden = self._last_hidden(feature)
         return torch.where(is_terminal[:, None], self.terminal_output(hidden), self.output(hidden))
 
     def mean(self, output: Output, feature: Tensor, terminal_probability: Tensor | None) -> Tensor:
-        hidden = self(feature)
+        hidden = self._last_hidden(feature)
         going_on = output.mean(self.output(hidden))
         if terminal_probability is None:
             return going_on

@@ -139,11 +139,12 @@ def test_weights_that_are_loaded_without_an_average_become_the_average_too():
 
 
 @pytest.mark.parametrize(("paid_batches", "expected"), [(1, 9), (1000, 3)])
-def test_the_rewards_unit_lags_as_the_weights_do_unless_it_is_new(paid_batches, expected):
-    agent = tiny_agent(model_kwargs={"reward_output": "adaptive_two_hot"})
-    average, trained = Average(agent.world, agent.actor, updates=4), agent.world.reward_output
+@pytest.mark.parametrize("output", ["reward_output", "cost_head.output"])
+def test_an_outputs_unit_lags_as_the_weights_do_unless_it_is_new(paid_batches, expected, output):
+    agent = tiny_agent(model_kwargs={"reward_output": "adaptive_two_hot"}, cost_limit=1.0)
+    average, trained = Average(agent.world, agent.actor, updates=4), agent.world.get_submodule(output)
     average.count.fill_(1000)
     trained.unit.fill_(9)
     trained.counts.fill_(paid_batches)
     average.follow(with_world=True)
-    assert average.world.reward_output.unit.item() == pytest.approx(expected)
+    assert average.world.get_submodule(output).unit.item() == pytest.approx(expected)

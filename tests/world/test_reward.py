@@ -8,7 +8,7 @@ from sb3_dreamer.agent import UpdateSpec
 from sb3_dreamer.behavior.imagination import imagine
 from tests.support import Samples, random_batch, runtime, tiny, tiny_agent
 
-OPTIONS = {"reward_given_end": True, "reward_output": "normal", "learn_discount": False}
+OPTIONS = {"conditional_reward": True, "reward_output": "normal", "learn_discount": False}
 
 
 @torch.no_grad()
