@@ -15,7 +15,7 @@ from sb3_dreamer.learner.compilation import CompilingRuntime, Level, level_for
 from sb3_dreamer.learner.cuda_graphs import CALLS_BEFORE_CAPTURE, upload
 from sb3_dreamer.learner.graphs import CALLS_BEFORE_TAPING, GraphCache, may_capture
 from sb3_dreamer.learner.optimizers import WORLD, Optimizers
-from sb3_dreamer.learner.precision import choose_precision
+from sb3_dreamer.learner.precision import choose_precision, fastest_large_products
 from sb3_dreamer.learner.worker import Job, Worker
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.global_generators import global_draws_from, seed_from
@@ -174,7 +174,7 @@ class Learner:
     @default_modes()
     def gradients(self, batch: Batch, spec: UpdateSpec) -> Update:
         """Moves no weight but a `SelfTrained` module's."""
-        with threads_for(self.agent.is_small), self.optimizers.keeping_requires_grad(), self._user_draws(spec):
+        with self._fastest_cpu_settings(), self.optimizers.keeping_requires_grad(), self._user_draws(spec):
             self._follow_changes()
             if not spec.world:
                 self.agent.follow_edits()  # The EMA weights stand in for the world model.
@@ -314,6 +314,10 @@ class Learner:
         # A replay would drop whatever the user's reward function does in Python.
         has_user_code = any(isinstance(x, UpdateSpec) and x.override for x in args)
         return function(*args) if self.graphs is None or has_user_code else self.graphs.run(function, *args)
+
+    def _fastest_cpu_settings(self) -> AbstractContextManager[None]:
+        """A small model gains from fewer threads, and a large one from another library."""
+        return threads_for(True) if self.agent.is_small else fastest_large_products(self.precision, self.device)
 
     def _user_draws(self, spec: UpdateSpec) -> AbstractContextManager[None]:
         """A user's own code, such as a `Dropout`, may draw from torch's global generators."""

@@ -1,4 +1,8 @@
-"""The number format in which this machine multiplies fastest."""
+"""The number format and the library with which this machine multiplies fastest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -27,5 +31,24 @@ def choose_precision(precision: str, device: torch.device) -> Precision:
         return Precision()
     if device.type != "cpu":
         return Precision(torch.bfloat16, _MIN_GPU_PRODUCT)
-    has_amx = torch.cpu.get_capabilities().get("amx_bf16")
-    return Precision(torch.bfloat16, _MIN_AMX_PRODUCT if has_amx else _MIN_CPU_PRODUCT)
+    return Precision(torch.bfloat16, _MIN_AMX_PRODUCT if _has_amx() else _MIN_CPU_PRODUCT)
+
+
+@contextmanager
+def fastest_large_products(precision: Precision, device: torch.device) -> Iterator[None]:
+    """Sends float32 products to oneDNN on CPUs such as Zen 4 and 5, where large ones take twice as long in MKL.
+
+    torch's only switch for that allows oneDNN to round to bfloat16, which it does with AMX alone.
+    """
+    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = matmul.fp32_precision
+    try:
+        if precision.dtype == torch.float32 and device.type == "cpu" and has_fast_bfloat16(device) and not _has_amx():
+            matmul.fp32_precision = "bf16"
+        yield
+    finally:
+        matmul.fp32_precision = before
+
+
+def _has_amx() -> bool:
+    return bool(torch.cpu.get_capabilities().get("amx_bf16"))

@@ -22,7 +22,7 @@ from sb3_dreamer.benchmarks.workloads import EXPLORERS
 from sb3_dreamer.learner import compilation
 from sb3_dreamer.learner.compilation import Level
 from sb3_dreamer.learner.learner import Learner
-from sb3_dreamer.learner.precision import choose_precision
+from sb3_dreamer.learner.precision import choose_precision, fastest_large_products
 from sb3_dreamer.world.model import REPRESENTATIONS
 from sb3_dreamer.world.specs import ActionSpec
 from tests.support import CPU, Samples, changed, random_batch, runtime, tiny, tiny_agent, training_state, update
@@ -146,6 +146,28 @@ def test_auto_uses_bfloat16_only_where_the_cpu_has_it(monkeypatch, capabilities,
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     assert choose_precision("auto", CPU)[0] == dtype
+
+
+def test_the_fastest_float32_product_is_as_exact_as_float32():
+    a, b = torch.randn(2, 512, 512)
+    with fastest_large_products(choose_precision("float32", CPU), CPU):
+        product = a @ b
+    # Rounding the factors to bfloat16 would give about 0.2.
+    assert (product - a.double() @ b.double()).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "is_small", "during"),
+    [(["avx512_bf16"], False, "bf16"), (["avx512_bf16"], True, "none"), (["avx512_bf16", "amx_bf16"], False, "none")],
+)
+def test_only_a_large_models_update_switches_to_onednn_and_never_with_amx(monkeypatch, capabilities, is_small, during):
+    model, seen, matmul = tiny(precision="float32", train_ratio=0).learn(100), set(), torch.backends.mkldnn.matmul
+    model.policy.agent.is_small = is_small
+    model.policy.agent.critic.online.register_forward_hook(lambda *_: seen.add(matmul.fp32_precision))
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(capabilities, True))
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    model.train(1)
+    assert (seen, matmul.fp32_precision) == ({during}, "none")
 
 
 @pytest.mark.parametrize(
