@@ -2,16 +2,22 @@
 
 import io
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from sb3_dreamer.world.specs import ObservationSpec
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 Cell = tuple[int, int]
 
 _FILM_SIDE, _MAX_PLOTS = 96, 12
+# The inches between two panels, for their tick labels and titles.
+_LABEL_WIDTH, _LABEL_HEIGHT = 0.95, 0.65
 _GRID_COLOURS = np.array([[230, 60, 50], [50, 190, 80], [60, 110, 240], [240, 200, 40], [190, 70, 220], [40, 200, 210]])
 
 
@@ -43,47 +49,39 @@ def film(rows: Sequence[np.ndarray], watched: int) -> Picture:
 
 def plots(truth: np.ndarray, prediction: np.ndarray | None, watched: int, names: Sequence[str]) -> Picture:
     """The first entries of (T, ...) vectors over time. With a prediction, they are shaded while the model watches."""
-    from matplotlib.figure import Figure  # It would add half a second to importing the package.
-
     columns = min(3, len(names))
     rows = -(-len(names[:_MAX_PLOTS]) // columns)
-    figure = Figure(figsize=(max(3.2 * columns, 6.4), 1.8 * rows + 0.5), layout="constrained")
+    figure = _figure(rows, columns, 3.2 if columns > 1 else 6.4, 1.8)
     for i, name in enumerate(names[:_MAX_PLOTS]):
-        axes = figure.add_subplot(rows, columns, i + 1)
-        axes.set_title(name, parse_math=False, fontsize=10)
+        axes = _panel(figure, (rows, columns, i + 1), name)
         axes.plot(truth.reshape(len(truth), -1)[:, i], color="0.2", label="truth", marker="." if len(truth) < 9 else "")
         if prediction is not None:
             axes.plot(prediction.reshape(len(truth), -1)[:, i], color="tab:red", label="prediction")
             axes.axvspan(0, watched - 1, color="0.92", label="watched")
     if prediction is not None:
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False, fontsize=8)
-    figure.savefig(file := io.BytesIO(), format="png", dpi=90)
-    return Picture(file.getvalue(), ".png")
+        figure.legend(*axes.get_legend_handles_labels(), loc="upper center", ncols=3, frameon=False, fontsize=8)
+    return _png(figure)
 
 
 def horizons(accuracies: Mapping[str, Mapping[int, tuple[float, float, float]]]) -> Picture:
     """For each key, its error and the baseline's above its coverage, against the steps ahead."""
-    from matplotlib.figure import Figure
-
     columns = min(4, len(accuracies))
     rows = -(-len(accuracies) // columns)
-    figure = Figure(figsize=(3 * columns, 3.4 * rows + 0.4), layout="constrained")
+    figure = _figure(2 * rows, columns, 3.2, 2)
     for i, (name, by_horizon) in enumerate(accuracies.items()):
         steps, (error, baseline, coverage) = list(by_horizon), np.array(list(by_horizon.values())).T
         place = i + i // columns * columns + 1
-        upper = figure.add_subplot(2 * rows, columns, place, ylabel="error")
-        upper.set_title(name, parse_math=False, fontsize=10)
+        upper = _panel(figure, (2 * rows, columns, place), name, ylabel="error")
         upper.plot(steps, error, ".-", color="tab:red", label="model")
         upper.plot(steps, baseline, ".-", color="0.5", label="nothing changes")
         upper.set_ylim(bottom=0)
-        lower = figure.add_subplot(2 * rows, columns, place + columns, sharex=upper, ylim=(-0.03, 1.03))
+        lower = _panel(figure, (2 * rows, columns, place + columns), "", sharex=upper, ylim=(-0.03, 1.03))
         lower.set(xlabel="steps ahead", ylabel="coverage")
         lower.plot(steps, coverage, ".-", color="tab:red")
         lower.axhline(0.9, color="0.5", linestyle=":")
         lower.locator_params("x", integer=True)
-    figure.legend(*upper.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False, fontsize=8)
-    figure.savefig(file := io.BytesIO(), format="png", dpi=90)
-    return Picture(file.getvalue(), ".png")
+    figure.legend(*upper.get_legend_handles_labels(), loc="upper center", ncols=2, frameon=False, fontsize=8)
+    return _png(figure)
 
 
 def heat_maps(maps: Mapping[str, Mapping[Cell, float]], logarithmic: Collection[str] = (), columns: int = 4) -> Picture:
@@ -102,5 +100,29 @@ def heat_maps(maps: Mapping[str, Mapping[Cell, float]], logarithmic: Collection[
         axes.locator_params(integer=True)
         extent = low[0] - 0.5, high[0] + 0.5, high[1] + 0.5, low[1] - 0.5
         figure.colorbar(axes.imshow(grid.T, extent=extent, norm="log" if name in logarithmic else None), shrink=0.8)
+    return _png(figure)
+
+
+def _figure(rows: int, columns: int, width: float, height: float) -> "Figure":
+    """For panels of this size in inches, with their labels. An automatic layout would take longer than the drawing."""
+    from matplotlib.figure import Figure  # It would add half a second to importing the package.
+
+    size = width * columns + 0.2, height * rows + 0.3
+    left, bottom, right, top = _LABEL_WIDTH / size[0], 0.5 / size[1], 1 - 0.2 / size[0], 1 - 0.55 / size[1]
+    gaps = _LABEL_WIDTH / (width - _LABEL_WIDTH), _LABEL_HEIGHT / (height - _LABEL_HEIGHT)
+    figure = Figure(figsize=size)
+    figure.subplots_adjust(left, bottom, right, top, *gaps)
+    return figure
+
+
+def _panel(figure: "Figure", place: tuple[int, int, int], title: str, **options: Any) -> "Axes":
+    axes = figure.add_subplot(*place, **options)
+    # Without `y`, matplotlib measures every tick label to place the title.
+    axes.set_title(title, parse_math=False, fontsize=10, y=1)
+    axes.locator_params(nbins=4)
+    return axes
+
+
+def _png(figure: "Figure") -> Picture:
     figure.savefig(file := io.BytesIO(), format="png", dpi=90)
     return Picture(file.getvalue(), ".png")
