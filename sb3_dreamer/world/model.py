@@ -146,7 +146,7 @@ class WorldModel(nn.Module):
         rows = [observation, batch.previous_action.flatten(0, 1), batch.is_first.flatten()]
         if self.settings.embed_dropout and training:
             rows.append(runtime.uniform(shape.numel(), self.sizes.embed))
-        width = sum(map(flat_width, self.inputs.given.values()))
+        width = sum(map(flat_width, self.inputs.specs.values()))
         prepared = runtime.run_rows(self._prepare, *rows, floats_per_row=width)
         inputs, embed, *step_inputs = tree_map(lambda x: x.unflatten(0, shape), prepared)
         noise = self.rssm.latent.noise(runtime, *shape)
