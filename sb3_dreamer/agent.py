@@ -106,10 +106,20 @@ class Agent(nn.Module):
 
     def acting_networks(self) -> list[nn.Module]:
         """All that `act` may read."""
-        worlds = [module for module in self.modules() if isinstance(module, WorldModel)]
-        parts = [part for world in worlds for part in (world.inputs, world.encoder, world.rssm, world.mask_head)]
+        parts = [
+            part for world in self._worlds() for part in (world.inputs, world.encoder, world.rssm, world.mask_head)
+        ]
         actors = [module for module in self.modules() if isinstance(module, Actor)]
         return [part for part in (*parts, *actors) if part is not None]
+
+    def user_networks(self) -> list[nn.Module]:
+        """The encoder and the representation, as far as the user gave their classes."""
+        encoders = [world.encoder for world in self._worlds() if world.encodes_raw]
+        is_built_in = isinstance(self.settings.representation, str)
+        return encoders if is_built_in else [*encoders, *(world.representation for world in self._worlds())]
+
+    def _worlds(self) -> list[WorldModel]:
+        return [self.world] if self.average is None else [self.world, self.average.world]
 
     def draw(self, rows: int, runtime: Runtime) -> tuple[Tensor, Tensor]:
         """The random numbers for one call of `act`."""

@@ -27,9 +27,8 @@ _gradient_hooks = attrgetter("_backward_hooks")
 
 
 def may_capture(settings: Settings, device: torch.device) -> bool:
-    """A replay runs kernels alone, so it would drop whatever a user's own code does in Python."""
-    allowed = settings.compile is not False and device.type in ("cpu", "cuda") and ranks.count() == 1
-    return allowed and not settings.has_user_modules
+    """For passes without the user's code. A replay runs kernels alone, so it would drop what that does in Python."""
+    return settings.compile is not False and device.type in ("cpu", "cuda") and ranks.count() == 1
 
 
 def _is_gpu(device: torch.device) -> bool:
@@ -65,8 +64,12 @@ class Capture(Generic[Result]):
 class GraphCache:
     """A capture of each of the functions and shapes that were last used with some networks."""
 
-    def __init__(self, networks: Iterable[nn.Module], generator: torch.Generator) -> None:
-        self.generator, modules = generator, [*nn.ModuleList(networks).modules()]
+    def __init__(
+        self, networks: Iterable[nn.Module], generator: torch.Generator, unused: Iterable[nn.Module] = ()
+    ) -> None:
+        """`unused` are parts of the networks that none of the functions runs."""
+        self.generator, left_out = generator, {*nn.ModuleList(unused).modules()}
+        modules = [module for module in nn.ModuleList(networks).modules() if module not in left_out]
         # Walking the modules anew for each call would take longer than a step of acting.
         tables = (table for module in modules for table in (module._parameters, module._buffers))
         self._tables = [table for table in tables if table]
@@ -128,7 +131,7 @@ class InferenceGraphs:
 
     def run(self, settings: Settings, device: torch.device, function: Callable[..., Result], *args: Any) -> Result:
         """As `GraphCache.run`."""
-        if not may_capture(settings, device):
+        if settings.has_user_modules or not may_capture(settings, device):
             return function(*args)
         if device not in self.caches:
             self.caches = {device: GraphCache(self.networks, torch.Generator(device))}

@@ -79,12 +79,22 @@ class Learner:
         self.planned_level, self._updates, self._ranks_synced = Level.NOTHING, 0, False
         # A large model's kernels are long enough to hide Python, and gain more from the compiler.
         gains = device.type != "cpu" or (agent.is_small and self.settings.compile is not True)
-        captures = gains and may_capture(self.settings, device)
-        self.graphs = GraphCache([agent], self.runtime.generator) if captures else None
+        captures = gains and may_capture(self.settings, device) and not self._imagination_has_user_modules
+        self.graphs = GraphCache([agent], self.runtime.generator, agent.user_networks()) if captures else None
         self.worker: Worker | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"worker": None}
+
+    @property
+    def _has_user_modules(self) -> bool:
+        return self.settings.has_user_modules or bool(self.attachments)
+
+    @property
+    def _imagination_has_user_modules(self) -> bool:
+        """It never runs an encoder or an attached module, and only an explorer may decode."""
+        may_decode = self.agent.exploration.explores and not isinstance(self.settings.representation, str)
+        return may_decode or not isinstance(self.settings.exploration, str)
 
     @property
     def is_taped(self) -> bool:
@@ -115,7 +125,7 @@ class Learner:
                 "restore. Attach modules with a common part as one, which returns a dict of losses."
             )
         self._forget_graphs()
-        self.attachments[name], self.graphs, self._ranks_synced = attachment.to(self.device), None, False
+        self.attachments[name], self._ranks_synced = attachment.to(self.device), False
         self.optimizers.add(f"attached_{name}", attachment)
 
     def reconfigure(self, settings: Settings) -> None:
@@ -310,9 +320,9 @@ class Learner:
     # Running passes, following the user's changes, and saving
 
     def run(self, function: Callable[..., Result], *args: Any) -> Result:
-        """Calls one pass of an update, or replays it."""
-        # A replay would drop whatever the user's reward function does in Python.
-        has_user_code = any(isinstance(x, UpdateSpec) and x.override for x in args)
+        """Replays one pass of an update, or calls it if it may run the user's code."""
+        has_own_reward = any(isinstance(x, UpdateSpec) and x.override for x in args)
+        has_user_code = has_own_reward or (self._has_user_modules and function != self._imagination_gradients)
         return function(*args) if self.graphs is None or has_user_code else self.graphs.run(function, *args)
 
     def _fastest_cpu_settings(self) -> AbstractContextManager[None]:
@@ -321,7 +331,7 @@ class Learner:
 
     def _user_draws(self, spec: UpdateSpec) -> AbstractContextManager[None]:
         """A user's own code, such as a `Dropout`, may draw from torch's global generators."""
-        has_user_code = self.settings.has_user_modules or self.attachments or spec.override
+        has_user_code = self._has_user_modules or spec.override
         return global_draws_from(self.runtime.generator, self.device) if has_user_code else nullcontext()
 
     def _follow_changes(self) -> None:

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,8 +17,11 @@ from sb3_dreamer.exploration import EXPLORATIONS
 from sb3_dreamer.learner import graphs
 from sb3_dreamer.learner.tape import Tape
 from sb3_dreamer.world.model import REPRESENTATIONS
+from tests.extensions import Embedding, Surprise
 from tests.learner.test_accelerator import BOX, CHOICE, SEEN, SMALL, SMALLER, Masked
+from tests.spaces.test_extractor import Noisy
 from tests.support import Samples, changed, tiny, training_state
+from tests.training.test_reuse import Probe
 from tests.world.test_tabular import tabular
 
 
@@ -115,6 +119,45 @@ def test_tapes_change_no_bit_of_a_run(name):
     model, plain = trained("auto"), trained(False)
     assert sum(capture.calls for capture in model.learner.graphs.captures.values() if capture.graph) > 10
     assert not changed(training_state(model), training_state(plain))
+
+
+class Counting(Noisy):
+    """Has state in Python, dropout, batch norm and a sparse buffer."""
+
+    def __init__(self, space):
+        super().__init__(space)
+        self.calls = 0
+        self.register_buffer("mixing", torch.eye(5).to_sparse())
+
+    def forward(self, observations):
+        self.calls += self.training
+        return (self.mixing @ super().forward(observations).T).T + self.calls % 3
+
+
+def with_probe(**more):
+    model = tiny(**more)
+    model.attach("probe", Probe(model.sizes.feature), detach=False)
+    return model
+
+
+@pytest.mark.usefixtures("_taped_at_once")
+@pytest.mark.parametrize(
+    ("build", "taped"),
+    [
+        (partial(tiny, policy_kwargs={"features_extractor_class": Counting}), {"_imagination_gradients"}),
+        (with_probe, {"_imagination_gradients"}),
+        (partial(tiny, representation=Embedding), {"_imagination_gradients"}),
+        (partial(tiny, representation=Embedding, exploration="disag"), set()),
+        (partial(tiny, exploration=Surprise), set()),
+    ],
+    ids=["encoder", "attachment", "representation", "representation and explorer", "explorer"],
+)
+def test_beside_a_users_module_only_what_cannot_run_it_is_taped(build, taped):
+    model, plain = (build(train_ratio=12, compile=each).learn(13) for each in ("auto", False))
+    captures = model.learner.graphs.captures if model.learner.graphs else {}
+    assert {function.__name__ for (_, (function, *_)), capture in captures.items() if capture.graph} == taped
+    dense = ({key: x.to_dense() for key, x in training_state(each).items()} for each in (model, plain))
+    assert not changed(*dense)
 
 
 def new_discount(model):

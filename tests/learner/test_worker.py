@@ -13,6 +13,7 @@ import pytest
 from sb3_dreamer import Dreamer
 from sb3_dreamer.learner import learner as learner_module
 from sb3_dreamer.learner.worker import Job
+from tests.spaces.test_extractor import Noisy
 from tests.support import changed, tiny, training_state
 
 pytestmark = pytest.mark.medium
@@ -57,8 +58,9 @@ def meddling(variables, _):
         ({"env": "CartPole-v1", "learning_rate": lambda left: 0.01 * left}, None),
         ({"exploration": "disag", "explore_until": 30}, None),
         ({}, meddling),
+        ({"policy_kwargs": {"features_extractor_class": Noisy}}, None),
     ],
-    ids=["a schedule", "an explorer", "a callback"],
+    ids=["a schedule", "an explorer", "a callback", "an extractor"],
 )
 def test_a_run_is_the_same_with_a_worker_and_without(commits, arguments, callback):
     model, plain = (tiny(train_ratio=12, compile=each, **arguments).learn(40, callback) for each in ("auto", False))
