@@ -11,12 +11,12 @@ from typing import Any, get_args, get_type_hints
 
 from sb3_dreamer import cli
 from sb3_dreamer.arguments import resolve
+from sb3_dreamer.config.presets import PRESETS
 from sb3_dreamer.config.validation import FIXED
 
 DOCS = Path(__file__).parent
 PAGES = [DOCS / "settings.md", DOCS / "recipes.md", DOCS / "commands.md"]
 RECIPES = ["v1", "v2", "minatar", "genrl", "empowerment"]
-TRAITS = ["continuous", "discrete", "discrete flat", "flat wide", "discrete flat tabular", "long"]
 # The settings that the page opens with, by group.
 COMMON = {
     "settings": (
@@ -50,21 +50,18 @@ def shown(value: Any) -> str:
     return f"`{value!r}`".replace("'", '"')
 
 
-def group_of(path: str, preset: str, traits: str = "") -> Any:
-    return functools.reduce(getattr, path.split(".")[1:], resolve({"preset": preset}, traits.split()))
+def group_of(path: str, preset: str, *traits: str) -> Any:
+    return functools.reduce(getattr, path.split(".")[1:], resolve({"preset": preset}, traits))
 
 
 def cell(path: str, name: str, preset: str) -> str:
-    """The value, and in brackets any other that it has for one kind of spaces."""
-    values = {"": shown(getattr(group_of(path, preset), name))}
-    for traits in TRAITS:
-        broader = [value for known, value in values.items() if set(known.split()) <= set(traits.split())]
-        if (value := shown(getattr(group_of(path, preset, traits), name))) != broader[-1]:
-            values[traits] = value
-    return " ".join(
-        f"({traits.replace('discrete flat tabular', 'tabular')}: {value})" if traits else value
-        for traits, value in values.items()
-    )
+    """The value, and in brackets any other that it has for one kind of actions."""
+    written = functools.reduce(lambda group, key: group.get(key, {}), path.split(".")[1:], PRESETS[preset][""])
+    if written.get(name) == "auto":
+        return shown("auto")
+    base = shown(getattr(group_of(path, preset), name))
+    others = {kind: shown(getattr(group_of(path, preset, kind), name)) for kind in ("continuous", "discrete")}
+    return " ".join([base, *(f"({kind}: {value})" for kind, value in others.items() if value != base)])
 
 
 def markdown(header: list[str], rows: list[list[str]]) -> str:

@@ -42,10 +42,7 @@ def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Setti
     """The preset for these traits, overridden by the size and then by the other arguments. None means "not given"."""
     given = _given(arguments)
     defaults = _defaults(given, traits)
-    values = merged(defaults, given)
-    if as_mapping(values.get("model_kwargs", {}), "model_kwargs").get("latent") == "auto":
-        values = merged(values, {"model_kwargs": {"latent": _auto_latent(values, traits)}})
-    settings = from_plain(values)
+    settings = from_plain(_without_auto(merged(defaults, given), traits))
     _check_long_length(settings, defaults.get("schedule_kwargs", {}).get("long_length", ScheduleSettings.long_length))
     return settings
 
@@ -53,22 +50,38 @@ def resolve(arguments: Mapping[str, Any], traits: Collection[str] = ()) -> Setti
 def _defaults(given: Mapping[str, Any], traits: Collection[str]) -> dict[str, Any]:
     """Of the arguments, this reads only the preset, the size, and the names of the explorer and the representation."""
     exploration = given.get("exploration", "greedy")
-    conditions = [*traits, exploration, given.get("representation")]
+    conditions = ["", *traits, exploration, given.get("representation")]
     if exploration not in ("greedy", "random"):
         conditions.append("explorer")
     values = {"preset": given.get("preset", "fast"), "policy_kwargs": {"action_masks": "masked" in traits}}
-    for needed, layer in _choose(PRESETS, values["preset"], "preset").items():
-        if all(trait in conditions for trait in needed.split()):
+    for name, layer in _choose(PRESETS, values["preset"], "preset").items():
+        if name in conditions:
             values = merged(values, layer)
     return merged(values, _choose(SIZES, given["size"], "size")) if "size" in given else values
 
 
+def _without_auto(values: dict[str, Any], traits: Collection[str]) -> dict[str, Any]:
+    """Replaces each "auto" that follows the environment by its value."""
+    model = dict(as_mapping(values.get("model_kwargs", {}), "model_kwargs"))
+    if model.get("latent") == "auto":
+        model["latent"] = _auto_latent(values, traits)
+    if model.get("kl_budget") == "auto":
+        # The state has no room for many noisy numbers. With few, a budget gains nothing.
+        model["kl_budget"] = 16 if "flat" in traits and "wide" in traits else 0
+    if values.get("gamma") == "auto":
+        # At 0.99 it pays to sprint and then fall, if the fall is 200 steps away.
+        values = values | {"gamma": 0.995 if "long" in traits else 0.99}
+    return values | {"model_kwargs": model}
+
+
 def _auto_latent(values: Mapping[str, Any], traits: Collection[str]) -> str:
-    """The observed symbol itself, unless there is none, or the representation or the encoder needs a learned latent."""
+    """Normal variables model numbers and chance better, but blur the discrete events of an image or a grid."""
     policy = values["policy_kwargs"]
     has_extractor = policy.get("features_extractor_class") or policy.get("features_extractor_kwargs")
     reconstructs = values.get("representation", "reconstruction") == "reconstruction"
-    return "observation" if "tabular" in traits and reconstructs and not has_extractor else "normal"
+    if "tabular" in traits and reconstructs and not has_extractor:
+        return "observation"
+    return "categorical" if "discrete" in traits and "flat" not in traits else "normal"
 
 
 def _check_long_length(settings: Settings, before: int) -> None:

@@ -94,7 +94,7 @@ class Dreamer(BaseAlgorithm):
     :param train_freq: The length of a rollout, as in SB3: a number of steps, `(n, "step")` or `(n, "episode")`. The
         updates that it earns are made after it, and `learn` ends only with a whole one. The default is one step.
     :param horizon: The steps of an imagined rollout.
-    :param gamma: The discount. Under "fast" it is 0.99, or 0.995 with a `TimeLimit` of over 500 steps.
+    :param gamma: The discount. Under "fast" it is "auto": 0.99, or 0.995 with a `TimeLimit` of over 500 steps.
     :param cost_limit: The most that `info["cost"]` may sum to in an episode, on average. The return is maximised
         within that limit.
     :param reward_fn: A reward of your own, as in `adapt`, or its dotted name. The actor pursues it in place of the
@@ -160,7 +160,7 @@ class Dreamer(BaseAlgorithm):
         train_ratio: float | None = None,
         train_freq: int | tuple[int, str] | TrainFreq | None = None,
         horizon: int | None = None,
-        gamma: float | None = None,
+        gamma: float | Literal["auto"] | None = None,
         cost_limit: float | None = None,
         reward_fn: RewardFunction | str | None = None,
         action_noise: ActionNoise | dict[str, Any] | None = None,

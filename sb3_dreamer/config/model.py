@@ -42,7 +42,7 @@ class ModelSettings(Group):
     It applies with the `reconstruction` representation."""
     latent: Annotated[Literal["categorical", "normal", "tanh_normal", "observation"], FIXED] = "categorical"
     """The kind of the stochastic state. `observation` is the observed symbol itself, with transition counts. `auto`
-    is that where the spaces, the representation and the encoder allow it, and else `normal`."""
+    is that where it fits, `categorical` for an image or a grid with discrete actions, and else `normal`."""
     variables: Annotated[PositiveInt, FIXED] = 32
     """Variables in the stochastic state."""
     classes: Annotated[int, Field(ge=2, le=256), NUMBER, FIXED] = 64
@@ -106,7 +106,8 @@ class ModelSettings(Group):
     vector_scale: NonNegativeFloat = 1.0
     """Weight of the reconstruction loss of a vector."""
     kl_budget: Annotated[NonNegativeFloat, FIXED] = 0.0
-    """If the KL per step exceeds this many nats, noisy vector inputs are down-weighted in reconstruction. 0 is off."""
+    """If the KL per step exceeds this many nats, noisy vector inputs are down-weighted in reconstruction. 0 is off.
+    `auto` is 16 for over 32 numbers with no image or grid, and else 0."""
     symbols_scale: NonNegativeFloat = 1.0
     """Weight of the reconstruction loss of symbols or text."""
     image_scale: NonNegativeFloat = 1.0

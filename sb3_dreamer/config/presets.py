@@ -1,12 +1,10 @@
 """Presets and sizes: each is the settings in which it differs from the schema's defaults.
 
-A preset is a stack of layers. A layer's name lists the traits that must all hold for it to apply:
+A preset is a base, named "", and the layers that apply on top of it:
 
-- of the spaces: "continuous" if all actions are, "discrete" if any is, "flat" if no observation is an image or a grid,
-  "wide" if the vectors hold more than 32 numbers, "tabular" if one symbol is observed and all actions are discrete;
-- of the episodes: "long" if they have a time limit of over 500 steps;
-- the name of the representation or of the explorer, and "explorer" for any that has a bonus. Such a layer may set only
-  that component's own options, so that an argument changes only itself.
+- "continuous" if all actions are, and else "discrete";
+- those named after the representation and the explorer, and "explorer" for any that has a bonus. They set only that
+  component's own options, so that an argument changes only itself.
 """
 
 from typing import Any
@@ -30,7 +28,7 @@ _FAST: recipes.Layers = {
         "batch_length": 8,
         "train_ratio": 64,
         "horizon": 12,
-        "gamma": 0.99,
+        "gamma": "auto",
         "policy_kwargs": {
             "units": 128,
             "norm": "none",
@@ -52,7 +50,7 @@ _FAST: recipes.Layers = {
             "deter": 128,
             "hidden": 128,
             "memory_scale": 5,
-            "latent": "normal",
+            "latent": "auto",
             "classes": 8,
             "prior_layers": 1,
             "reward_output": "adaptive_two_hot",
@@ -63,6 +61,7 @@ _FAST: recipes.Layers = {
             "bin_limit": 15,
             "learn_discount": False,
             "vector_scale": 20,
+            "kl_budget": "auto",
             "image_scale": 0.01,
             "image_warmup": 5000,
             "free_nats": 0.1,
@@ -95,17 +94,10 @@ _FAST: recipes.Layers = {
     },
     "discrete": {
         "policy_kwargs": {"norm": "layer"},
-        "model_kwargs": {"latent": "categorical", "variables": 16, "overfit_decay": 0.003},
+        "model_kwargs": {"variables": 16, "overfit_decay": 0.003},
     },
-    # Normal variables model chance better.
-    "flat": {"model_kwargs": {"latent": "normal"}},
     # The decay stands in for the norms that layers have with any discrete actions.
     "continuous": {"model_kwargs": {"recurrent_decay": 0.07}},
-    # The state has no room for so many numbers, if they are noisy.
-    "flat wide": {"model_kwargs": {"kl_budget": 16}},
-    # At 0.99 it pays to sprint and then fall, if the fall is 200 steps away.
-    "long": {"gamma": 0.995},
-    "tabular": {"model_kwargs": {"latent": "auto"}},
     "explorer": {"schedule_kwargs": {"task_every": 3}},
     **dict.fromkeys(("disag", "disag_noise"), _explorer(0.3, members=5, layers=2)),
     "disag_info": _explorer(0.3, members=5, layers=2, samples=5, relative=True),

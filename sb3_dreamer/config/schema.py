@@ -58,7 +58,7 @@ class Settings(Group):
     horizon: PositiveInt = 15
     """Steps of an imagined rollout."""
     gamma: Fraction = 1 - 1 / 333
-    """The discount factor."""
+    """The discount factor. `auto` is 0.99, or 0.995 with a `TimeLimit` of over 500 steps."""
     cost_limit: NonNegativeFloat | None = None
     """The most that an episode's `info["cost"]` may sum to, on average. It can change, but not from or to None."""
     representation: Annotated[str | type, SkipValidation, FIXED] = "reconstruction"

@@ -78,7 +78,7 @@ class EnvDescription(NamedTuple):
     normalized_keys: list[str]
     """The keys that the environment's `VecNormalize` changes."""
     traits: set[str]
-    """All that a preset may know."""
+    """All that a default may depend on."""
 
 
 def describe_env(env: VecEnv, asked: PolicySettings, normalizer: VecNormalize | None = None) -> EnvDescription:

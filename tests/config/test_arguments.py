@@ -73,8 +73,33 @@ def test_an_explorer_or_a_representation_changes_only_its_own_options(preset):
         for name in REPRESENTATIONS:
             paths = differing(resolve({"preset": preset, "representation": name}, traits), default)
             if "tabular" in traits:
-                paths -= {("model_kwargs", "latent")}  # Its default there is "auto".
+                paths -= {("model_kwargs", "latent")}  # Its default is "auto".
             assert all(path[0].startswith("representation") for path in paths), (name, paths)
+
+
+@pytest.mark.parametrize(
+    ("traits", "gamma", "latent"),
+    [
+        ("continuous", 0.99, "normal"),
+        ("continuous flat long", 0.995, "normal"),
+        ("discrete flat", 0.99, "normal"),
+        ("discrete", 0.99, "categorical"),
+        ("discrete flat tabular", 0.99, "observation"),
+    ],
+)
+def test_auto_is_the_default_discount_and_latent_and_follows_the_environment(traits, gamma, latent):
+    settings = resolve({"gamma": "auto", "model_kwargs": {"latent": "auto"}}, traits.split())
+    assert (settings.gamma, settings.model_kwargs.latent) == (gamma, latent)
+    assert settings == resolve({}, traits.split())
+
+
+def test_apart_from_auto_the_default_has_one_agent_for_each_kind_of_actions():
+    fixed = {
+        "gamma": 0.9,
+        "model_kwargs": {"latent": "normal", "kl_budget": 0},
+        "policy_kwargs": {"action_masks": False},
+    }
+    assert len({repr(resolve(fixed, traits)) for traits in KINDS}) == 2
 
 
 @pytest.mark.parametrize("preset", PRESETS)
