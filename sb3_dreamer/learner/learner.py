@@ -322,7 +322,9 @@ class Learner:
     def run(self, function: Callable[..., Result], *args: Any) -> Result:
         """Replays one pass of an update, or calls it if it may run the user's code."""
         has_own_reward = any(isinstance(x, UpdateSpec) and x.override for x in args)
-        has_user_code = has_own_reward or (self._has_user_modules and function != self._imagination_gradients)
+        # On a GPU all passes stay on one stream, with graphs or without.
+        avoids_user_modules = self.is_taped and function == self._imagination_gradients
+        has_user_code = has_own_reward or (self._has_user_modules and not avoids_user_modules)
         return function(*args) if self.graphs is None or has_user_code else self.graphs.run(function, *args)
 
     def _fastest_cpu_settings(self) -> AbstractContextManager[None]:
