@@ -63,13 +63,12 @@ def control_table() -> str:
     data, rows = read("control"), []
     for trial in SUITES["full"]:
         if trial.name in data:
-            published = trial.published()
-            rows.append(
-                (short_name(trial), data[trial.name]["returns"][-1], published["DreamerV3"], max(published.values()))
-            )
-    rows.append(("**Mean**", *(statistics.mean(column) for column in list(zip(*rows, strict=True))[1:])))
-    header = ["Task", "Return", "DreamerV3, published", "The best published"]
-    return markdown(header, [[name, *(f"{x:.0f}" for x in returns)] for name, *returns in rows])
+            published, returns = trial.published(), [curve[-1] for curve in data[trial.name]["returns"].values()]
+            means = statistics.mean(returns), published["DreamerV3"], max(published.values())
+            rows.append((short_name(trial), each_seed(returns, ".0f"), *means))
+    rows.append(("**Mean**", "", *(statistics.mean(column) for column in list(zip(*rows, strict=True))[2:])))
+    header = ["Task", "Each seed", "Mean", "DreamerV3, published", "The best published"]
+    return markdown(header, [[name, seeds, *(f"{x:.0f}" for x in means)] for name, seeds, *means in rows])
 
 
 def pendulum_curves() -> dict[str, list[list[dict]]]:
@@ -107,11 +106,11 @@ def timing_table() -> str:
 
 
 def workloads_table() -> str:
-    rows = [
-        [name, f"{x['ours_ms']:,}", f"{x['official_ms']:,}", f"{x['official_ms'] / x['ours_ms']:.1f}"]
-        for name, x in read("workloads").items()
-    ]
-    return markdown(["Workload", "Ours, ms", "The official agent, ms", "Ratio"], rows)
+    rows = []
+    for name, run in read("workloads").items():
+        ours, *peers = (run[f"{key}_ms"] for key in ("ours", "official", "sheeprl"))
+        rows.append([name, *(f"{x:,}" for x in (ours, *peers)), f"{min(peers) / ours:.1f}"])
+    return markdown(["Workload", "Ours, ms", "The official agent, ms", "SheepRL, ms", "Faster peer over ours"], rows)
 
 
 def headline_table() -> str:
