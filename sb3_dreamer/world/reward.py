@@ -38,6 +38,10 @@ class ConditionalRewardHead(RewardHead):
         super().__init__(inputs, units, layers, style, outputs)
         self.terminal_output = copy.deepcopy(self.output)
 
+    def forward(self, feature: Tensor) -> Tensor:
+        """The outputs for steps that go on."""
+        return self.output(self._last_hidden(feature))
+
     def _last_hidden(self, feature: Tensor) -> Tensor:
         *layers, _, _ = self
         for layer in layers:

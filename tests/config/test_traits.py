@@ -22,7 +22,7 @@ GRID = spaces.MultiBinary((4, 4, 2))
         (spaces.Discrete(5), {"representation": "inverse"}, "normal"),
         (spaces.Discrete(5), {"policy_kwargs": {"features_extractor_class": FlattenExtractor}}, "normal"),
         (spaces.Discrete(5), {"preset": "v3", "model_kwargs": {"latent": "auto"}}, "observation"),
-        (GRID, {"model_kwargs": {"latent": "auto"}}, "normal"),
+        (GRID, {"model_kwargs": {"latent": "auto"}}, "categorical"),
     ],
 )
 def test_with_discrete_actions_the_latent_follows_the_observations(seen, arguments, latent):
