@@ -184,7 +184,7 @@ class Learner:
     @default_modes()
     def gradients(self, batch: Batch, spec: UpdateSpec) -> Update:
         """Moves no weight but a `SelfTrained` module's."""
-        with self._fastest_cpu_settings(), self.optimizers.keeping_requires_grad(), self._user_draws(spec):
+        with self._threads_and_backend(), self.optimizers.keeping_requires_grad(), self._user_draws(spec):
             self._follow_changes()
             if not spec.world:
                 self.agent.follow_edits()  # The EMA weights stand in for the world model.
@@ -327,8 +327,8 @@ class Learner:
         has_user_code = has_own_reward or (self._has_user_modules and not avoids_user_modules)
         return function(*args) if self.graphs is None or has_user_code else self.graphs.run(function, *args)
 
-    def _fastest_cpu_settings(self) -> AbstractContextManager[None]:
-        """A small model gains from fewer threads, and a large one from another library."""
+    def _threads_and_backend(self) -> AbstractContextManager[None]:
+        """On a CPU, a small model is faster on fewer threads, and a large one may be faster under oneDNN."""
         return threads_for(True) if self.agent.is_small else fastest_large_products(self.precision, self.device)
 
     def _user_draws(self, spec: UpdateSpec) -> AbstractContextManager[None]:

@@ -86,17 +86,14 @@ def horizons(accuracies: Mapping[str, Mapping[int, tuple[float, float, float]]])
 
 def heat_maps(maps: Mapping[str, Mapping[Cell, float]], logarithmic: Collection[str] = (), columns: int = 4) -> Picture:
     """A panel for each named map. Cells that it lacks are grey."""
-    from matplotlib.figure import Figure
-
     cells = np.array([cell for values in maps.values() for cell in values])
     low, high, columns = cells.min(0), cells.max(0), min(columns, len(maps))
     rows = -(-len(maps) // columns)
-    figure = Figure(figsize=(3.2 * columns, 2.7 * rows), layout="constrained")
+    figure = _figure(rows, columns, 3.6, 2.8)
     for i, (name, values) in enumerate(maps.items()):
         grid = np.full(high - low + 1, np.nan)
         grid[tuple((np.array(list(values)) - low).T)] = list(values.values())
-        axes = figure.add_subplot(rows, columns, i + 1, facecolor="0.85")
-        axes.set_title(name, fontsize=10)
+        axes = _panel(figure, (rows, columns, i + 1), name, facecolor="0.85")
         axes.locator_params(integer=True)
         extent = low[0] - 0.5, high[0] + 0.5, high[1] + 0.5, low[1] - 0.5
         figure.colorbar(axes.imshow(grid.T, extent=extent, norm="log" if name in logarithmic else None), shrink=0.8)

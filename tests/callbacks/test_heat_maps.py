@@ -19,7 +19,7 @@ def test_the_maps_hold_each_cells_visits_and_the_reward_for_arriving_there(tmp_p
     assert maps.visits.total() == 150
     assert maps.visits[0, 1] == pytest.approx(90, abs=20)
     assert maps.rewards() == {(0, 0): 0, (0, 1): 0, (1, 1): 1}
-    assert Image.open(tmp_path / "explore_heat_maps_300.png").width == 2 * 288
+    assert Image.open(tmp_path / "explore_heat_maps_300.png").width == 2 * 324 + 18
 
 
 def test_the_maps_leave_training_as_it_is():
@@ -29,7 +29,7 @@ def test_the_maps_leave_training_as_it_is():
 
 def test_without_an_explorer_there_are_only_visits(tmp_path):
     tiny("MiniGrid-Empty-5x5-v0", train_ratio=0).learn(20, HeatMapCallback(20, tmp_path))
-    assert Image.open(tmp_path / "explore_heat_maps_20.png").width == 288
+    assert Image.open(tmp_path / "explore_heat_maps_20.png").width == 324 + 18
 
 
 @pytest.mark.parametrize(("position", "message"), [("agent_pos", "no attribute"), ("max_speed", "a column and a row")])
