@@ -132,7 +132,7 @@ class DreamerPolicy(BasePolicy):
         else:
             self._check_state(state, count)
         starts = starts if len(starts) == count else starts.repeat(count)
-        draws, noise = None if deterministic else self.draws, self.settings.action_noise
+        draws, noise = None if deterministic else self.agent.draw(len(starts), self.draws), self.settings.action_noise
         legal = None if action_masks is None else self.action_codec.encode_masks(action_masks, count)
         tasks = None if task is None else self.task_tensor(task, count)
         state = self.step(arrays, state, starts, draws, explore, tasks, legal)
@@ -155,16 +155,16 @@ class DreamerPolicy(BasePolicy):
         observation: dict[str, np.ndarray],
         state: State,
         starts: np.ndarray,
-        draws: Runtime | None,
+        draws: tuple[Tensor, Tensor] | None,
         explore: bool,
         task: Tensor | None = None,
         legal: np.ndarray | None = None,
     ) -> State:
-        """The state after encoded observations. Its second part is the action to take."""
+        """The state after encoded observations. Its second part is the action to take. `draws` are the agent's."""
         device = self.agent.critic.return_scale.levels.device
         feature, action = (torch.as_tensor(part, dtype=torch.float32, device=device) for part in state)
         tensors = {key: torch.as_tensor(array, device=device) for key, array in observation.items()}
-        noise = draws and tuple(x.to(device) for x in self.agent.draw(len(starts), draws))
+        noise = draws and tuple(x.to(device) for x in draws)
         allowed = None if legal is None else torch.as_tensor(legal, device=device)
         arguments = feature, action, tensors, torch.as_tensor(starts, device=device), noise, explore, task, allowed
         with torch.no_grad(), threads_for(self.agent.is_small):

@@ -11,6 +11,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from sb3_dreamer import Dreamer, make_env
 from sb3_dreamer.benchmarks import scores
 from sb3_dreamer.benchmarks.tasks import Choice, Cue, Stock
+from tests.support import stored
 
 pytestmark = [pytest.mark.slow, pytest.mark.medium]
 
@@ -269,6 +270,12 @@ def test_the_defaults_learn_a_task_of_the_wide_suite(task, steps, least):
     """An actor that hoards its charge scores 0.4. One that misses an offset, outlier, ball, cue or key, about 0."""
     trial = scores.wide_trial(f"sb3_dreamer/{task}-v0")._replace(steps=steps)
     assert scores.scored_curve(trial, SEED, {})[-1]["score"] > least
+
+
+def test_the_actor_does_not_commit_to_an_untrained_model():
+    """With a tenth of the entropy weight at the start, the deviation is about 0.13, and some seeds never recover."""
+    models = (Dreamer("MlpPolicy", "sb3_dreamer/Battery-v0", seed=SEED + i).learn(600) for i in range(3))
+    assert np.mean([stored(model, "action")[500:600].std() for model in models]) > 0.25
 
 
 @pytest.mark.long

@@ -16,8 +16,10 @@ from sb3_dreamer.world.specs import ActionSpec, Sizes
 
 # The logit of an illegal action. With minus infinity, its term of the entropy would be NaN.
 _NEVER = -1e9
-# The share of its uniform probability below which an action meets the barrier.
+# The share of its uniform probability below which a discrete action meets the barrier.
 _BARRIER = 0.1
+# The nats for each continuous number below which a state's entropy meets it, and the weight of that term.
+_LEAST_ENTROPY, _ENTROPY_WEIGHT = -1.0, 6.0
 
 
 def action_noise(spec: ActionSpec, runtime: Runtime, *shape: int) -> Tensor:
@@ -94,13 +96,16 @@ class Actor(nn.Module):
             entropy = entropy - (log_probs.exp() * log_probs).sum(-1)
         return log_prob, torch.stack([spread, entropy], -1)
 
-    def barrier(self, distribution: list[Tensor]) -> Tensor | None:
-        """(...): the nats by which legal discrete actions are too unlikely, averaged over each variable's classes."""
-        terms = []
+    def barrier(self, distribution: list[Tensor], entropy: Tensor) -> Tensor:
+        """(...): the nats by which the continuous `entropy` of `score` is too low, and legal choices are too unlikely.
+
+        A target entropy is met on average, also if the actor saturates in the few states where its action matters.
+        """
+        terms = [_ENTROPY_WEIGHT * (_LEAST_ENTROPY * self.spec.continuous - entropy[..., :1]).relu()]
         for (classes, variables), logits in zip(self.spec.groups, distribution, strict=False):
             log_probs = logits.unflatten(-1, (classes, variables)).log_softmax(-2).flatten(-2)
             terms.append((math.log(_BARRIER / classes) - log_probs).relu() * (logits > _NEVER) / classes)
-        return torch.cat(terms, -1).sum(-1) if terms else None
+        return torch.cat(terms, -1).sum(-1)
 
 
 def uniform_action(spec: ActionSpec, noise: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ class Imagined(NamedTuple):
     cost: Tensor | None = None
     """With a `cost_limit`, the expected cost of arriving at state t + 1."""
     barrier: Tensor | None = None
-    """With discrete actions, `Actor.barrier`."""
+    """`Actor.barrier`."""
 
     @property
     def observation(self) -> dict[str, Tensor]:
@@ -117,7 +117,7 @@ def score_rollout(
     log_prob, entropy = actor.score(distribution, action)
     survival = discount[:-1].detach().cumprod(0)
     steps = bounded(action), log_prob, entropy, reward[1:], discount[1:], survival
-    return Imagined(feature, *steps, reward[0], task, world.decode, cost, actor.barrier(distribution))
+    return Imagined(feature, *steps, reward[0], task, world.decode, cost, actor.barrier(distribution, entropy))
 
 
 def _choose(

@@ -1,4 +1,4 @@
-"""Noise on encoded actions, after the actor."""
+"""Noise on encoded actions, and the draws from which an actor collects."""
 
 import torch
 from torch import Tensor
@@ -8,6 +8,17 @@ from sb3_dreamer.nn.runtime import Runtime
 from sb3_dreamer.world.specs import ActionSpec
 
 _MEAN_HOLD = 16
+# Of the AR(1) processes that are added to white noise. The sum's spectrum is close to 1/f for periods up to 100 steps.
+_CORRELATIONS = (0.7, 0.95)
+
+
+def pink_noise(white: Tensor, processes: Tensor | None, draws: Runtime) -> tuple[Tensor, Tensor]:
+    """Unit normals that are correlated in time, from (N, D) independent ones, and the `processes` for the next call."""
+    correlation = torch.tensor(_CORRELATIONS)[:, None, None]
+    new = draws.normal(len(_CORRELATIONS), *white.shape)
+    if processes is not None and processes.shape == new.shape:
+        new = correlation * processes + (1 - correlation**2).sqrt() * new
+    return (white + new.sum(0)) / (1 + len(new)) ** 0.5, new
 
 
 def shifted(action: Tensor, shift: Tensor) -> Tensor:

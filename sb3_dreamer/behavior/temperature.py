@@ -9,14 +9,16 @@ from sb3_dreamer.config import ActorCriticSettings
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.world.specs import ActionSpec
 
-_START, _LEAST, _RATE = 0.03, 1e-6, 0.02
+_LEAST, _RATE = 1e-6, 0.02
+# For continuous and for discrete actions. The discrete weight takes too long to fall from a higher start.
+_START = 0.3, 0.03
 
 
 class Temperature(nn.Module):
     """One weight for the continuous actions and one for the discrete ones. Each is at least `entropy_scale`.
 
-    Given a target, a weight rises while the entropy is under it and falls while it is over. It starts high, so that
-    the actor does not commit to what an untrained model promises.
+    Given a target, a weight rises while the entropy is under it and falls while it is over. It starts high: an
+    actor that commits to an untrained model can learn to do nothing, and then collects no data against that.
     """
 
     log_weights: Tensor
@@ -29,13 +31,13 @@ class Temperature(nn.Module):
         self.scale, given = settings.entropy_scale, (settings.target_entropy, settings.target_choice_entropy)
         spans = torch.tensor([spec.continuous, sum(count * math.log(classes) for classes, count in spec.groups)])
         self.adapts = any(target is not None for target in given)
-        self.register_buffer("log_weights", torch.full((2,), math.log(_START)))
+        self.register_buffer("log_weights", torch.tensor(_START).log())
         self.register_buffer("targets", torch.tensor([target or 0.0 for target in given]), persistent=False)
         self.register_buffer("spans", spans.float().clamp(min=1e-6), persistent=False)
         self.register_buffer("controlled", torch.tensor([target is not None for target in given]), persistent=False)
 
     def reset(self) -> None:
-        self.log_weights.fill_(math.log(_START))
+        self.log_weights.copy_(torch.tensor(_START).log())
 
     def forward(self, entropy: Tensor) -> Tensor:
         """(H, N): the bonus for (H, N, 2) entropies."""

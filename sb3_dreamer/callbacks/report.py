@@ -116,7 +116,8 @@ class ReportCallback(PeriodicReport):
         seen, rewards, taken, done = [arrays], [], list[np.ndarray](), np.zeros(1, bool)
         while len(seen) < self.length and not done[0]:
             legal = legal_actions(policy, env)
-            state = policy.step(seen[-1], state, np.full(env.num_envs, not taken), draws, False, legal=legal)
+            noise = policy.agent.draw(env.num_envs, draws)
+            state = policy.step(seen[-1], state, np.full(env.num_envs, not taken), noise, False, legal=legal)
             observation, reward, done, infos = env.step(policy.action_codec.decode(state[1]))
             arrival = infos[0]["terminal_observation"] if done[0] else observation
             seen.append(policy.observation_codec.encode(arrival)[0])

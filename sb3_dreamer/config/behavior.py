@@ -44,8 +44,8 @@ class ActorCriticSettings(Group):
     target_choice_entropy: Fraction | None = None
     """The target entropy of discrete actions, as a share of the maximum."""
     barrier_scale: NonNegativeFloat = 0.0
-    """Weight of a log barrier on discrete actions with under a tenth of their uniform probability. Without it, a
-    saturated softmax gets no gradient, and keeps an early mistake."""
+    """Weight of a penalty in each state where a discrete action has under a tenth of its uniform probability, or the
+    continuous entropy is under -1 nat per dimension. Without it, a saturated actor keeps an early mistake."""
     start_stride: PositiveInt = 1
     """Imagination starts from one in this many steps of each replayed window."""
     continued_share: Annotated[FractionBelowOne, FIXED] = 0.0

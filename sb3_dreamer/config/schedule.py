@@ -23,7 +23,10 @@ class ScheduleSettings(Group):
     """Whether uniform random actions collect until `learning_starts`, in place of the untrained actor."""
     search_after: NonNegativeInt = 0
     """εz-greedy: if an actor's turn of at least this many steps finds no reward, held random actions have the next one.
-    0 means never, and also turns off episodic counts, and the lookahead and recent replay of `disag`."""
+    0 means never, and also turns off count-based exploration and the lookahead of `disag`."""
+    pink_noise: bool = False
+    """Whether the noise in sampled continuous actions is correlated in time while collecting, unless there is a
+    `cost_limit`. A system with inertia averages white noise out, so that explores little."""
     initial_updates: NonNegativeInt = 0
     """Updates made at once when learning starts."""
     ratio_falls_after: NonNegativeInt = 0

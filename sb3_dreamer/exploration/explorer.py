@@ -17,7 +17,7 @@ class Explorer(nn.Module, ABC):
     trains_actor = False
     """Set this if `losses` are to move the actor too."""
     seeks_novelty = False
-    """Set this to overrule actions that lead back to an observation of the episode, and to replay recent steps more."""
+    """Set this to have counts and a lookahead overrule the actor's actions where they lead nowhere new."""
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()

@@ -69,6 +69,7 @@ _SETTINGS_1: Data = {
     },
     "schedule_kwargs": {
         "search_after": 0,
+        "pink_noise": False,
         "ratio_falls_after": 0,
         "long_every": 0,
         "long_length": 64,
@@ -130,7 +131,7 @@ def model(data: Data, members: Collection[str]) -> Data:
     trainer = {name: attributes.pop(f"_{name}", start) for name, start in _COUNTERS_1.items()}
     # One record now holds the turns of the search too, and the regression starts again with each turn.
     turns = trainer["turns"] | {"finds_left": trainer.pop("search").get("wanted"), "products": None}
-    trainer |= {"turns": turns, "repeats": {}, "visits": {}}
+    trainer |= {"turns": turns, "counts": {}, "visits": {}}
     for group, key, value, uses_it in REPLACED_1:
         if settings["preset"] == "fast" and settings[group][key] != value and uses_it(data):
             replaced.append([group, key, settings[group][key]])
@@ -138,7 +139,7 @@ def model(data: Data, members: Collection[str]) -> Data:
     # The continue head has learned the saved discount, if it learns any.
     head_gamma = (settings["gamma"] or 1.0) if settings["model_kwargs"]["learn_discount"] else 1.0
     lacking = {"head_gamma": head_gamma, "has_replay": "replay/header.json" in members}
-    lacking |= {"reward_fn": None, "normalizer": None}
+    lacking |= {"reward_fn": None, "normalizer": None, "pink_processes": None}
     return lacking | data | {"settings": settings, "attributes": attributes, "trainer": trainer, "replaced": replaced}
 
 

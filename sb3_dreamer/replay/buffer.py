@@ -145,8 +145,6 @@ class SequenceReplayBuffer:
         if self._sampler_kwargs and sampler_class is None:
             raise ValueError("replay_buffer_kwargs['sampler_kwargs'] would be ignored without a 'sampler_class'.")
         self.generator = np.random.default_rng()
-        self.favors_recent = False
-        """The trainer sets this for the updates between an explorer's steps. See `Sampler`."""
         self.reset()
 
     def store_discrete_actions(self, action: ActionSpec, masks: bool) -> None:

@@ -10,7 +10,7 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_dreamer.behavior.actor import action_noise, uniform_action
-from sb3_dreamer.behavior.noise import add_action_noise, ez_greedy_action, shifted
+from sb3_dreamer.behavior.noise import add_action_noise, ez_greedy_action, pink_noise, shifted
 from sb3_dreamer.envs.contract import finite_rewards, step_cost, vec_step
 from sb3_dreamer.envs.vector import ONLY_RESET, FromVectorEnv, prompt_ends
 from sb3_dreamer.nn.global_generators import global_draws_from
@@ -19,10 +19,10 @@ from sb3_dreamer.policies import DreamerPolicy, State
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps
 from sb3_dreamer.spaces.episode import Arrays
 from sb3_dreamer.training.action_noise import NoiseProcess
+from sb3_dreamer.training.counts import Counts
 from sb3_dreamer.training.env_lock import env_lock
 from sb3_dreamer.training.env_setup import innermost
 from sb3_dreamer.training.lookahead import Lookahead, Visits
-from sb3_dreamer.training.repeats import Repeats
 from sb3_dreamer.training.replay_setup import stored_state
 from sb3_dreamer.training.resets import ResetWatch
 from sb3_dreamer.training.vec_normalize import step_with_original_infos
@@ -77,9 +77,9 @@ class Acting(NamedTuple):
     searching: bool
     lifetime_steps: int
     noise: ActionNoise | None
-    repeats: Repeats | None = None
+    counts: Counts | None = None
     visits: Visits | None = None
-    """If given together with `repeats`, the lookahead ranks the actions before the counts choose one."""
+    """If given together with `counts`, the lookahead ranks the actions before the counts choose one."""
 
 
 class Collector:
@@ -91,6 +91,7 @@ class Collector:
         self._lookahead = Lookahead(policy)
         self.state: State | None = None
         self.noise: NoiseProcess | None = None
+        self.pink_processes: np.ndarray | None = None
         self._watch: ResetWatch | None = None
         self._known_resets = 0
 
@@ -196,19 +197,27 @@ class Collector:
         state = self.state
         if state is None or np.count_nonzero(starts) == len(starts):
             state = policy.initial_state(len(starts))
-        feature, action = policy.step(observation, state, starts, self.draws, acting.explore, legal=legal)
+        feature, action = policy.step(observation, state, starts, self._draw(len(starts)), acting.explore, legal=legal)
         action = policy.apply_action_masks(self._with_noise(action, state[1], acting, starts), legal, self.draws)
-        action = action.clip(-1, 1)  # As the environment gets it, and as the repeats are counted.
-        if acting.repeats is not None and acting.visits is not None:
+        action = action.clip(-1, 1)  # As the environment gets it, and as it is counted.
+        if acting.counts is not None:
             others = np.stack([self._candidates(legal, env) for env in range(len(action))])
-            ranked = self._lookahead.ranked(
-                np.concatenate([action[:, None], others], 1), feature, starts, acting.visits
-            )
-            action = acting.repeats.replace_repeated(stored, ranked[:, 0], lambda env: ranked[env, 1:])
-        elif acting.repeats is not None:
-            action = acting.repeats.replace_repeated(stored, action, lambda env: self._candidates(legal, env))
+            candidates = np.concatenate([action[:, None], others], 1)
+            if acting.visits is not None:
+                candidates = self._lookahead.ranked(candidates, feature, starts, acting.visits)
+            action = acting.counts.choose(stored, starts, candidates, plans=not policy.action_codec.spec.continuous)
         self.state = feature, action
         return stored_state(policy, feature), action
+
+    def _draw(self, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """As `Agent.draw`. A `cost_limit` is kept by the policy that is imagined, so its noise stays white."""
+        latent, noise = self.policy.agent.draw(count, self.draws)
+        settings, normal = self.policy.settings, noise[:, : self.policy.action_codec.spec.continuous]
+        if settings.schedule_kwargs.pink_noise and settings.cost_limit is None and normal.numel():
+            before = None if self.pink_processes is None else torch.from_numpy(self.pink_processes)
+            normal[:], processes = pink_noise(normal, before, self.draws)
+            self.pink_processes = processes.numpy()
+        return latent, noise
 
     def _candidates(self, legal: np.ndarray | None, env: int) -> np.ndarray:
         """Uniform actions that are legal in this environment."""

@@ -127,10 +127,10 @@ def _collect_step(model: "Dreamer", source: Source) -> Collected:
     """Stores one step of every environment."""
     env, normalizer, trainer, starts = model.env, model.replay_normalizer, model.trainer, model._last_episode_starts
     assert env is not None
-    uniform, repeats = trainer.acts_uniformly(model.replay_buffer), trainer.repeats if trainer.avoids_repeats else None
+    uniform, counts = trainer.acts_uniformly(model.replay_buffer), trainer.counts if trainer.follows_counts else None
     visits = trainer.visits if trainer.seeks_frontier and not uniform else None
     noise = model.action_noise
-    acting = Acting(trainer.exploring, uniform, trainer.searching, trainer.lifetime_steps, noise, repeats, visits)
+    acting = Acting(trainer.exploring, uniform, trainer.searching, trainer.lifetime_steps, noise, counts, visits)
     try:
         collected = source.step(env, normalizer, model._last_obs, starts, acting, model.num_timesteps)
         _store_step(model, source, collected)

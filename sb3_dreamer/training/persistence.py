@@ -88,6 +88,7 @@ def write(archive: zipfile.ZipFile, model: "Dreamer", exclude: set[str], include
         "trainer": model.trainer.state_dict(),
         "reward_fn": model.trainer.own_reward and model.trainer.own_reward.name,
         "collector_state": model._collector.state,
+        "pink_processes": model._collector.pink_processes,
         "generators": {name: runtime.state_dict() for name, runtime in setup.runtimes(model).items()},
         "rank": ranks.rank(),
         "replay_generator": model.replay_buffer.generator.bit_generator.state,
@@ -257,7 +258,7 @@ class SavedModel:
         else:
             reward = saved_reward(data["reward_fn"], model.policy.observation_codec, self._allow_pickle)
         model.trainer.resume_reward(reward, data["reward_fn"])
-        model._collector.state = data["collector_state"]
+        model._collector.state, model._collector.pink_processes = data["collector_state"], data["pink_processes"]
         if data["action_noise"] is not None:
             model._collector.noise = NoiseProcess.from_data(data["action_noise"], action.continuous)
             model.action_noise = model._collector.noise.noise

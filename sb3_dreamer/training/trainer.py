@@ -17,11 +17,11 @@ from sb3_dreamer.learner.learner import Learner
 from sb3_dreamer.nn import ranks
 from sb3_dreamer.nn.runtime import default_modes
 from sb3_dreamer.replay import SequenceReplayBuffer, Steps, Windows
+from sb3_dreamer.training.counts import Counts
 from sb3_dreamer.training.held_out import HeldOut
 from sb3_dreamer.training.limits import compare_episodes, enforce_limit
 from sb3_dreamer.training.lookahead import Visits
 from sb3_dreamer.training.own_reward import OwnReward
-from sb3_dreamer.training.repeats import Repeats
 from sb3_dreamer.training.turns import Turns
 from sb3_dreamer.training.vec_normalize import fit_to_goals, fit_to_replay, normalize
 from sb3_dreamer.utils.allocator import keeping_freed_memory
@@ -30,7 +30,7 @@ from sb3_dreamer.world.specs import Batch
 
 _MAX_SKIPPED_UPDATES = 10
 _MOST_FALL = 16
-_RECORDS = {"turns": Turns, "repeats": Repeats, "visits": Visits}
+_RECORDS = {"turns": Turns, "counts": Counts, "visits": Visits}
 # A replay, a batch's rows in it, and what normalises them.
 _Source = tuple[SequenceReplayBuffer, np.ndarray, VecNormalize | None]
 COUNTERS = (
@@ -78,7 +78,7 @@ class Trainer:
         self.updates_to_check = 0
         """Until the actors are next checked against `cost_limit`."""
         self.own_reward: OwnReward | None = None
-        self.turns, self.repeats, self.visits = Turns(), Repeats(), Visits()
+        self.turns, self.counts, self.visits = Turns(), Counts(), Visits()
         self.offline = False
         """Whether the updates are those of `learn_offline`."""
         self._held_out: HeldOut | None = None
@@ -138,17 +138,23 @@ class Trainer:
 
     @property
     def _may_overrule_actors(self) -> bool:
-        """Episodic counts and the lookahead know nothing of `cost_limit`."""
+        """Counts and the lookahead know nothing of `cost_limit`."""
         return self._allows_random_actions and self.settings.cost_limit is None
 
     @property
     def seeks_frontier(self) -> bool:
-        """Whether an explorer that seeks novelty collects. It looks ahead, and trains mostly on recent steps."""
+        """Whether an explorer that seeks novelty collects. It looks ahead."""
         return self._may_overrule_actors and self.exploring and self.learner.agent.exploration.seeks_novelty
 
     @property
-    def avoids_repeats(self) -> bool:
+    def follows_counts(self) -> bool:
         return self.seeks_frontier or (self._may_overrule_actors and self.turns.stalled and self.may_search)
+
+    @property
+    def _keeps_counts(self) -> bool:
+        """As long as a later turn may follow them."""
+        seeks_novelty = self._may_explore and self.learner.agent.exploration.seeks_novelty
+        return self._may_overrule_actors and (seeks_novelty or (self.may_search and self.turns.finds_left != 0))
 
     def updates_per_step(self, step: int) -> float:
         """At this step of the model's life."""
@@ -216,10 +222,10 @@ class Trainer:
 
     def count_rewards(self, steps: Steps) -> None:
         """Decides who collects after that step, once callbacks have shaped its rewards."""
-        if self.avoids_repeats:
-            self.repeats.record(steps)
-        else:
-            self.repeats.counts.clear()
+        if self._keeps_counts:
+            self.counts.record(steps, self.may_search)
+        elif self.counts.steps.size:
+            self.counts = Counts()
         if not self.seeks_frontier:
             self.visits.points.clear()
         shortest = self.settings.schedule_kwargs.search_after if self.may_search else 0
@@ -239,13 +245,9 @@ class Trainer:
         earned = int(self.update_credit / schedule.burst + 1e-9) * schedule.burst
         due = self.updates_due + earned + (0 if self.started else schedule.initial_updates)
         self.update_credit, self.updates_due, self.started = self.update_credit - earned, due, True
-        try:
-            buffer.favors_recent = self.seeks_frontier
-            while self.updates_due and not should_stop():
-                train(1)
-                self.updates_due -= 1
-        finally:
-            buffer.favors_recent = False
+        while self.updates_due and not should_stop():
+            train(1)
+            self.updates_due -= 1
 
     def train(
         self,

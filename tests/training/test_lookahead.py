@@ -1,4 +1,4 @@
-"""An explorer looks one step ahead, and trains mostly on its recent steps."""
+"""An explorer looks one step ahead."""
 
 import io
 
@@ -57,31 +57,6 @@ class Clock(gym.Env):
     def step(self, action):
         self.time += 1
         return np.float32([self.time]), 0.0, False, False, {}
-
-
-@pytest.mark.parametrize(
-    ("arguments", "recent"),
-    [
-        ({"exploration": "disag"}, True),
-        ({"exploration": "disag", "schedule_kwargs": {"search_after": 0}}, False),
-        ({"exploration": "disag", "explore_until": 100}, False),
-        ({"exploration": "random"}, False),
-        ({}, False),
-    ],
-)
-def test_only_the_updates_of_a_collecting_explorer_favor_recent_steps(arguments, recent, monkeypatch):
-    model, shares = tiny(Clock(), learning_starts=500, buffer_size=1000, **arguments), []
-    buffer = model.replay_buffer
-
-    def newest_tenth(_=None):
-        shares.append(np.mean(buffer.sample(4000).observation["observation"][-1] > 0.9 * model.num_timesteps))
-
-    monkeypatch.setattr(model, "train", newest_tenth)
-    model.learn(520)
-    # The integral of 1 / (age + 0.02) up to an age of 0.1, over that up to 1.
-    assert np.mean(shares) == pytest.approx(np.log(6) / np.log(51) if recent else 0.1, abs=0.02)
-    newest_tenth()
-    assert shares[-1] == pytest.approx(0.1, abs=0.02)
 
 
 def test_a_saved_model_goes_on_with_its_visits():

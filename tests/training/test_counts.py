@@ -1,4 +1,4 @@
-"""An action that led nowhere new gives way to another, while the agent explores and never otherwise."""
+"""Counts overrule an action that leads nowhere new, while the agent explores and never otherwise."""
 
 import io
 
@@ -9,6 +9,9 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_dreamer import Dreamer
+from sb3_dreamer.benchmarks.evaluation import make_task
+from sb3_dreamer.training import counts
+from tests.exploration import grids
 from tests.support import stored, tiny
 
 LENGTH = 24
@@ -89,8 +92,64 @@ def test_each_environment_has_its_own_counts_and_masks_whatever_normalises_it():
     assert not stored(model, "action")[:, 3].any()
 
 
+def values_of(steps):
+    """From (observation, edge, outcome, reward) rows."""
+    *digests, rewards = np.transpose(steps)
+    return counts.plan(*digests, rewards.astype(np.float32))
+
+
+def test_an_edge_is_worth_the_discounted_rarity_of_the_best_observation_beyond_it():
+    values = values_of([(0, 10, 1, 0)] * 8 + [(1, 11, 2, 0)] * 2 + [(1, 12, 0, 0)] * 4 + [(0, 13, 3, 0)] * 4)
+    assert values == pytest.approx({11: 0.98 / 2, 10: 0.98**2 / 2, 12: 0.98**3 / 2, 13: 0.98 / 4})
+
+
+def test_an_outcome_counts_by_its_chance_of_coming_again():
+    noise, slippery = [(0, 10, 100 + i, 0) for i in range(5)], [(0, 11, 1, 0)] * 3 + [(0, 11, 2, 0)] * 2
+    assert values_of(noise + slippery) == pytest.approx({10: 0, 11: 0.98 * (2 / 4 / 3 + 1 / 4 / 2)})
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1000, 0), (1, -100)])
+def test_a_rare_reward_draws_more_visits_and_a_rare_penalty_does_not(scale, offset):
+    steps = [(0, 10, 1, 0)] * 50 + [(0, 11, 2, 1), (0, 12, 3, -1), (0, 13, 4, 0)]
+    values = values_of([(*step, scale * reward + offset) for *step, reward in steps])
+    assert values == pytest.approx({10: 0.98 / 50, 11: 30, 12: 0.98, 13: 0.98})
+
+
+@pytest.mark.parametrize("instance", range(3))
+def test_the_counts_alone_reach_the_end_of_deep_sea(instance):
+    """Random actions need 4,096 episodes on average."""
+    model = stubborn(make_task("sb3_dreamer/DeepSea-v0", instance), buffer_size=1000).learn(50 * 12)
+    assert stored(model, "reward").max() > 0.9
+
+
+@pytest.mark.parametrize("task_weight", [0, "auto"])
+def test_a_found_reward_is_repeated_unless_the_explorer_ignores_rewards(task_weight):
+    env = make_task("sb3_dreamer/DeepSea-v0", 0)
+    model = stubborn(env, exploration_kwargs={"task_weight": task_weight}, buffer_size=1000)
+    model.trainer.turns.finds_left = 10  # Its biases would pass for those of a trained actor.
+    model.trainer.turns.record = lambda *_: None  # The explorer keeps its turn.
+    finds = np.count_nonzero(stored(model.learn(50 * 12), "reward") > 0.9)
+    assert finds >= 15 if task_weight else 0 < finds < 5
+
+
+def test_the_counts_pass_a_noisy_tv():
+    stubborn(env := grids.Grid(grids.MAZE, 100), representation="none").learn(1000)
+    assert sum(map(bool, env.visits.values())) >= 60
+    assert env.visits[env.of_kind("n")[0]] < 0.15 * 1000
+
+
+def test_old_steps_are_forgotten(monkeypatch):
+    monkeypatch.setattr(counts, "_MOST_STEPS", 64)
+    model = stubborn(env := Lock()).learn(10 * LENGTH)
+    assert 32 <= len(model.trainer.counts.rewards) == model.trainer.counts.steps.shape[1] <= 65
+    assert min(env.reached) >= LENGTH // 4
+
+
 def test_a_saved_model_goes_on_with_its_counts():
-    model = stubborn(Lock()).learn(9)
+    model = stubborn(Lock()).learn(2 * LENGTH)
     model.save(file := io.BytesIO())
-    assert Dreamer.load(file).trainer.repeats == model.trainer.repeats
-    assert model.trainer.repeats.counts["0"]
+    loaded = Dreamer.load(file, Lock())
+    assert model.trainer.counts.steps.shape[1] == 2 * (LENGTH + 1)
+    for each in (model, loaded):
+        each.learn(LENGTH)
+    np.testing.assert_equal(loaded.trainer.counts.steps, model.trainer.counts.steps)
