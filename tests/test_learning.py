@@ -11,6 +11,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from sb3_dreamer import Dreamer, make_env
 from sb3_dreamer.benchmarks import scores
 from sb3_dreamer.benchmarks.tasks import Choice, Cue, Stock
+from sb3_dreamer.benchmarks.wide.storage import Battery
 from tests.support import stored
 
 pytestmark = [pytest.mark.slow, pytest.mark.medium]
@@ -276,6 +277,22 @@ def test_the_actor_does_not_commit_to_an_untrained_model():
     """With a tenth of the entropy weight at the start, the deviation is about 0.13, and some seeds never recover."""
     models = (Dreamer("MlpPolicy", "sb3_dreamer/Battery-v0", seed=SEED + i).learn(600) for i in range(3))
     assert np.mean([stored(model, "action")[500:600].std() for model in models]) > 0.25
+
+
+class CostlyBattery(Battery):
+    """A fee makes small trades lose money, so doing nothing is a local optimum."""
+
+    @staticmethod
+    def trade(charge, power, price):
+        following, profit = Battery.trade(charge, power, price)
+        return following, profit - 0.01 * abs(following - charge)
+
+
+@pytest.mark.parametrize("seed", [SEED, *(pytest.param(SEED + i, marks=pytest.mark.long) for i in (1, 2, 3))])
+def test_the_actor_does_not_settle_for_doing_nothing(seed):
+    """With a constant entropy target most seeds never trade, and earn 0."""
+    model = Dreamer("MlpPolicy", CostlyBattery(0), seed=seed).learn(2400)
+    assert score(model, lambda: CostlyBattery(0), episodes=10) > 10
 
 
 @pytest.mark.long

@@ -40,7 +40,8 @@ class ActorCriticSettings(Group):
     """A further entropy bonus, as a share of a typical reward. A target entropy is met on average over states. This
     keeps the actor trying all actions in each state where none is clearly better."""
     target_entropy: FiniteFloat | None = None
-    """If given, the entropy bonus is tuned to keep this many nats per continuous action dimension, as in SAC."""
+    """If given, the entropy bonus is tuned to keep this many nats per continuous action dimension, as in SAC. The target
+    starts 0.9 nats higher, and is annealed over a few thousand updates."""
     target_choice_entropy: Fraction | None = None
     """The target entropy of discrete actions, as a share of the maximum."""
     barrier_scale: NonNegativeFloat = 0.0

@@ -71,8 +71,24 @@ def test_each_entropy_weight_moves_against_its_own_shortfall(choice_entropy, cho
     settings = ActorCriticSettings(entropy_scale=1e-3, target_entropy=-1, target_choice_entropy=0.5)
     temperature = Temperature(ActionSpec(3, ((4, 2),)), settings)
     entropy = torch.tensor([[[3 * -0.5, choice_entropy * 2 * math.log(4)], [-99, 99]]])
-    for _ in range(2000):
+    for _ in range(4000):
         temperature.track(entropy, torch.tensor([[1.0, 0.0]]))
     assert temperature(entropy)[0, 0].item() == pytest.approx(
         float(1e-3 * entropy[0, 0, 0] + choice_weight * entropy[0, 0, 1]), rel=1e-4
     )
+
+
+def test_the_continuous_entropy_target_is_annealed_and_starts_again_with_a_reset():
+    temperature = Temperature(ActionSpec(1), ActorCriticSettings(target_entropy=-0.5))
+
+    def weight_rises_at_zero_entropy():
+        before = temperature(torch.tensor([1.0, 0]))
+        temperature.track(torch.zeros(1, 1, 2), torch.ones(1, 1))
+        return temperature(torch.tensor([1.0, 0])) > before
+
+    assert weight_rises_at_zero_entropy()
+    for _ in range(1000):
+        temperature.track(torch.zeros(1, 1, 2), torch.ones(1, 1))
+    assert not weight_rises_at_zero_entropy()
+    temperature.reset()
+    assert weight_rises_at_zero_entropy()
