@@ -101,7 +101,8 @@ def actor_loss(
             runtime.defer(actor.temperature.track, entropy, targets.actor_weight, choices)
             objective = objective + actor.temperature(entropy)
             if options.relative_entropy_scale:
-                objective = objective + options.relative_entropy_scale * reward_size * entropy.sum(-1)
+                weight = options.relative_entropy_scale * reward_size
+                objective = objective + actor.temperature.relative_bonus(entropy, weight)
             if imagined.barrier is not None and options.barrier_scale:
                 objective = objective - options.barrier_scale * imagined.barrier[:steps]
         objectives.append((targets.actor_weight * objective).mean())

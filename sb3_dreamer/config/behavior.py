@@ -38,10 +38,11 @@ class ActorCriticSettings(Group):
     """Weight of the entropy bonus. With a target entropy, this is its minimum."""
     relative_entropy_scale: NonNegativeFloat = 0.0
     """A further entropy bonus, as a share of a typical reward. A target entropy is met on average over states. This
-    keeps the actor trying all actions in each state where none is clearly better."""
+    keeps the actor trying all actions in each state where none is clearly better. For discrete actions it starts 5.5
+    times as high, and is annealed over a few thousand updates."""
     target_entropy: FiniteFloat | None = None
-    """If given, the entropy bonus is tuned to keep this many nats per continuous action dimension, as in SAC. The target
-    starts 0.9 nats higher, and is annealed over a few thousand updates."""
+    """If given, the entropy bonus is tuned to keep this many nats per continuous action dimension, as in SAC. The
+    target starts 0.9 nats higher, and is annealed over a few thousand updates."""
     target_choice_entropy: Fraction | None = None
     """The target entropy of discrete actions, as a share of the maximum."""
     barrier_scale: NonNegativeFloat = 0.0

@@ -108,7 +108,7 @@ REPLACED_1: list[tuple[str, str, Any, Callable[[Data], bool]]] = [
 NEW_TENSORS_1: list[tuple[str, str, str, Callable[[Tensor], Tensor]]] = [
     ("policy", r"(.*\.inputs\.statistics\.\d+)\.variance", r"\1.restart", torch.zeros_like),
     ("policy", r"(agent\.average)\.count", r"\1.checksum", lambda _: torch.zeros(2, dtype=torch.int64)),
-    ("policy", r"(.*\.temperature)\.log_weights", r"\1.excess", torch.zeros_like),
+    ("policy", r"(.*\.temperature)\.log_weights", r"\1.excess", lambda _: torch.zeros(())),
 ]
 
 

@@ -78,7 +78,7 @@ def test_each_entropy_weight_moves_against_its_own_shortfall(choice_entropy, cho
     )
 
 
-def test_the_continuous_entropy_target_is_annealed_and_starts_again_with_a_reset():
+def test_the_continuous_entropy_target_is_annealed():
     temperature = Temperature(ActionSpec(1), ActorCriticSettings(target_entropy=-0.5))
 
     def weight_rises_at_zero_entropy():
@@ -90,5 +90,11 @@ def test_the_continuous_entropy_target_is_annealed_and_starts_again_with_a_reset
     for _ in range(1000):
         temperature.track(torch.zeros(1, 1, 2), torch.ones(1, 1))
     assert not weight_rises_at_zero_entropy()
-    temperature.reset()
-    assert weight_rises_at_zero_entropy()
+
+
+def test_the_relative_bonus_of_discrete_actions_is_annealed_to_its_setting_without_any_target():
+    temperature = Temperature(ActionSpec(1, ((4, 1),)), ActorCriticSettings())
+    assert temperature.relative_bonus(torch.eye(2), torch.tensor(0.2)).tolist() == pytest.approx([0.2, 1.1])
+    for _ in range(15_000):
+        temperature.track(torch.zeros(1, 1, 2), torch.ones(1, 1))
+    assert temperature.relative_bonus(torch.eye(2), torch.tensor(0.2)).tolist() == pytest.approx([0.2, 0.2], rel=1e-3)

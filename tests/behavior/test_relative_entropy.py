@@ -13,6 +13,7 @@ def test_the_bonus_follows_a_typical_reward_or_a_smaller_range_of_returns(spread
     agent = tiny_agent(ActionSpec(0, ((4, 1),)), horizon=1)
     agent.world.continue_head.output.bias.data.fill_(50)
     agent.critic.return_scale.percentiles[1] = spread
+    agent.actor.temperature.excess.zero_()
     batch, outcomes = random_batch(agent), []
     for scale in (0, 0.5):
         options = replace(agent.settings.actor_critic_kwargs, relative_entropy_scale=scale)
