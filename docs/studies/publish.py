@@ -27,28 +27,27 @@ def short_name(trial: Trial) -> str:
     return re.sub(r".*/|-v\d+$", "", trial.task)
 
 
-def wide_scores() -> dict[Trial, list[float]]:
-    data = read("wide")
-    return {trial: [run["score"] for run in data[trial.task.split("/")[-1]].values()] for trial in SUITES["wide"]}
+def suite_scores(suite: str) -> dict[Trial, list[float]]:
+    """Each seed's score, for the tasks that have any."""
+    runs = [(case.split()[0], run["score"]) for case, run in read(suite).items()]
+    scores = {trial: [score for task, score in runs if task == trial.task] for trial in SUITES[suite]}
+    return {trial: seeds for trial, seeds in scores.items() if seeds}
 
 
 def wide_mean() -> float:
-    return statistics.mean(by_kind(wide_scores()).values())
+    return statistics.mean(by_kind(suite_scores("wide")).values())
 
 
 def wide_table() -> str:
-    scores, rows = wide_scores(), []
+    scores, rows = suite_scores("wide"), []
     for kind, score in by_kind(scores).items():
         tasks = (f"{short_name(trial)} {each_seed(x, '.2f')}" for trial, x in scores.items() if trial.kind == kind)
         rows.append([f"`{kind}`", f"{score:.2f}", ", ".join(tasks)])
-    seeds = "; ".join(read("wide")["Pendulum-v1"])
-    return markdown(
-        ["Kind", "Score", f"Each task, on seeds {seeds}"], [*rows, ["**Mean**", f"**{wide_mean():.2f}**", ""]]
-    )
+    return markdown(["Kind", "Score", "Each task and seed"], [*rows, ["**Mean**", f"**{wide_mean():.2f}**", ""]])
 
 
 def draw_wide() -> None:
-    scores, axes = wide_scores(), Figure((9, 3.8), layout="constrained").subplots()
+    scores, axes = suite_scores("wide"), Figure((9, 3.8), layout="constrained").subplots()
     kinds = list(by_kind(scores))
     for place, (trial, seeds) in enumerate(scores.items()):
         axes.plot([place] * len(seeds), seeds, "o", color=f"C{kinds.index(trial.kind)}", alpha=0.6)
@@ -149,10 +148,7 @@ def draw_maze() -> None:
 
 
 def exploration_table() -> str:
-    data, rows = read("exploration"), []
-    for trial in SUITES["exploration"]:
-        if scores := [run["score"] for case, run in data.items() if case.startswith(f"{trial.task} auto ")]:
-            rows.append([short_name(trial), each_seed(scores, ".2f")])
+    rows = [[short_name(trial), each_seed(seeds, ".2f")] for trial, seeds in suite_scores("exploration").items()]
     return markdown(["Task", "Score"], rows)
 
 
