@@ -28,10 +28,8 @@ def short_name(trial: Trial) -> str:
 
 
 def suite_scores(suite: str) -> dict[Trial, list[float]]:
-    """Each seed's score, for the tasks that have any."""
     runs = [(case.split()[0], run["score"]) for case, run in read(suite).items()]
-    scores = {trial: [score for task, score in runs if task == trial.task] for trial in SUITES[suite]}
-    return {trial: seeds for trial, seeds in scores.items() if seeds}
+    return {trial: [score for task, score in runs if task == trial.task] for trial in SUITES[suite]}
 
 
 def wide_mean() -> float:
@@ -148,7 +146,7 @@ def draw_maze() -> None:
 
 
 def exploration_table() -> str:
-    rows = [[short_name(trial), each_seed(seeds, ".2f")] for trial, seeds in suite_scores("exploration").items()]
+    rows = [[short_name(trial), each_seed(x, ".2f")] for trial, x in suite_scores("exploration").items() if x]
     return markdown(["Task", "Score"], rows)
 
 

@@ -3,7 +3,7 @@
 import argparse
 
 from docs.studies.records import record
-from sb3_dreamer.benchmarks.scores import scored_curve
+from sb3_dreamer.benchmarks.scores import score
 from sb3_dreamer.benchmarks.suites import trials_of
 
 ARGUMENTS = {"wide": {}, "exploration": {"exploration": "disag", "exploration_kwargs": {"task_weight": "auto"}}}
@@ -16,5 +16,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for seed in arguments.seeds:
         for trial in trials_of(arguments.suite, arguments.tasks):
-            figure = scored_curve(trial, seed, ARGUMENTS[arguments.suite])[-1]["score"]
+            figure = score(trial.task, seed, **ARGUMENTS[arguments.suite])
             record(arguments.suite, f"{trial.task} {seed}", {"score": round(figure, 2)})
